@@ -1,0 +1,7 @@
+mod clock;
+mod duration;
+mod robots;
+mod target;
+#[cfg(test)]
+mod testing;
+mod text;

@@ -1,0 +1,125 @@
+//! Finds the longest rule that matches a path, without trying every rule.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use super::pattern::{self, MatchPath};
+
+/// An Allow or Disallow line, before it is compiled.
+#[derive(Debug, Clone, Copy)]
+pub struct Line<'a> {
+    pub allow: bool,
+    pub pattern: &'a [u8],
+    pub number: u32,
+}
+
+#[derive(Debug)]
+struct Entry {
+    /// Where the normal form of the pattern is in the arena.
+    normal: Range<u32>,
+    /// Where the pattern is as its author wrote it. Mostly the two are the same bytes.
+    written: Range<u32>,
+    line: u32,
+    /// Among prefix rules: the longest other one that is a prefix of this.
+    parent: Option<u32>,
+    allow: bool,
+    anchored: bool,
+}
+
+impl Entry {
+    /// The longest pattern wins, then Allow (RFC 9309, section 2.2.2); the first such is cited.
+    fn precedence(&self) -> (usize, bool, Reverse<u32>) {
+        let length = self.normal.len() + usize::from(self.anchored);
+        (length, self.allow, Reverse(self.line))
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Index {
+    arena: Box<[u8]>,
+    /// Rules without `*` or `$`, sorted by pattern.
+    prefixes: Box<[Entry]>,
+    /// The others, strongest first.
+    globs: Box<[Entry]>,
+}
+
+impl Index {
+    pub fn new(lines: &[Line<'_>]) -> Self {
+        let mut arena = Vec::new();
+        let entries: Vec<Entry> = lines.iter().map(|line| compile(line, &mut arena)).collect();
+        let normal = |entry: &Entry| slice(&arena, &entry.normal);
+        let (mut globs, mut prefixes): (Vec<_>, Vec<_>) = entries
+            .into_iter()
+            .partition(|entry| entry.anchored || pattern::has_wildcard(normal(entry)));
+
+        globs.sort_unstable_by_key(|entry| Reverse(entry.precedence()));
+        prefixes.sort_unstable_by_key(|entry| (normal(entry), Reverse(entry.precedence())));
+        prefixes.dedup_by_key(|entry| normal(entry));
+        let mut ancestors: Vec<(u32, &[u8])> = Vec::new();
+        for (position, entry) in (0..).zip(&mut prefixes) {
+            let own = normal(entry);
+            while ancestors.pop_if(|(_, other)| !own.starts_with(other)).is_some() {}
+            entry.parent = ancestors.last().map(|(parent, _)| *parent);
+            ancestors.push((position, own));
+        }
+
+        Self {
+            arena: arena.into(),
+            prefixes: prefixes.into(),
+            globs: globs.into(),
+        }
+    }
+
+    pub fn strongest_match(&self, path: &MatchPath<'_>) -> Option<Line<'_>> {
+        let path = path.as_bytes();
+        let prefix = self.longest_prefix(path);
+        let to_beat = prefix.map(Entry::precedence);
+        let glob = (self.globs.iter())
+            .take_while(|glob| Some(glob.precedence()) > to_beat)
+            .find(|glob| pattern::matches(slice(&self.arena, &glob.normal), glob.anchored, path));
+        glob.or(prefix).map(|entry| Line {
+            allow: entry.allow,
+            pattern: slice(&self.arena, &entry.written),
+            number: entry.line,
+        })
+    }
+
+    /// Every prefix of a path is also a prefix of the last pattern that sorts before that path.
+    fn longest_prefix(&self, path: &[u8]) -> Option<&Entry> {
+        let normal = |entry: &Entry| slice(&self.arena, &entry.normal);
+        let after = self.prefixes.partition_point(|entry| normal(entry) <= path);
+        let mut entry = self.prefixes.get(after.checked_sub(1)?)?;
+        let shared = normal(entry).iter().zip(path);
+        let shared = shared.take_while(|(ours, theirs)| ours == theirs).count();
+        while entry.normal.len() > shared {
+            entry = self.prefixes.get(entry.parent? as usize)?;
+        }
+        Some(entry)
+    }
+}
+
+fn compile(line: &Line<'_>, arena: &mut Vec<u8>) -> Entry {
+    // The size limit on files keeps the arena far below 4 GiB.
+    let end = |arena: &[u8]| u32::try_from(arena.len()).unwrap_or(u32::MAX);
+    let start = end(arena);
+    let anchored = pattern::compile(line.pattern, arena);
+    let normal = start..end(arena);
+    let written = if slice(arena, &normal) == line.pattern {
+        normal.clone()
+    } else {
+        arena.extend(line.pattern);
+        normal.end..end(arena)
+    };
+    Entry {
+        normal,
+        written,
+        line: line.number,
+        parent: None,
+        allow: line.allow,
+        anchored,
+    }
+}
+
+fn slice<'a>(arena: &'a [u8], range: &Range<u32>) -> &'a [u8] {
+    &arena[range.start as usize..range.end as usize]
+}

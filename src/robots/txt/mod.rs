@@ -1,0 +1,216 @@
+//! Reading robots.txt (RFC 9309). Pure: bytes in, verdicts out.
+
+mod index;
+mod lines;
+mod pattern;
+#[cfg(test)]
+mod tests;
+mod timing;
+
+use std::fmt;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use self::index::{Index, Line};
+use self::lines::Key;
+pub use self::lines::{MAX_SIZE, clip};
+pub use self::pattern::{MatchPath, Pattern};
+use self::timing::Window;
+
+/// How many Visit-time lines of a group are read.
+const MAX_WINDOWS: usize = 24;
+
+/// What one file asks of one crawler.
+#[derive(Debug, Default)]
+pub struct Rules {
+    index: Index,
+    pub crawl_delay: Option<Duration>,
+    pub request_interval: Option<Duration>,
+    windows: Box<[Window]>,
+}
+
+impl Rules {
+    pub fn parse(file: &Bytes, agent: &str) -> Self {
+        let source = lines::readable(file);
+        let mut reader = Reader::new(agent);
+        for directive in lines::directives(&source) {
+            reader.read(directive);
+        }
+        reader.finish()
+    }
+
+    /// The rule that decides a path. Where there is none, the path is allowed.
+    pub fn deciding_rule(&self, path: &MatchPath<'_>) -> Option<Rule<'_>> {
+        self.index.strongest_match(path).map(Rule)
+    }
+
+    /// How long until Visit-time welcomes crawlers; zero while it does.
+    pub fn opens_in(&self, since_epoch: Duration) -> Duration {
+        let waits = self.windows.iter().map(|window| window.opens_in(since_epoch));
+        waits.min().unwrap_or_default()
+    }
+}
+
+/// An Allow or Disallow line. It displays as `Disallow: /cart`.
+#[derive(Debug, Clone, Copy)]
+pub struct Rule<'a>(Line<'a>);
+
+impl Rule<'_> {
+    pub fn allows(&self) -> bool {
+        self.0.allow
+    }
+
+    pub fn line(&self) -> u32 {
+        self.0.number
+    }
+}
+
+impl fmt::Display for Rule<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let key = if self.allows() { "Allow" } else { "Disallow" };
+        write!(f, "{key}: {}", String::from_utf8_lossy(self.0.pattern))
+    }
+}
+
+/// The Sitemap lines of a file, wherever they stand.
+pub fn sitemaps(file: &Bytes) -> Vec<String> {
+    lines::directives(&lines::readable(file))
+        .filter(|directive| directive.key == Key::Sitemap && !directive.value.is_empty())
+        .map(|directive| String::from_utf8_lossy(directive.value).into_owned())
+        .collect()
+}
+
+/// Whether a file asks anything of any crawler.
+pub fn has_rules(file: &Bytes) -> bool {
+    lines::directives(&lines::readable(file)).any(|directive| {
+        let asks = !matches!(directive.key, Key::UserAgent | Key::Sitemap | Key::Unknown);
+        asks && !directive.value.is_empty()
+    })
+}
+
+/// Whether `c` can be part of a crawler's name.
+pub fn is_name_char(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_' || c == '-'
+}
+
+/// Whom a run of User-agent lines speaks to.
+#[derive(Debug, Clone, Copy, Default)]
+struct Audience {
+    us: bool,
+    everyone: bool,
+}
+
+impl Audience {
+    fn add(&mut self, value: &[u8], agent: &str) {
+        for name in String::from_utf8_lossy(value).split(',').map(str::trim) {
+            let token = name.split(|c| !is_name_char(c)).next();
+            self.us |= token.is_some_and(|token| token.eq_ignore_ascii_case(agent));
+            self.everyone |= name.split_whitespace().next() == Some("*");
+        }
+    }
+}
+
+/// All the groups that speak to one audience, merged.
+#[derive(Default)]
+struct Group<'a> {
+    rules: Vec<Line<'a>>,
+    crawl_delay: Option<Duration>,
+    request_interval: Option<Duration>,
+    windows: Vec<Window>,
+}
+
+struct Reader<'a> {
+    agent: &'a str,
+    is_named: bool,
+    ours: Group<'a>,
+    everyones: Group<'a>,
+    /// Whom Allow and Disallow bind. Only they end its run of User-agent lines.
+    rule_audience: Audience,
+    rule_run_is_open: bool,
+    /// Whom the timing lines bind. Any other line ends its run, or the Crawl-delay of a list of
+    /// slow bots would spread to the names that follow it.
+    timing_audience: Audience,
+    timing_run_is_open: bool,
+}
+
+impl<'a> Reader<'a> {
+    fn new(agent: &'a str) -> Self {
+        Self {
+            agent,
+            is_named: false,
+            ours: Group::default(),
+            everyones: Group::default(),
+            rule_audience: Audience::default(),
+            rule_run_is_open: false,
+            timing_audience: Audience {
+                us: false,
+                everyone: true,
+            },
+            timing_run_is_open: false,
+        }
+    }
+
+    fn read(&mut self, lines::Directive { line, key, value }: lines::Directive<'a>) {
+        let text = || String::from_utf8_lossy(value);
+        match key {
+            Key::UserAgent => self.read_agent(value),
+            Key::Allow | Key::Disallow => {
+                self.rule_run_is_open = false;
+                let rule = (!value.is_empty()).then_some(Line {
+                    allow: key == Key::Allow,
+                    pattern: value,
+                    number: line,
+                });
+                self.update(self.rule_audience, |group| group.rules.extend(rule));
+            }
+            Key::CrawlDelay => self.update(self.timing_audience, |group| {
+                group.crawl_delay = group.crawl_delay.max(timing::crawl_delay(&text()));
+            }),
+            Key::RequestRate => self.update(self.timing_audience, |group| {
+                let interval = timing::request_interval(&text());
+                group.request_interval = group.request_interval.max(interval);
+            }),
+            Key::VisitTime => self.update(self.timing_audience, |group| {
+                group.windows.extend(Window::parse(&text()));
+                group.windows.truncate(MAX_WINDOWS);
+            }),
+            Key::Sitemap | Key::Unknown => {}
+        }
+        self.timing_run_is_open = key == Key::UserAgent;
+    }
+
+    fn read_agent(&mut self, value: &[u8]) {
+        if !self.rule_run_is_open {
+            self.rule_audience = Audience::default();
+        }
+        if !self.timing_run_is_open {
+            self.timing_audience = Audience::default();
+        }
+        self.rule_run_is_open = true;
+        self.rule_audience.add(value, self.agent);
+        self.timing_audience.add(value, self.agent);
+        self.is_named |= self.rule_audience.us;
+    }
+
+    fn update(&mut self, audience: Audience, change: impl Fn(&mut Group<'a>)) {
+        if audience.us {
+            change(&mut self.ours);
+        }
+        if audience.everyone {
+            change(&mut self.everyones);
+        }
+    }
+
+    fn finish(self) -> Rules {
+        let (ours, everyones) = (self.ours, self.everyones);
+        let rules = if self.is_named { ours.rules } else { everyones.rules };
+        let windows = if ours.windows.is_empty() { everyones.windows } else { ours.windows };
+        Rules {
+            index: Index::new(&rules),
+            crawl_delay: ours.crawl_delay.or(everyones.crawl_delay),
+            request_interval: ours.request_interval.or(everyones.request_interval),
+            windows: windows.into(),
+        }
+    }
+}

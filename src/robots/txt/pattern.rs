@@ -1,0 +1,143 @@
+//! Patterns and paths in the one spelling in which they are compared (RFC 9309, section 2.2.2).
+
+use std::borrow::Cow;
+
+use memchr::memmem;
+
+/// Stands for a pattern's `*`. Normalising encodes every real NUL, which frees `*` to be literal.
+const WILDCARD: u8 = 0;
+
+/// A URL's path and query, normalised for matching. It is never what is sent.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct MatchPath<'a>(Cow<'a, [u8]>);
+
+impl<'a> MatchPath<'a> {
+    pub fn new(path_and_query: &'a str) -> Self {
+        let bytes = path_and_query.as_bytes();
+        let normal = if bytes.iter().all(|byte| byte.is_ascii_graphic() && *byte != b'%') {
+            Cow::Borrowed(bytes)
+        } else {
+            let mut normal = Vec::with_capacity(bytes.len());
+            normalise(bytes, &mut normal);
+            Cow::Owned(normal)
+        };
+        if normal.windows(2).any(|pair| pair == b"/.") {
+            return Self(resolve_dot_segments(&normal).into());
+        }
+        Self(normal)
+    }
+
+    pub(super) fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+/// One pattern on its own, as `permit` lists them.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Pattern {
+    normal: Vec<u8>,
+    anchored: bool,
+}
+
+impl Pattern {
+    pub fn new(written: &str) -> Self {
+        let mut normal = Vec::new();
+        let anchored = compile(written.as_bytes(), &mut normal);
+        Self { normal, anchored }
+    }
+
+    pub fn matches(&self, path: &MatchPath<'_>) -> bool {
+        matches(&self.normal, self.anchored, path.as_bytes())
+    }
+}
+
+/// Appends a pattern's normal form to `out`, and says whether it ends in `$`.
+pub(super) fn compile(written: &[u8], out: &mut Vec<u8>) -> bool {
+    let unanchored = written.strip_suffix(b"$");
+    let literals = unanchored.unwrap_or(written).split(|byte| *byte == b'*');
+    for (index, literal) in literals.enumerate() {
+        if index > 0 {
+            out.push(WILDCARD);
+        }
+        normalise(literal, out);
+    }
+    unanchored.is_some()
+}
+
+pub(super) fn has_wildcard(normal: &[u8]) -> bool {
+    normal.contains(&WILDCARD)
+}
+
+/// Takes each literal at its first occurrence. That leaves the most room for the rest, so there
+/// is nothing to backtrack to.
+pub(super) fn matches(normal: &[u8], anchored: bool, path: &[u8]) -> bool {
+    let mut literals = normal.split(|byte| *byte == WILDCARD);
+    let Some(mut rest) = literals.next().and_then(|first| path.strip_prefix(first)) else {
+        return false;
+    };
+    if anchored {
+        let Some(last) = literals.next_back() else {
+            return rest.is_empty();
+        };
+        let Some(before_last) = rest.strip_suffix(last) else {
+            return false;
+        };
+        rest = before_last;
+    }
+    literals.all(|literal| {
+        let found = match literal {
+            [] => Some(0),
+            [byte] => memchr::memchr(*byte, rest),
+            _ => memmem::find(rest, literal),
+        };
+        found.map(|at| rest = &rest[at + literal.len()..]).is_some()
+    })
+}
+
+fn normalise(mut text: &[u8], out: &mut Vec<u8>) {
+    const HEX: &[u8; 16] = b"0123456789ABCDEF";
+    while let [first, rest @ ..] = text {
+        let (byte, stays_bare);
+        if let Some((decoded, after)) = escape(text) {
+            (byte, text) = (decoded, after);
+            stays_bare = byte.is_ascii_alphanumeric() || b"-._~*$".contains(&byte);
+        } else {
+            (byte, text) = (*first, rest);
+            stays_bare = byte.is_ascii_graphic();
+        }
+        if stays_bare {
+            out.push(byte);
+        } else {
+            out.extend([b'%', HEX[usize::from(byte >> 4)], HEX[usize::from(byte & 15)]]);
+        }
+    }
+}
+
+/// The byte of a leading `%XX`, and what follows it.
+fn escape(text: &[u8]) -> Option<(u8, &[u8])> {
+    let [b'%', high, low, rest @ ..] = text else {
+        return None;
+    };
+    let digit = |byte: &u8| char::from(*byte).to_digit(16);
+    Some((u8::try_from(digit(high)? * 16 + digit(low)?).ok()?, rest))
+}
+
+/// RFC 3986, section 5.2.4. The query is left alone.
+fn resolve_dot_segments(target: &[u8]) -> Vec<u8> {
+    let (path, query) = target.split_at(memchr::memchr(b'?', target).unwrap_or(target.len()));
+    let mut resolved = Vec::with_capacity(target.len());
+    let mut segments = path.split(|byte| *byte == b'/').skip(1).peekable();
+    while let Some(segment) = segments.next() {
+        if segment == b".." {
+            resolved.truncate(memchr::memrchr(b'/', &resolved).unwrap_or(0));
+        }
+        if segment != b"." && segment != b".." {
+            resolved.push(b'/');
+            resolved.extend(segment);
+        } else if segments.peek().is_none() {
+            resolved.push(b'/');
+        }
+    }
+    resolved.extend(query);
+    resolved
+}
