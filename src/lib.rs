@@ -1,4 +1,9 @@
+mod ca;
 mod clock;
+mod config;
+mod identity;
+mod refusal;
+mod tls;
 mod duration;
 mod robots;
 mod target;

@@ -1,0 +1,85 @@
+//! The settings that every command takes as flags and as `COURTESY_*` variables.
+
+use super::ConfigError;
+
+// Values stay text until the settings are loaded, so that a flag and its key share one parser.
+#[derive(Debug, Clone, Default, clap::Args)]
+#[command(next_help_heading = "Settings")]
+pub struct Flags {
+    /// The settings file. None is read unless it is named
+    #[arg(long, global = true, env = "COURTESY_CONFIG", value_name = "FILE")]
+    pub config: Option<String>,
+
+    /// Where site owners can reach you: a URL or an email address
+    #[arg(long, global = true, env = "COURTESY_CONTACT")]
+    pub contact: Option<String>,
+
+    /// The crawler's name, as sent and as matched in robots.txt
+    #[arg(long, global = true, env = "COURTESY_NAME")]
+    pub name: Option<String>,
+
+    /// The proxy's address; port 0 picks a free one
+    #[arg(long, global = true, env = "COURTESY_LISTEN", value_name = "IP:PORT")]
+    pub listen: Option<String>,
+
+    /// The admin listener's address; port 0 picks a free one
+    #[arg(long, global = true, env = "COURTESY_ADMIN_LISTEN", value_name = "IP:PORT")]
+    pub admin_listen: Option<String>,
+
+    /// The folder that holds the CA and other state
+    #[arg(long, global = true, env = "COURTESY_STATE_DIR", value_name = "DIR")]
+    pub state_dir: Option<String>,
+
+    /// The least gap between two requests to a host, like 250ms or 2s
+    #[arg(long, global = true, env = "COURTESY_DELAY", value_name = "DURATION")]
+    pub delay: Option<String>,
+
+    /// How many requests may be in flight to a host
+    #[arg(long, global = true, env = "COURTESY_CONCURRENCY", value_name = "COUNT")]
+    pub concurrency: Option<String>,
+
+    /// How long a request may be held before it is refused
+    #[arg(long, global = true, env = "COURTESY_MAX_WAIT", value_name = "DURATION")]
+    pub max_wait: Option<String>,
+
+    /// A private network to let through the address guard; repeatable
+    #[arg(long, global = true, env = "COURTESY_ALLOW_NETWORK", value_name = "CIDR")]
+    #[arg(value_delimiter = ',')]
+    pub allow_network: Vec<String>,
+}
+
+/// A flag's value. An empty one is none: compose files and CI systems export what is unset.
+pub(super) fn given(flag: Option<&String>) -> Option<&str> {
+    flag.map(|text| text.trim()).filter(|text| !text.is_empty())
+}
+
+/// `--max-wait (or COURTESY_MAX_WAIT)`.
+pub(super) fn place(name: &str) -> String {
+    let variable = name.to_ascii_uppercase().replace('-', "_");
+    format!("--{name} (or COURTESY_{variable})")
+}
+
+/// Reads the flag `--name`, if it was given.
+pub(super) fn get<T>(
+    name: &str,
+    flag: Option<&String>,
+    parse: impl Fn(&str) -> Result<T, String>,
+) -> Result<Option<T>, ConfigError> {
+    given(flag).map(parse).transpose().map_err(|problem| ConfigError {
+        place: place(name),
+        problem,
+    })
+}
+
+/// Overwrites `setting`, if the flag `--name` was given.
+pub(super) fn set<T>(
+    name: &str,
+    flag: Option<&String>,
+    setting: &mut T,
+    parse: impl Fn(&str) -> Result<T, String>,
+) -> Result<(), ConfigError> {
+    if let Some(value) = get(name, flag, parse)? {
+        *setting = value;
+    }
+    Ok(())
+}

@@ -1,0 +1,127 @@
+//! Settings: a flag beats a variable, which beats the file, which beats the default.
+
+mod flags;
+mod hosts;
+mod identity;
+mod server;
+mod site;
+mod table;
+#[cfg(test)]
+mod tests;
+mod upstream;
+mod values;
+
+use std::path::{Path, PathBuf};
+
+pub use self::flags::Flags;
+use self::identity::IdentitySettings;
+use self::server::ServerSettings;
+use self::site::Sites;
+pub use self::site::{BackoffPolicy, RobotsPolicy, SitePolicy, Stance};
+use self::table::{Source, Table};
+pub use self::upstream::UpstreamSettings;
+use self::values::{ANY_DURATION, duration, number, socket_address};
+use crate::text;
+
+/// What `courtesy config default` prints.
+pub const DEFAULT_FILE: &str = include_str!("../../config/courtesy.toml");
+
+#[derive(Debug, thiserror::Error)]
+#[error("{place}: {problem}")]
+pub struct ConfigError {
+    /// `FILE:LINE: key`, or the flag.
+    place: String,
+    /// What is wrong, and how to mend it.
+    problem: String,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Settings {
+    pub identity: IdentitySettings,
+    pub server: ServerSettings,
+    pub upstream: UpstreamSettings,
+    pub sites: Sites,
+    /// Where `server.listen` was set, for the complaint that only `serve` has about it.
+    listen_place: String,
+}
+
+impl Settings {
+    pub fn load(flags: &Flags) -> Result<Self, ConfigError> {
+        let path = flags::given(flags.config.as_ref()).map(PathBuf::from);
+        let text = path.as_deref().map(read_file).transpose()?;
+        let source = Source {
+            path: path.unwrap_or_default(),
+            text: text.unwrap_or_default(),
+        };
+        Self::from_source(&source, flags)
+    }
+
+    fn from_source(source: &Source, flags: &Flags) -> Result<Self, ConfigError> {
+        let mut settings = Self::default();
+        let mut policy = SitePolicy::default();
+        let entries = source.parse()?;
+        Table::top(source, &entries).read_whole(|file| {
+            file.section("identity", |table| settings.identity.read(table))?;
+            file.section("server", |table| {
+                settings.listen_place = table.place("listen");
+                settings.server.read(table)
+            })?;
+            file.section("upstream", |table| settings.upstream.read(table))?;
+            policy.read(file)?;
+            // Flags come before the sites, which inherit from what they set.
+            settings.apply(flags, &mut policy)?;
+            settings.sites = Sites::read(file, policy)?;
+            Ok(settings)
+        })
+    }
+
+    fn apply(&mut self, given: &Flags, policy: &mut SitePolicy) -> Result<(), ConfigError> {
+        use flags::{get, set};
+        let (server, pace) = (&mut self.server, &mut policy.pace);
+        self.identity.apply(given);
+        if let Some(address) = get("listen", given.listen.as_ref(), socket_address)? {
+            (server.listen, self.listen_place) = (address, flags::place("listen"));
+        }
+        set("admin-listen", given.admin_listen.as_ref(), &mut server.admin_listen, socket_address)?;
+        let folder = |text: &str| values::path_from(Path::new(""))(text).map(Some);
+        set("state-dir", given.state_dir.as_ref(), &mut server.state_dir, folder)?;
+        set("delay", given.delay.as_ref(), &mut pace.delay, duration(ANY_DURATION))?;
+        set("max-wait", given.max_wait.as_ref(), &mut pace.max_wait, duration(ANY_DURATION))?;
+        let count = number(site::CONCURRENCY);
+        set("concurrency", given.concurrency.as_ref(), &mut pace.concurrency, count)?;
+
+        let mut networks = Vec::new();
+        for flag in &given.allow_network {
+            networks.extend(get("allow-network", Some(flag), values::network)?);
+        }
+        if !networks.is_empty() {
+            self.upstream.allow_networks = networks;
+        }
+        Ok(())
+    }
+
+    /// Refuses to become an open proxy by accident.
+    pub fn check_listener(&self) -> Result<(), ConfigError> {
+        let listen = self.server.listen;
+        if listen.ip().to_canonical().is_loopback() || self.server.anonymous {
+            return Ok(());
+        }
+        Err(ConfigError {
+            place: self.listen_place.clone(),
+            problem: format!(
+                "anyone who can reach {listen} could crawl in your name; \
+                 listen on 127.0.0.1, or set anonymous = true under [server]"
+            ),
+        })
+    }
+}
+
+fn read_file(path: &Path) -> Result<String, ConfigError> {
+    text::read(path).map_err(|error| ConfigError {
+        place: path.display().to_string(),
+        problem: format!(
+            "the settings file can't be read: {error}; \
+             check the path, or make a file with `courtesy config default`"
+        ),
+    })
+}

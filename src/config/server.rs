@@ -1,0 +1,69 @@
+//! `[server]`: the listeners, and the folders that Courtesy writes to.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use etcetera::BaseStrategy;
+
+use super::ConfigError;
+use super::table::Table;
+use super::values::{self, ANY_DURATION, boolean, duration, number, one, socket_address};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct ServerSettings {
+    pub listen: SocketAddr,
+    pub admin_listen: SocketAddr,
+    pub(super) state_dir: Option<PathBuf>,
+    ca_dir: Option<PathBuf>,
+    pub max_hosts: usize,
+    pub anonymous: bool,
+    pub drain: Duration,
+}
+
+impl Default for ServerSettings {
+    fn default() -> Self {
+        Self {
+            listen: (Ipv4Addr::LOCALHOST, 3128).into(),
+            admin_listen: (Ipv4Addr::LOCALHOST, 3129).into(),
+            state_dir: None,
+            ca_dir: None,
+            max_hosts: 1_000_000,
+            anonymous: false,
+            drain: Duration::from_secs(30),
+        }
+    }
+}
+
+impl ServerSettings {
+    pub(super) fn read(&mut self, table: &mut Table<'_>) -> Result<(), ConfigError> {
+        let folder = table.source().folder();
+        table.set("listen", &mut self.listen, one(socket_address))?;
+        table.set("admin_listen", &mut self.admin_listen, one(socket_address))?;
+        self.state_dir = table.get("state_dir", one(values::path_from(folder)))?;
+        self.ca_dir = table.get("ca_dir", one(values::path_from(folder)))?;
+        table.set("max_hosts", &mut self.max_hosts, one(number(1..=1_000_000_000)))?;
+        table.set("anonymous", &mut self.anonymous, one(boolean))?;
+        table.set("drain", &mut self.drain, one(duration(ANY_DURATION)))
+    }
+
+    pub fn state_dir(&self) -> Result<PathBuf, ConfigError> {
+        let platform_folder = || {
+            let folders = etcetera::base_strategy::choose_native_strategy().ok()?;
+            let state = folders.state_dir().unwrap_or_else(|| folders.data_dir());
+            Some(state.join("courtesy"))
+        };
+        let folder = self.state_dir.clone().or_else(platform_folder);
+        folder.ok_or_else(|| ConfigError {
+            place: "server.state_dir".into(),
+            problem: "this user has no home folder; name a folder with --state-dir".into(),
+        })
+    }
+
+    pub fn ca_dir(&self) -> Result<PathBuf, ConfigError> {
+        match &self.ca_dir {
+            Some(folder) => Ok(folder.clone()),
+            None => Ok(self.state_dir()?.join("certs")),
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! What can differ from site to site: `[robots]`, `[pace]`, `[backoff]` and `[[site]]`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::ConfigError;
+use super::hosts::HostPattern;
+use super::table::Table;
+use super::values::{self, ABOVE_ZERO, ANY_DURATION, boolean, choice, duration, many, number, one};
+use crate::duration::{DAY, HOUR, MINUTE};
+use crate::robots::txt::Pattern;
+use crate::target::Host;
+
+pub(super) const CONCURRENCY: std::ops::RangeInclusive<usize> = 1..=10_000;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct SitePolicy {
+    pub robots: RobotsPolicy,
+    pub pace: PacePolicy,
+    pub backoff: BackoffPolicy,
+    /// Paths that the owner has allowed, whatever robots.txt says.
+    pub permit: Vec<Pattern>,
+    pub block: bool,
+    pub reason: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stance {
+    Allow,
+    Deny,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct RobotsPolicy {
+    pub ttl: Duration,
+    pub timeout: Duration,
+    pub on_forbidden: Stance,
+    pub on_unreachable: Stance,
+    pub visit_time: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct PacePolicy {
+    pub delay: Duration,
+    pub concurrency: usize,
+    pub max_wait: Duration,
+    pub max_queue: usize,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct BackoffPolicy {
+    pub retries: u32,
+    pub initial: Duration,
+    pub pause: Duration,
+    pub max_pause: Duration,
+    pub breaker_urls: usize,
+    pub breaker_pause: Duration,
+    pub replay_post: bool,
+}
+
+impl Default for RobotsPolicy {
+    fn default() -> Self {
+        Self {
+            ttl: HOUR,
+            timeout: Duration::from_secs(10),
+            on_forbidden: Stance::Allow,
+            on_unreachable: Stance::Deny,
+            visit_time: false,
+        }
+    }
+}
+
+impl Default for PacePolicy {
+    fn default() -> Self {
+        Self {
+            delay: Duration::from_secs(1),
+            concurrency: 1,
+            max_wait: Duration::from_secs(150),
+            max_queue: 10_000,
+        }
+    }
+}
+
+impl Default for BackoffPolicy {
+    fn default() -> Self {
+        Self {
+            retries: 5,
+            initial: Duration::from_secs(1),
+            pause: MINUTE,
+            max_pause: DAY,
+            breaker_urls: 5,
+            breaker_pause: MINUTE,
+            replay_post: false,
+        }
+    }
+}
+
+impl SitePolicy {
+    /// Reads the three sections that the top of the file and a `[[site]]` have in common.
+    pub(super) fn read(&mut self, table: &mut Table<'_>) -> Result<(), ConfigError> {
+        table.section("robots", |table| self.robots.read(table))?;
+        table.section("pace", |table| self.pace.read(table))?;
+        table.section("backoff", |table| self.backoff.read(table))
+    }
+}
+
+impl RobotsPolicy {
+    fn read(&mut self, table: &mut Table<'_>) -> Result<(), ConfigError> {
+        let stance = || one(choice([("allow", Stance::Allow), ("deny", Stance::Deny)]));
+        // RFC 9309, section 2.4: a copy is not used for more than 24 hours.
+        table.set("ttl", &mut self.ttl, one(duration(Duration::ZERO..=DAY)))?;
+        table.set("timeout", &mut self.timeout, one(duration(ABOVE_ZERO)))?;
+        table.set("on_forbidden", &mut self.on_forbidden, stance())?;
+        table.set("on_unreachable", &mut self.on_unreachable, stance())?;
+        table.set("visit_time", &mut self.visit_time, one(boolean))
+    }
+}
+
+impl PacePolicy {
+    fn read(&mut self, table: &mut Table<'_>) -> Result<(), ConfigError> {
+        table.set("delay", &mut self.delay, one(duration(ANY_DURATION)))?;
+        table.set("concurrency", &mut self.concurrency, one(number(CONCURRENCY)))?;
+        table.set("max_wait", &mut self.max_wait, one(duration(ANY_DURATION)))?;
+        table.set("max_queue", &mut self.max_queue, one(number(1..=10_000_000)))
+    }
+}
+
+impl BackoffPolicy {
+    fn read(&mut self, table: &mut Table<'_>) -> Result<(), ConfigError> {
+        let wait = || one(duration(ABOVE_ZERO));
+        table.set("retries", &mut self.retries, one(number(0..=1000)))?;
+        table.set("initial", &mut self.initial, wait())?;
+        table.set("pause", &mut self.pause, wait())?;
+        table.set("max_pause", &mut self.max_pause, wait())?;
+        table.set("breaker_urls", &mut self.breaker_urls, one(number(1..=1_000_000)))?;
+        table.set("breaker_pause", &mut self.breaker_pause, wait())?;
+        table.set("replay_post", &mut self.replay_post, one(boolean))
+    }
+}
+
+/// The `[[site]]` entries, and the policy of every host that none of them names.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Sites {
+    pub default: Arc<SitePolicy>,
+    entries: Vec<Entry>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+struct Entry {
+    hosts: Vec<HostPattern>,
+    policy: Arc<SitePolicy>,
+}
+
+impl Sites {
+    pub(super) fn read(table: &mut Table<'_>, default: SitePolicy) -> Result<Self, ConfigError> {
+        let mut entries = table.list("site", |table| Entry::read(table, default.clone()))?;
+        // The first match wins, but any block wins over all.
+        entries.sort_by_key(|entry| !entry.policy.block);
+        Ok(Self {
+            default: Arc::new(default),
+            entries,
+        })
+    }
+
+    pub fn policy(&self, host: &Host) -> &Arc<SitePolicy> {
+        let names_host = |entry: &&Entry| entry.hosts.iter().any(|pattern| pattern.matches(host));
+        let entry = self.entries.iter().find(names_host);
+        entry.map_or(&self.default, |entry| &entry.policy)
+    }
+}
+
+impl Entry {
+    fn read(table: &mut Table<'_>, mut policy: SitePolicy) -> Result<Self, ConfigError> {
+        let hosts = table.get("hosts", many(HostPattern::parse))?.unwrap_or_default();
+        policy.read(table)?;
+        table.set("permit", &mut policy.permit, many(permitted_path))?;
+        table.set("block", &mut policy.block, one(boolean))?;
+        policy.reason = table.get("reason", values::text)?.filter(|text| !text.trim().is_empty());
+        // A misspelt key explains a missing one, so it is reported first.
+        table.deny_unknown()?;
+
+        if hosts.is_empty() {
+            return Err(table.error("hosts", r#"name the site, like hosts = ["example.org"]"#));
+        }
+        if !policy.permit.is_empty() {
+            require_owner(table, "permit", &hosts, &policy)?;
+        }
+        let policy = Arc::new(policy);
+        Ok(Self { hosts, policy })
+    }
+}
+
+/// An exception to the rules rests on the word of one site's owner, which goes on record.
+fn require_owner(
+    table: &Table<'_>,
+    key: &str,
+    hosts: &[HostPattern],
+    policy: &SitePolicy,
+) -> Result<(), ConfigError> {
+    if hosts.iter().any(HostPattern::spans_owners) {
+        let problem = format!("{key} can't cover * or a public suffix; name the owner's own hosts");
+        return Err(table.error("hosts", problem));
+    }
+    if policy.reason.is_none() {
+        let problem = r#"this needs a reason; add one, like reason = "API terms, section 2""#;
+        return Err(table.error(key, problem));
+    }
+    Ok(())
+}
+
+fn permitted_path(text: &str) -> Result<Pattern, String> {
+    if !text.starts_with(['/', '*']) {
+        return Err(format!(r#"{text:?} matches no path; start it with /, like "/w/api.php""#));
+    }
+    Ok(Pattern::new(text))
+}

@@ -1,0 +1,124 @@
+use std::time::Duration;
+
+use super::*;
+use crate::target::Host;
+
+fn load(text: &str, flags: &Flags) -> Result<Settings, ConfigError> {
+    let source = Source {
+        path: "etc/courtesy.toml".into(),
+        text: text.to_owned(),
+    };
+    Settings::from_source(&source, flags)
+}
+
+fn settings(text: &str) -> Settings {
+    load(text, &Flags::default()).unwrap()
+}
+
+fn policy<'a>(settings: &'a Settings, host: &str) -> &'a SitePolicy {
+    settings.sites.policy(&Host::parse(host).unwrap())
+}
+
+#[test]
+fn the_default_file_holds_the_defaults() {
+    let (file, defaults) = (settings(DEFAULT_FILE), Settings::default());
+    assert_eq!(file.server, defaults.server);
+    assert_eq!(file.upstream, defaults.upstream);
+    assert_eq!(file.sites, defaults.sites);
+    assert_eq!(file.identity.unchecked_name(), defaults.identity.unchecked_name());
+}
+
+#[test]
+fn each_mistake_names_its_line_its_key_and_the_mend() {
+    for (text, place, mend) in [
+        ("[pace]\n\ndealy = 1", "3: pace.dealy", "did you mean delay?"),
+        ("[pase]", "1: pase", "did you mean pace?"),
+        ("\ncontact = 'a@b.test'", "2: contact", "identity, server"),
+        ("[pace]\ndelay = 'soon'", "2: pace.delay", "\"250ms\""),
+        ("[pace]\ndelay = -1", "2: pace.delay", "\"250ms\""),
+        ("[pace]\ndelay = inf", "2: pace.delay", "\"250ms\""),
+        ("[pace]\ndelay = 1s", "2", "\"quotes\""),
+        ("[pace]\ndelay = 1\nDELAY = 2", "2: pace.delay", "keep one"),
+        ("[pace]\nconcurrency = 0", "2: pace.concurrency", "from 1 to"),
+        ("[robots]\nttl = '25h'", "2: robots.ttl", "at most 1d"),
+        ("[robots]\non_forbidden = 'no'", "2: robots.on_forbidden", "allow or deny"),
+        ("[server]\nlisten = 3128", "2: server.listen", "127.0.0.1:3128"),
+        ("pace = 1", "1: pace", "[pace]"),
+        ("[upstream]\nallow_networks = '::1'", "2: upstream.allow_networks", "brackets"),
+        ("[upstream]\nextra_roots = ['no.pem']", "2: upstream.extra_roots", "etc/no.pem"),
+        ("[upstream.resolve]\nshop.test = '::1'", "2: upstream.resolve.shop", "in quotes"),
+        ("[site]\nhosts = ['a.test']", "1: site", "[[site]]"),
+        ("\n[[site]]\nblock = true", "2: site.hosts", "hosts = ["),
+        ("[[site]]\nhost = ['a.test']", "2: site.host", "did you mean hosts?"),
+        ("[[site]]\nhosts = ['a.test']\npace.dely = 1", "3: site.pace.dely", "delay?"),
+        ("[[site]]\nhosts = ['a.test']\npermit = ['/a']", "3: site.permit", "reason ="),
+        ("[[site]]\nhosts = ['a.test']\npermit = ['a']", "3: site.permit", "start it with /"),
+        ("[[site]]\nhosts = ['*']\npermit = ['/']\nreason = 'x'", "2: site.hosts", "own hosts"),
+    ] {
+        let error = load(text, &Flags::default()).unwrap_err();
+        assert_eq!(error.place, format!("etc/courtesy.toml:{place}"), "{error}");
+        assert!(error.problem.contains(mend), "{error}");
+    }
+}
+
+#[test]
+fn a_wrong_identity_names_where_it_was_set() {
+    let file = "[identity]\ncontact = 'a@b.test'\nname = 'Googlebot'";
+    let place = |flags: &Flags| load(file, flags).unwrap().identity.build().unwrap_err().place;
+    assert_eq!(place(&Flags::default()), "etc/courtesy.toml:3: identity.name");
+    let flags = Flags {
+        name: Some("Mozilla".into()),
+        ..Flags::default()
+    };
+    assert_eq!(place(&flags), "--name (or COURTESY_NAME)");
+}
+
+#[test]
+fn letter_case_does_not_matter() {
+    let shouted = settings("[ROBOTS]\nOn_Forbidden = 'DENY'\nTTL = '2M'");
+    let plain = settings("[robots]\non_forbidden = 'deny'\nttl = 120");
+    assert_eq!(shouted.sites, plain.sites);
+}
+
+#[test]
+fn flags_beat_the_file_and_sites_inherit_them() {
+    let flags = Flags {
+        delay: Some("3s".into()),
+        concurrency: Some("4".into()),
+        max_wait: Some(String::new()),
+        ..Flags::default()
+    };
+    let file = "[pace]\ndelay = 2\nmax_wait = 7\n[[site]]\nhosts = ['a.test']\npace.delay = 9";
+    let settings = load(file, &flags).unwrap();
+    let pace = |host| {
+        let pace = &policy(&settings, host).pace;
+        (pace.delay.as_secs(), pace.concurrency, pace.max_wait.as_secs())
+    };
+    assert_eq!((pace("a.test"), pace("b.test")), ((9, 4, 7), (3, 4, 7)));
+}
+
+#[test]
+fn the_first_site_wins_but_any_block_wins_over_all() {
+    let settings = settings(
+        "[[site]]\nhosts = ['*.shop.test']\npace.delay = 5\n\
+         [[site]]\nhosts = ['a.shop.test']\npace.delay = 6\n\
+         [[site]]\nhosts = ['Bücher.shop.test']\nblock = true",
+    );
+    assert_eq!(policy(&settings, "a.shop.test").pace.delay, Duration::from_secs(5));
+    assert!(policy(&settings, "xn--bcher-kva.shop.test").block);
+    assert_eq!(policy(&settings, "shop.test"), &SitePolicy::default());
+}
+
+#[test]
+fn relative_paths_start_at_the_file() {
+    let server = settings("[server]\nstate_dir = 'state'").server;
+    assert_eq!(server.ca_dir().unwrap(), Path::new("etc/state/certs"));
+}
+
+#[test]
+fn an_open_listener_must_be_asked_for() {
+    let open = "[server]\nlisten = '0.0.0.0:3128'";
+    let error = settings(open).check_listener().unwrap_err();
+    assert_eq!(error.place, "etc/courtesy.toml:2: server.listen");
+    settings(&format!("{open}\nanonymous = true")).check_listener().unwrap();
+}

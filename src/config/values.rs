@@ -1,0 +1,115 @@
+//! Single values of settings. Each error says what is wrong and what to write instead.
+
+use std::fmt::Display;
+use std::net::{IpAddr, SocketAddr};
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use ipnet::IpNet;
+use toml::de::DeValue;
+
+use crate::duration::{self, DAY, Human};
+
+/// Longer than anyone means to wait, and short enough that no sum of settings overflows.
+pub const LONGEST: Duration = DAY.saturating_mul(3650);
+pub const ANY_DURATION: RangeInclusive<Duration> = Duration::ZERO..=LONGEST;
+pub const ABOVE_ZERO: RangeInclusive<Duration> = Duration::from_millis(1)..=LONGEST;
+
+/// A scalar as text, so that a file's values and a flag's share one parser.
+fn scalar(value: &DeValue<'_>) -> Result<String, String> {
+    match value {
+        DeValue::String(text) => Ok(text.to_string()),
+        DeValue::Integer(number) => Ok(i128::from_str_radix(number.as_str(), number.radix())
+            .map_or_else(|_| number.to_string(), |number| number.to_string())),
+        DeValue::Float(number) => Ok(number.to_string()),
+        DeValue::Boolean(flag) => Ok(flag.to_string()),
+        other => Err(format!("found {}; give a single value", other.type_str())),
+    }
+}
+
+/// Reads a single value with `parse`.
+pub fn one<T>(
+    parse: impl Fn(&str) -> Result<T, String>,
+) -> impl Fn(&DeValue<'_>) -> Result<T, String> {
+    move |value| parse(&scalar(value)?)
+}
+
+/// Reads a list with `parse`.
+pub fn many<T>(
+    parse: impl Fn(&str) -> Result<T, String>,
+) -> impl Fn(&DeValue<'_>) -> Result<Vec<T>, String> {
+    move |value| {
+        let items = value.as_array();
+        let items = items.ok_or(r#"this takes a list; put it in brackets, like ["…"]"#)?;
+        items.iter().map(|item| parse(&scalar(item.get_ref())?)).collect()
+    }
+}
+
+pub fn text(value: &DeValue<'_>) -> Result<String, String> {
+    let text = value.as_str().map(str::to_owned);
+    text.ok_or_else(|| format!(r#"found {}; write text in "quotes""#, value.type_str()))
+}
+
+pub fn boolean(text: &str) -> Result<bool, String> {
+    choice([("true", true), ("false", false)])(text)
+}
+
+pub fn choice<T: Copy, const N: usize>(
+    options: [(&'static str, T); N],
+) -> impl Fn(&str) -> Result<T, String> {
+    move |text| {
+        let found = options.iter().find(|(name, _)| text.eq_ignore_ascii_case(name));
+        found.map(|(_, value)| *value).ok_or_else(|| {
+            let names = options.map(|(name, _)| name).join(" or ");
+            format!("{text:?} is not a choice here; write {names}")
+        })
+    }
+}
+
+pub fn duration(range: RangeInclusive<Duration>) -> impl Fn(&str) -> Result<Duration, String> {
+    move |text| match duration::parse(text) {
+        Ok(duration) if range.contains(&duration) => Ok(duration),
+        Ok(_) => {
+            let (least, most) = (Human(*range.start()), Human(*range.end()));
+            Err(format!("{text:?} is out of range; give at least {least} and at most {most}"))
+        }
+        Err(error) => Err(error.to_string()),
+    }
+}
+
+pub fn number<T>(range: RangeInclusive<T>) -> impl Fn(&str) -> Result<T, String>
+where
+    T: std::str::FromStr + PartialOrd + Display,
+{
+    move |text| {
+        let number = text.trim().parse().ok().filter(|number| range.contains(number));
+        let (least, most) = (range.start(), range.end());
+        number.ok_or_else(|| format!("{text:?} will not do; give a number from {least} to {most}"))
+    }
+}
+
+pub fn socket_address(text: &str) -> Result<SocketAddr, String> {
+    let address = text.trim().to_ascii_lowercase().replace("localhost:", "127.0.0.1:");
+    let mend = r#"write it like "127.0.0.1:3128" or "[::1]:3128""#;
+    (address.parse()).map_err(|_| format!("{text:?} is not an IP address and a port; {mend}"))
+}
+
+pub fn ip_address(text: &str) -> Result<IpAddr, String> {
+    (text.trim().trim_matches(['[', ']']).parse())
+        .map_err(|_| format!(r#"{text:?} is not an IP address; write it like "127.0.0.1""#))
+}
+
+pub fn network(text: &str) -> Result<IpNet, String> {
+    (text.trim().parse().ok())
+        .or_else(|| ip_address(text).ok().map(IpNet::from))
+        .ok_or_else(|| format!(r#"{text:?} is not a network; write it like "10.0.0.0/8""#))
+}
+
+pub fn path_from(folder: &Path) -> impl Fn(&str) -> Result<PathBuf, String> {
+    move |text| match (text.strip_prefix("~/"), std::env::home_dir()) {
+        _ if text.is_empty() => Err("the path is empty; give one, or leave the key out".into()),
+        (Some(inside), Some(home)) => Ok(home.join(inside)),
+        _ => Ok(folder.join(text)),
+    }
+}

@@ -1,0 +1,274 @@
+//! Who we tell sites that we are.
+
+mod posing;
+
+use http::header::{self, HeaderMap, HeaderValue};
+
+use crate::robots::txt::is_name_char;
+use crate::target::Host;
+
+/// An identity as the operator wrote it down.
+#[derive(Debug, Clone)]
+pub struct Claim {
+    pub name: String,
+    pub version: String,
+    pub contact: Option<String>,
+    pub user_agent: Option<String>,
+}
+
+impl Default for Claim {
+    fn default() -> Self {
+        Self {
+            name: "CourtesyBot".into(),
+            version: "1.0".into(),
+            contact: None,
+            user_agent: None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Part {
+    Name,
+    Version,
+    Contact,
+    UserAgent,
+}
+
+impl Part {
+    pub const ALL: [Self; 4] = [Self::Name, Self::Version, Self::Contact, Self::UserAgent];
+
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Name => "name",
+            Self::Version => "version",
+            Self::Contact => "contact",
+            Self::UserAgent => "user_agent",
+        }
+    }
+
+    fn error(self, problem: impl Into<String>) -> IdentityError {
+        IdentityError {
+            part: self,
+            problem: problem.into(),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct IdentityError {
+    pub part: Part,
+    pub problem: String,
+}
+
+/// A claim that is fit to be sent: it has a contact and poses as nobody else.
+#[derive(Debug, Clone)]
+pub struct Identity {
+    name: String,
+    contact: Contact,
+    user_agent: HeaderValue,
+    from: Option<HeaderValue>,
+}
+
+impl Identity {
+    pub fn new(claim: &Claim) -> Result<Self, IdentityError> {
+        let Claim { name, version, .. } = claim;
+        if name.is_empty() || !name.chars().all(is_name_char) {
+            let mend = "use letters, digits, _ and -, like AcmeBot";
+            return Err(Part::Name.error(format!("robots.txt can't name {name:?}; {mend}")));
+        }
+        if version.is_empty() || !version.chars().all(|c| is_name_char(c) || ".+".contains(c)) {
+            return Err(Part::Version.error(format!("{version:?} is no version; write it like 1.0")));
+        }
+        for (part, text) in [(Part::Name, name), (Part::Version, version)] {
+            refuse_posing(part, posing::as_name(text))?;
+        }
+        let contact = Contact::parse(claim.contact.as_deref())?;
+
+        let user_agent = match &claim.user_agent {
+            None => format!("{name}/{version} (+{})", contact.text),
+            Some(own) if own.contains(name) && own.contains(&contact.text) => {
+                let rest = own.replace(&contact.text, " ");
+                refuse_posing(Part::UserAgent, posing::as_user_agent(&rest))?;
+                own.trim().to_owned()
+            }
+            Some(_) => {
+                let problem = format!("add the name {name} and the contact {} to it", contact.text);
+                return Err(Part::UserAgent.error(problem));
+            }
+        };
+        Ok(Self {
+            name: name.clone(),
+            user_agent: header_value(&user_agent)?,
+            from: contact.email.as_deref().map(header_value).transpose()?,
+            contact,
+        })
+    }
+
+    /// The token that robots.txt groups are matched against.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn user_agent(&self) -> &str {
+        self.user_agent.to_str().unwrap_or_default()
+    }
+
+    pub fn warning(&self) -> Option<String> {
+        let labels: Vec<&str> = self.contact.host.as_str().rsplit('.').take(2).collect();
+        matches!(labels[..], ["example", ..] | ["com" | "org" | "net", "example"]).then(|| {
+            let contact = &self.contact.text;
+            format!("the contact {contact} is only an example: give one that site owners can reach")
+        })
+    }
+
+    /// Puts our name on a request, in place of whatever it had.
+    pub fn stamp(&self, headers: &mut HeaderMap) {
+        headers.insert(header::USER_AGENT, self.user_agent.clone());
+        if let Some(from) = &self.from {
+            headers.insert(header::FROM, from.clone());
+        }
+    }
+}
+
+fn refuse_posing(part: Part, posed_as: Option<&str>) -> Result<(), IdentityError> {
+    posed_as.map_or(Ok(()), |other| {
+        let problem = format!("this poses as {other}; choose a name of your own, like AcmeBot");
+        Err(part.error(problem))
+    })
+}
+
+fn header_value(text: &str) -> Result<HeaderValue, IdentityError> {
+    let value = HeaderValue::from_str(text).ok().filter(|_| text.is_ascii());
+    value.ok_or_else(|| Part::UserAgent.error("a header can't carry this; keep to printable ASCII"))
+}
+
+#[derive(Debug, Clone)]
+struct Contact {
+    text: String,
+    host: Host,
+    email: Option<String>,
+}
+
+impl Contact {
+    fn parse(text: Option<&str>) -> Result<Self, IdentityError> {
+        let mend = "give a URL (https://…) or an email address";
+        let Some(text) = text.map(str::trim) else {
+            return Err(Part::Contact.error(format!(
+                "no contact is set, and site owners must be able to reach you; {mend} \
+                 with --contact, COURTESY_CONTACT, or contact under [identity]"
+            )));
+        };
+        // It goes inside a header's parentheses.
+        let fits = |c: char| c.is_ascii_graphic() && !r#"()<>\""#.contains(c);
+        let contact = Self::url(text).or_else(|| Self::email(text));
+        contact.filter(|_| text.chars().all(fits)).ok_or_else(|| {
+            Part::Contact.error(format!(
+                "this is no contact; {mend}, in ASCII, with no spaces, brackets or password"
+            ))
+        })
+    }
+
+    fn url(text: &str) -> Option<Self> {
+        let url = url::Url::parse(text).ok()?;
+        let is_public = url.username().is_empty() && url.password().is_none();
+        let host = Host::parse(url.host_str()?).ok()?;
+        (matches!(url.scheme(), "http" | "https") && is_public).then(|| Self {
+            text: text.to_owned(),
+            host,
+            email: None,
+        })
+    }
+
+    fn email(text: &str) -> Option<Self> {
+        let address = text.strip_prefix("mailto:").unwrap_or(text);
+        let (mailbox, domain) = address.split_once('@')?;
+        let host = Host::parse(domain).ok()?;
+        let is_mailbox = !mailbox.is_empty() && !mailbox.contains([':', ',', ';']);
+        (is_mailbox && host.as_str().contains('.')).then(|| Self {
+            text: text.to_owned(),
+            host,
+            email: Some(address.to_owned()),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn identity(name: &str, contact: &str, own: Option<&str>) -> Result<Identity, Part> {
+        let claim = Claim {
+            name: name.into(),
+            contact: Some(contact.into()),
+            user_agent: own.map(Into::into),
+            ..Claim::default()
+        };
+        Identity::new(&claim).map_err(|error| error.part)
+    }
+
+    #[test]
+    fn from_is_sent_only_for_an_email_address() {
+        for (contact, from) in [
+            ("https://acme.test/bot", None),
+            ("bot@acme.test", Some("bot@acme.test")),
+            ("mailto:bot@acme.test", Some("bot@acme.test")),
+        ] {
+            let mut headers = HeaderMap::new();
+            identity("AcmeBot", contact, None).unwrap().stamp(&mut headers);
+            assert_eq!(headers["user-agent"], format!("AcmeBot/1.0 (+{contact})"));
+            assert_eq!(headers.get("from").map(|value| value.to_str().unwrap()), from);
+        }
+    }
+
+    #[test]
+    fn a_contact_must_be_one() {
+        for contact in [
+            "",
+            "me",
+            "acme.test",
+            "@acme.test",
+            "ftp://acme.test",
+            "https://me:secret@acme.test",
+            "https://acme.test/) Chrome/1",
+            "https://acme.test/\r\nX: y",
+        ] {
+            assert_eq!(identity("Bot", contact, None).unwrap_err(), Part::Contact, "{contact}");
+        }
+    }
+
+    #[test]
+    fn an_example_contact_draws_a_warning() {
+        let warns = |contact| identity("Bot", contact, None).unwrap().warning().is_some();
+        assert!(warns("a@example.com") && warns("https://www.example.org/"));
+        assert!(warns("https://acme.example/bot"));
+        assert!(!warns("a@myexample.com") && !warns("https://example.com.acme.test"));
+    }
+
+    #[test]
+    fn posing_names_are_refused_and_innocent_ones_are_not() {
+        let refusal = |name| identity(name, "a@b.test", None).err();
+        for name in ["Mozilla", "chrome120", "Safari", "GOOGLEBOT", "Googlebot-News", "MyBingBot", "a b"] {
+            assert_eq!(refusal(name), Some(Part::Name), "{name}");
+        }
+        for name in ["KnowledgeBot", "OperationsBot", "PlumbingBot", "PineappleBot", "SafariToursBot"] {
+            assert_eq!(refusal(name), None, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_whole_user_agent_must_stay_honest() {
+        let refusal = |own| identity("AcmeBot", "chrome@b.test", Some(own)).err();
+        assert_eq!(refusal("Mozilla/5.0 (compatible; AcmeBot/2; +chrome@b.test)"), None);
+        for own in [
+            "AcmeBot/2",
+            "Other (chrome@b.test)",
+            "Mozilla/5.0 (X11) Safari/537.36 AcmeBot chrome@b.test",
+            "Mozilla/5.0 (Windows NT 10.0) AcmeBot chrome@b.test",
+            "Googlebot/2.1 AcmeBot chrome@b.test",
+            "AcmeBot chrome@b.test\nX: y",
+        ] {
+            assert_eq!(refusal(own), Some(Part::UserAgent), "{own}");
+        }
+    }
+}
