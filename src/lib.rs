@@ -2,6 +2,7 @@ mod ca;
 mod clock;
 mod config;
 mod identity;
+mod pace;
 mod refusal;
 mod tls;
 mod duration;

@@ -85,7 +85,7 @@ pub fn split_authority(authority: &Authority) -> Result<(Host, Option<u16>), Tar
     Ok((Host::parse(authority.host())?, port))
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Scheme {
     Http,
     Https,

@@ -1,0 +1,258 @@
+//! What we owe one host: its gap, its pause and its breaker. Pure: time is an argument.
+
+use std::time::Duration;
+
+use http::StatusCode;
+
+use super::UrlKey;
+use super::breaker::Breaker;
+use super::outcome::{Jitter, Outcome};
+use crate::clock::Moment;
+use crate::config::BackoffPolicy;
+
+/// How long a response counts as in flight after its headers.
+const STREAMING_LIMIT: Duration = Duration::from_secs(30);
+/// How many 403s in a row suggest that a site wants us gone.
+pub const FORBIDDEN_STREAK: u32 = 20;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Pace {
+    pub gap: Duration,
+    pub concurrency: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// Waits for the gap, but starts none.
+    Robots,
+    Page(UrlKey),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct LeaseId(u64);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    /// The site has seen nothing, so giving the lease back costs no gap.
+    Granted,
+    Dialling,
+    Written,
+    Streaming { expires: Moment },
+}
+
+/// The right to one attempt.
+#[derive(Debug, Clone)]
+struct Lease {
+    id: LeaseId,
+    purpose: Purpose,
+    stage: Stage,
+    is_probe: bool,
+    /// [`HostState::incidents`] when its request went out.
+    incident: u64,
+}
+
+/// How an attempt went.
+#[derive(Debug, Clone, Copy)]
+pub struct Report {
+    pub outcome: Outcome,
+    /// Whether a 429 or 503 that names no time pauses the host.
+    pub may_pause: bool,
+    pub jitter: Jitter,
+}
+
+/// What a report changed that the operator should hear of.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct News {
+    pub paused: Option<(StatusCode, Duration)>,
+    pub breaker_opened: Option<Duration>,
+    pub breaker_closed: bool,
+    pub forbidden_streak: bool,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct HostState {
+    leases: Vec<Lease>,
+    leases_granted: u64,
+    last_start: Option<Moment>,
+    last_end: Option<Moment>,
+    /// The gap of the last page, which is how long an idle host must be remembered.
+    last_gap: Duration,
+    paused_until: Moment,
+    /// Counts pauses. An answer to a request sent before the latest one belongs to it.
+    incidents: u64,
+    /// Pauses since the last success that named no time, after 429s and after 503s.
+    strikes: [u32; 2],
+    forbidden_streak: u32,
+    breaker: Breaker,
+}
+
+impl HostState {
+    pub fn paused_until(&self) -> Moment {
+        self.paused_until
+    }
+
+    pub fn breaker(&self) -> &Breaker {
+        &self.breaker
+    }
+
+    pub fn closed_until(&self) -> Moment {
+        self.paused_until.max(self.breaker.open_until())
+    }
+
+    /// No request starts before this. Requests in flight may push it further.
+    pub fn earliest_start(&self, pace: Pace) -> Moment {
+        let gap_ends = if pace.concurrency == 1 {
+            self.last_end.map(|end| end + pace.gap)
+        } else {
+            // Two requests may reach the site a little closer together than they left.
+            let margin = (pace.gap / 20).min(Duration::from_millis(5));
+            self.last_start.map(|start| start + pace.gap + margin)
+        };
+        self.closed_until().max(gap_ends.unwrap_or_default())
+    }
+
+    /// Whether the requests in flight leave room for another.
+    pub fn has_room(&self, pace: Pace) -> bool {
+        // The gap must hold at the site, so it can't be measured until the last request is out.
+        let is_unwritten = |lease: &Lease| lease.purpose != Purpose::Robots && lease.stage < Stage::Written;
+        self.leases.len() < pace.concurrency
+            && (pace.gap.is_zero() || !self.leases.iter().any(is_unwritten))
+            && !(self.breaker.is_tripped() && self.leases.iter().any(|lease| lease.is_probe))
+    }
+
+    /// Grants only what is due now. A slot booked ahead would be void after the next 429.
+    pub fn acquire(&mut self, now: Moment, pace: Pace, purpose: Purpose) -> Option<LeaseId> {
+        if now < self.earliest_start(pace) || !self.has_room(pace) {
+            return None;
+        }
+        self.leases_granted += 1;
+        let id = LeaseId(self.leases_granted);
+        self.last_gap = pace.gap;
+        self.leases.push(Lease {
+            id,
+            purpose,
+            stage: Stage::Granted,
+            is_probe: self.breaker.is_tripped() && purpose != Purpose::Robots,
+            incident: self.incidents,
+        });
+        Some(id)
+    }
+
+    pub fn dial(&mut self, id: LeaseId) {
+        if let Some(lease) = self.lease(id) {
+            lease.stage = Stage::Dialling;
+        }
+    }
+
+    /// Whether the request may still go: the host may have closed while it was dialling.
+    pub fn confirm(&mut self, now: Moment, id: LeaseId) -> bool {
+        let incident = self.incidents;
+        if let Some(lease) = self.lease(id) {
+            lease.incident = incident;
+        }
+        now >= self.closed_until()
+    }
+
+    pub fn written(&mut self, now: Moment, id: LeaseId) {
+        if let Some(lease) = self.lease(id).filter(|lease| lease.stage < Stage::Written) {
+            lease.stage = Stage::Written;
+            if lease.purpose != Purpose::Robots {
+                self.last_start = Some(now);
+            }
+        }
+    }
+
+    /// Takes in how an attempt went. Without a lease, it was a step of a robots.txt redirect.
+    pub fn record(&mut self, now: Moment, id: Option<LeaseId>, report: Report, policy: &BackoffPolicy) -> News {
+        let (mut purpose, mut is_probe, mut incident) = (Purpose::Robots, false, self.incidents);
+        if let Some(id) = id {
+            self.written(now, id);
+            if let Some(lease) = self.lease(id) {
+                lease.stage = Stage::Streaming { expires: now + STREAMING_LIMIT };
+                (purpose, is_probe, incident) = (lease.purpose, lease.is_probe, lease.incident);
+            }
+        }
+        let is_straggler = incident < self.incidents;
+        let mut news = News {
+            paused: self.rest(now, report, is_straggler, policy),
+            ..News::default()
+        };
+        let Purpose::Page(url) = purpose else {
+            return news;
+        };
+
+        let is_forbidden = report.outcome == Outcome::Success(StatusCode::FORBIDDEN);
+        self.forbidden_streak = if is_forbidden { self.forbidden_streak.saturating_add(1) } else { 0 };
+        news.forbidden_streak = self.forbidden_streak == FORBIDDEN_STREAK;
+        if let Outcome::Success(_) = report.outcome {
+            if !is_straggler {
+                self.strikes = [0; 2];
+            }
+            self.breaker.succeed(is_probe);
+            news.breaker_closed = is_probe;
+        } else if report.outcome.is_failure() {
+            news.breaker_opened = self.breaker.fail(now, url, is_probe, policy);
+        }
+        news
+    }
+
+    /// Pauses the host if the report asks for it. Returns the pause if it is worth telling.
+    fn rest(&mut self, now: Moment, report: Report, is_straggler: bool, policy: &BackoffPolicy) -> Option<(StatusCode, Duration)> {
+        let Outcome::Throttled { status, retry_after } = report.outcome else {
+            return None;
+        };
+        let pause = match retry_after {
+            Some(asked) => asked.min(policy.max_pause),
+            None if report.may_pause => {
+                let strikes = &mut self.strikes[usize::from(report.outcome.is_failure())];
+                *strikes = strikes.saturating_add(u32::from(!is_straggler)).max(1);
+                report.outcome.backoff(policy, *strikes - 1, report.jitter)
+            }
+            None => return None,
+        };
+        // Stragglers prolong a pause by moments; one that does so by much is news of its own.
+        let extension = (now + pause) - self.paused_until.max(now);
+        let is_news = !extension.is_zero() && (!is_straggler || extension > pause / 2);
+        self.paused_until = self.paused_until.max(now + pause);
+        self.incidents += u64::from(!is_straggler);
+        is_news.then_some((status, pause))
+    }
+
+    /// However an attempt ends, the gap starts then.
+    pub fn release(&mut self, now: Moment, id: LeaseId) {
+        let Some(position) = self.leases.iter().position(|lease| lease.id == id) else {
+            return;
+        };
+        let lease = self.leases.swap_remove(position);
+        if lease.purpose != Purpose::Robots && lease.stage > Stage::Granted {
+            self.last_end = self.last_end.max(Some(now));
+            if lease.stage < Stage::Written {
+                self.last_start = Some(now);
+            }
+        }
+    }
+
+    /// Ends the leases of responses that have streamed for too long, and says when the next does.
+    pub fn expire(&mut self, now: Moment) -> Option<Moment> {
+        loop {
+            let expiries = self.leases.iter().filter_map(|lease| match lease.stage {
+                Stage::Streaming { expires } => Some((expires, lease.id)),
+                _ => None,
+            });
+            match expiries.min_by_key(|(expires, _)| *expires)? {
+                (expires, id) if expires <= now => self.release(expires, id),
+                (expires, _) => return Some(expires),
+            }
+        }
+    }
+
+    /// Since when forgetting this host would break nothing, if ever.
+    pub fn idle_from(&self) -> Option<Moment> {
+        let gap_ends = self.last_end.unwrap_or_default() + self.last_gap;
+        self.leases.is_empty().then(|| self.closed_until().max(gap_ends))
+    }
+
+    fn lease(&mut self, id: LeaseId) -> Option<&mut Lease> {
+        self.leases.iter_mut().find(|lease| lease.id == id)
+    }
+}

@@ -1,0 +1,227 @@
+//! A request's hold on a host: a [`Ticket`] while it waits, a [`Lease`] while it is sent.
+//! Both are guards, so a request that is dropped at any point leaves the host in order.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use super::gate::{Gate, Inner};
+use super::outcome::{Jitter, Outcome, Retry, Tries};
+use super::queue::{Denial, Queue, Rank, TicketId, Waiter};
+use super::state::{LeaseId, Purpose};
+use crate::clock::Moment;
+use crate::config::SitePolicy;
+use crate::target::Origin;
+
+/// How long robots.txt may take on an open host before even the shortest `max_wait` runs out.
+/// Without it, `Courtesy-Max-Wait: 0` could never reach a new host.
+const ROBOTS_GRACE: Duration = Duration::from_secs(1);
+
+/// What a request asks of a host.
+pub struct Application<'a> {
+    pub client: Arc<str>,
+    pub origin: &'a Origin,
+    pub purpose: Purpose,
+    pub policy: Arc<SitePolicy>,
+    pub max_wait: Duration,
+    pub terms: Option<Terms>,
+}
+
+/// What robots.txt asks of a request that it allows.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Terms {
+    pub gap: Duration,
+    pub not_before: Moment,
+}
+
+pub struct Ticket {
+    gate: Arc<Gate>,
+    id: TicketId,
+    waiter: Waiter,
+    max_wait: Duration,
+    /// The time spent in the queue before `held_since`.
+    waited: Duration,
+    held_since: Option<Moment>,
+    tries: Tries,
+}
+
+impl Ticket {
+    /// Joins a host's queue. Without terms, the request keeps its place until it is given some.
+    pub fn join(gate: Arc<Gate>, application: Application<'_>) -> Result<Self, Denial> {
+        let Application { origin, purpose, terms, .. } = application;
+        gate.clone().change(|inner, now| {
+            let waiter = Waiter {
+                client: application.client,
+                service: (origin.scheme, origin.port),
+                purpose,
+                policy: application.policy,
+                rank: if purpose == Purpose::Robots { Rank::Robots } else { Rank::InTurn },
+                gap: terms.map(|terms| terms.gap),
+                arrived: now,
+                not_before: terms.unwrap_or_default().not_before,
+                deadline: now,
+                impatient: false,
+            };
+            let mut ticket = Self {
+                id: inner.queue.admit(now, &inner.state, &waiter)?,
+                gate,
+                waiter,
+                max_wait: application.max_wait,
+                waited: Duration::ZERO,
+                held_since: None,
+                tries: Tries::default(),
+            };
+            ticket.hold(inner, now);
+            Ok(ticket)
+        })
+    }
+
+    pub fn gate(&self) -> &Arc<Gate> {
+        &self.gate
+    }
+
+    /// How long the request has been held in all.
+    pub fn waited(&self) -> Duration {
+        let current = self.held_since.map(|since| Moment::now() - since);
+        self.waited + current.unwrap_or_default()
+    }
+
+    /// Waits for a turn. Cancel-safe.
+    pub async fn turn(&mut self) -> Result<Lease, Denial> {
+        let decision = poll_fn(|context| {
+            self.gate.inspect(|inner| {
+                let Some(decision) = inner.decided.remove(&self.id) else {
+                    inner.wakers.insert(self.id, context.waker().clone());
+                    return Poll::Pending;
+                };
+                Poll::Ready(decision)
+            })
+        })
+        .await;
+        self.waited = self.waited();
+        self.held_since = None;
+        Ok(Lease {
+            id: decision?,
+            gate: self.gate.clone(),
+            policy: self.waiter.policy.clone(),
+            may_pause: self.tries.may_pause_host(),
+            is_spaced_by_start: self.waiter.policy.pace.concurrency > 1
+                && self.waiter.gap != Some(Duration::ZERO),
+        })
+    }
+
+    /// Waits in the same place on new terms, or for new ones. A lease that the request holds is
+    /// dropped after this, or the next in line would take its turn.
+    pub fn set_terms(&mut self, terms: Option<Terms>) {
+        self.gate.clone().change(|inner, now| {
+            // A refusal that is on its way stands.
+            if !inner.decided.contains_key(&self.id) {
+                self.waiter.gap = terms.map(|terms| terms.gap);
+                self.waiter.not_before = terms.unwrap_or_default().not_before;
+                self.hold(inner, now);
+            }
+        });
+    }
+
+    /// Waits in the same place again, after a turn that came to nothing.
+    pub fn rejoin(&mut self) {
+        self.gate.clone().change(|inner, now| self.hold(inner, now));
+    }
+
+    /// Lines the request up again if `outcome` calls for it and its retries and time allow it.
+    pub fn retry(&mut self, outcome: Outcome) -> bool {
+        let policy = &self.waiter.policy.backoff;
+        let Some(retry) = self.tries.next(outcome, policy, Jitter::random()) else {
+            return false;
+        };
+        self.gate.clone().change(|inner, now| {
+            let waiter = &mut self.waiter;
+            let (rank, wait) = match retry {
+                Retry::First => (Rank::First, Duration::ZERO),
+                Retry::After(wait) => (Rank::InTurn, wait),
+            };
+            waiter.not_before = now + wait;
+            waiter.deadline = now + self.max_wait.saturating_sub(self.waited);
+            if waiter.purpose != Purpose::Robots {
+                (waiter.rank, waiter.impatient) = (rank, true);
+            }
+            // The lease is still out, so the gap that it is about to start isn't in the state yet.
+            let is_too_slow = waiter.policy.pace.concurrency == 1 && now + waiter.gap.unwrap_or_default() > waiter.deadline;
+            let waits = !is_too_slow && Queue::is_worth_waiting(&inner.state, waiter);
+            if waits {
+                self.hold(inner, now);
+            }
+            waits
+        })
+    }
+
+    /// The earliest that the request goes again by its own backoff.
+    pub fn not_before(&self) -> Moment {
+        self.waiter.not_before
+    }
+
+    fn hold(&mut self, inner: &mut Inner, now: Moment) {
+        let since = *self.held_since.get_or_insert(now);
+        let mut waiter = self.waiter.clone();
+        waiter.deadline = since + self.max_wait.saturating_sub(self.waited);
+        if waiter.gap.is_none() && inner.state.closed_until() <= now {
+            waiter.deadline = waiter.deadline.max(waiter.arrived + ROBOTS_GRACE);
+        }
+        inner.queue.hold(now, self.id, waiter);
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        if self.held_since.is_none() {
+            return;
+        }
+        self.gate.change(|inner, now| {
+            inner.queue.remove(self.id);
+            inner.wakers.remove(&self.id);
+            if let Some(Ok(lease)) = inner.decided.remove(&self.id) {
+                inner.state.release(now, lease);
+            }
+        });
+    }
+}
+
+/// One turn on a host. Dropping it starts the gap, unless the site saw nothing of it.
+pub struct Lease {
+    gate: Arc<Gate>,
+    id: LeaseId,
+    policy: Arc<SitePolicy>,
+    may_pause: bool,
+    is_spaced_by_start: bool,
+}
+
+impl Lease {
+    pub fn dial(&self) {
+        self.gate.inspect(|inner| inner.state.dial(self.id));
+    }
+
+    /// Whether the host is still open, asked just before the request is written.
+    pub fn confirm(&self) -> bool {
+        self.gate.inspect(|inner| inner.state.confirm(Moment::now(), self.id))
+    }
+
+    /// Whether the next request is waiting to hear that this one is [`written`](Self::written).
+    pub fn is_spaced_by_start(&self) -> bool {
+        self.is_spaced_by_start
+    }
+
+    pub fn written(&self) {
+        self.gate.change(|inner, now| inner.state.written(now, self.id));
+    }
+
+    pub fn report(&self, outcome: Outcome) {
+        self.gate.record(Some(self.id), outcome, self.may_pause, &self.policy.backoff);
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.gate.change(|inner, now| inner.state.release(now, self.id));
+    }
+}
