@@ -4,6 +4,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use http::HeaderValue;
 use http::uri::{Authority, PathAndQuery, Uri};
 
 /// The longest name that DNS can carry (RFC 1035, section 2.3.4).
@@ -133,7 +134,12 @@ impl Origin {
         Ok(Self { scheme, host, port })
     }
 
-    /// The value of a Host header for this origin.
+    pub fn host_header(&self) -> HeaderValue {
+        // A normalised host is always fit for a header.
+        HeaderValue::try_from(self.authority()).unwrap_or(HeaderValue::from_static(""))
+    }
+
+    /// The host, with the port unless it is the scheme's own.
     pub fn authority(&self) -> String {
         if self.port == self.scheme.default_port() {
             self.host.to_string()

@@ -42,6 +42,10 @@ impl Gate {
         }
     }
 
+    pub fn host(&self) -> &Host {
+        &self.host
+    }
+
     pub fn paused_until(&self) -> Moment {
         self.inner.lock().state.paused_until()
     }

@@ -156,11 +156,6 @@ impl Ticket {
         })
     }
 
-    /// The earliest that the request goes again by its own backoff.
-    pub fn not_before(&self) -> Moment {
-        self.waiter.not_before
-    }
-
     fn hold(&mut self, inner: &mut Inner, now: Moment) {
         let since = *self.held_since.get_or_insert(now);
         let mut waiter = self.waiter.clone();

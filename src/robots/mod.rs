@@ -1,1 +1,155 @@
+//! robots.txt: fetched once for each origin, kept, and asked about every request.
+
+mod copy;
+mod download;
+mod fetch;
+mod record;
 pub mod txt;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use dashmap::{DashMap, Entry};
+use moka::policy::EvictionPolicy;
+use tokio::sync::watch;
+
+pub use self::copy::{RobotsCopy, Verdict, gap};
+use self::fetch::Fetch;
+use self::record::{Record, Standing};
+use crate::clock::Moment;
+use crate::config::{Settings, SitePolicy, Sites};
+use crate::identity::Identity;
+use crate::pace::{Application, Gate, Pacer, Purpose, Terms, Ticket};
+use crate::refusal::{Reason, Refusal};
+use crate::target::Origin;
+use crate::upstream::Upstream;
+
+/// The copies may take this much memory for each of `max_hosts`, and never less than the floor.
+const BYTES_A_HOST: u64 = 2048;
+const MIN_BYTES: u64 = 64 * 1024 * 1024;
+/// What a record costs beyond its file and the rules compiled from it.
+const RECORD_OVERHEAD: usize = 600;
+
+pub struct Robots {
+    records: moka::sync::Cache<Origin, Record>,
+    /// Apart from the records, which may be evicted at any time.
+    fetches: DashMap<Origin, watch::Sender<Progress>>,
+    upstream: Arc<Upstream>,
+    pacer: Arc<Pacer>,
+    sites: Sites,
+    identity: Identity,
+}
+
+#[derive(Debug, Clone)]
+enum Progress {
+    Started,
+    /// With the refusal for those who can't wait any longer.
+    Retrying(Refusal),
+    Done(Result<Arc<RobotsCopy>, Refusal>),
+}
+
+impl Robots {
+    pub fn new(settings: &Settings, identity: Identity, upstream: Arc<Upstream>, pacer: Arc<Pacer>) -> Self {
+        let weigh = |_: &Origin, record: &Record| {
+            let file = record.copy().map_or(0, |copy| copy.bytes.len());
+            u32::try_from(RECORD_OVERHEAD + 2 * file).unwrap_or(u32::MAX)
+        };
+        Self {
+            records: moka::sync::Cache::builder()
+                .max_capacity(MIN_BYTES.max(BYTES_A_HOST * settings.server.max_hosts as u64))
+                .weigher(weigh)
+                .eviction_policy(EvictionPolicy::lru())
+                .build(),
+            fetches: DashMap::new(),
+            upstream,
+            pacer,
+            sites: settings.sites.clone(),
+            identity,
+        }
+    }
+
+    /// The copy that holds right now, unless the site has to be asked first.
+    pub fn current(self: &Arc<Self>, origin: &Origin, gate: &Arc<Gate>, policy: &Arc<SitePolicy>) -> Option<Arc<RobotsCopy>> {
+        let record = self.records.get(origin)?;
+        match record.standing(Moment::now(), policy) {
+            Standing::Unknown => None,
+            Standing::Fresh(copy) | Standing::Stale { copy, due: false } => Some(copy.clone()),
+            Standing::Stale { copy, due: true } => {
+                self.fetch(origin, gate, policy);
+                Some(copy.clone())
+            }
+        }
+    }
+
+    /// Joins the fetch that is under way, or starts one.
+    pub fn fetch(self: &Arc<Self>, origin: &Origin, gate: &Arc<Gate>, policy: &Arc<SitePolicy>) -> Pending {
+        let vacancy = match self.fetches.entry(origin.clone()) {
+            Entry::Occupied(fetch) => return Pending(fetch.get().subscribe()),
+            Entry::Vacant(vacancy) => vacancy,
+        };
+        let done = |result| Pending(watch::channel(Progress::Done(result)).1);
+        let record = self.records.get(origin).unwrap_or_default();
+        let in_background = match record.standing(Moment::now(), policy) {
+            // Another fetch has ended since the caller looked.
+            Standing::Fresh(copy) | Standing::Stale { copy, due: false } => return done(Ok(copy.clone())),
+            Standing::Stale { due: true, .. } => true,
+            Standing::Unknown => false,
+        };
+
+        let rules = record.copy().map(|copy| copy.rules(self.identity.name()));
+        let application = Application {
+            client: "".into(),
+            origin,
+            purpose: Purpose::Robots,
+            policy: policy.clone(),
+            // Those who wait keep their own time, and the fetch ends when the last has left.
+            max_wait: if in_background { policy.pace.max_wait } else { Duration::MAX },
+            terms: Some(Terms {
+                gap: gap(&rules.unwrap_or_default(), policy),
+                not_before: record.next_attempt,
+            }),
+        };
+        let ticket = match Ticket::join(gate.clone(), application) {
+            Ok(ticket) => ticket,
+            Err(denial) => return done(Err(denial.refusal(&origin.host))),
+        };
+        let (progress, pending) = watch::channel(Progress::Started);
+        vacancy.insert(progress.clone());
+        let fetch = Fetch {
+            robots: self.clone(),
+            origin: origin.clone(),
+            policy: policy.clone(),
+            record,
+            ticket,
+            progress,
+            in_background,
+            lease: None,
+        };
+        tokio::spawn(fetch.run());
+        Pending(pending)
+    }
+
+    fn remember(&self, origin: &Origin, record: &Record) {
+        self.records.insert(origin.clone(), record.clone());
+    }
+}
+
+/// A place among those who wait for a fetch.
+pub struct Pending(watch::Receiver<Progress>);
+
+impl Pending {
+    /// Waits for the copy, for as long as the request's own `ticket`, which has no terms yet, may.
+    pub async fn wait(mut self, ticket: &mut Ticket) -> Result<Arc<RobotsCopy>, Refusal> {
+        let denial = tokio::select! {
+            biased;
+            _ = self.0.wait_for(|progress| matches!(progress, Progress::Done(_))) => None,
+            turn = ticket.turn() => turn.err(),
+        };
+        match (self.0.borrow().clone(), denial) {
+            (Progress::Retrying(refusal), _) => Err(refusal),
+            (_, Some(denial)) => Err(denial.refusal(ticket.gate().host())),
+            (Progress::Done(result), None) => result,
+            (Progress::Started, None) => Err(Reason::ShuttingDown.because("Courtesy is shutting down.")),
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! One GET of a robots.txt URL.
+
+use std::io::Read;
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use flate2::read::{MultiGzDecoder, ZlibDecoder};
+use http::header::{self, HeaderValue};
+use http::{Request, Response};
+
+use super::copy::RobotsCopy;
+use super::txt::{self, MAX_SIZE};
+use crate::body::{self, Body, Buffered};
+use crate::identity::Identity;
+use crate::pace::Outcome;
+use crate::target::Target;
+use crate::upstream::Failure;
+
+/// How much is kept of a page that came in place of the file, for clients that ask for it.
+const MAX_ERROR_PAGE: usize = 64 * 1024;
+/// Compression may make a file a little larger.
+const MAX_COMPRESSED: usize = MAX_SIZE + 64 * 1024;
+
+pub fn request(url: &Target, identity: &Identity, held: Option<&RobotsCopy>) -> Request<Body> {
+    let mut request = Request::new(body::full(""));
+    *request.uri_mut() = url.path.clone().into();
+    let headers = request.headers_mut();
+    headers.insert(header::HOST, url.origin.host_header());
+    identity.stamp(headers);
+    headers.insert(header::ACCEPT, HeaderValue::from_static("text/plain, */*"));
+    headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
+    if let Some(copy) = held {
+        copy.add_validators(headers);
+    }
+    request
+}
+
+pub fn outcome(response: &Response<Body>) -> Outcome {
+    Outcome::of(response.status(), response.headers(), SystemTime::now)
+}
+
+/// Reads an answer into a copy. Only the file itself has to arrive whole.
+pub async fn read(url: Target, response: Response<Body>) -> Result<RobotsCopy, Failure> {
+    let (head, mut body) = response.into_parts();
+    let coding = head.headers.get(header::CONTENT_ENCODING);
+    let mut decoded = async |limit| decode(&Buffered::read(&mut body, limit).await?, coding);
+    let bytes = if head.status.is_success() {
+        txt::clip(&decoded(MAX_COMPRESSED).await?)
+    } else {
+        let page = decoded(MAX_ERROR_PAGE).await.unwrap_or_default();
+        page.slice(..page.len().min(MAX_ERROR_PAGE))
+    };
+    Ok(RobotsCopy::new(url, head.status, &head.headers, &bytes))
+}
+
+/// Stops just past the size limit, so a small bomb stays small.
+fn decode(body: &Buffered, coding: Option<&HeaderValue>) -> Result<Bytes, Failure> {
+    let coding = coding.map(|value| value.as_bytes().to_ascii_lowercase());
+    let decoder: Box<dyn Read> = match coding.as_deref() {
+        _ if body.data.is_empty() => return Ok(Bytes::new()),
+        Some(b"gzip" | b"x-gzip") => Box::new(MultiGzDecoder::new(&*body.data)),
+        Some(b"deflate") => Box::new(ZlibDecoder::new(&*body.data)),
+        Some(b"br" | b"zstd" | b"compress") => {
+            return Err(Failure::Protocol("it has a Content-Encoding that was not asked for".into()));
+        }
+        // Sites also put `identity`, `none` or a character set there.
+        _ => return Ok(body.data.clone()),
+    };
+    let mut file = Vec::new();
+    // Two bytes more show whether the last line is whole, in UTF-16 too.
+    match decoder.take(MAX_SIZE as u64 + 2).read_to_end(&mut file) {
+        Ok(_) => Ok(file.into()),
+        Err(error) => Err(Failure::Protocol(format!("it does not decompress ({error})"))),
+    }
+}

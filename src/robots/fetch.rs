@@ -1,0 +1,257 @@
+//! The one task that asks an origin for its robots.txt, however many requests wait.
+
+use std::sync::Arc;
+
+use http::{HeaderMap, Response, StatusCode, header};
+use tokio::sync::watch;
+use tokio::time::timeout;
+use tracing::{info, warn};
+
+use super::copy::{self, RobotsCopy};
+use super::record::Record;
+use super::{Progress, Robots, download};
+use crate::body::Body;
+use crate::clock::Moment;
+use crate::config::{SitePolicy, Stance};
+use crate::duration::Human;
+use crate::pace::{Lease, Outcome, Ticket};
+use crate::refusal::{Citation, Reason, Refusal};
+use crate::target::{Origin, Target};
+use crate::text::printable;
+use crate::upstream::{Failure, Wanted};
+
+/// RFC 9309, section 2.3.1.2.
+const MAX_REDIRECTS: usize = 5;
+
+pub struct Fetch {
+    pub robots: Arc<Robots>,
+    pub origin: Origin,
+    pub policy: Arc<SitePolicy>,
+    pub record: Record,
+    pub ticket: Ticket,
+    pub progress: watch::Sender<Progress>,
+    /// Goes on though nobody waits for it, because the last good copy serves meanwhile.
+    pub in_background: bool,
+    /// Held until the result is on record, so that no page slips in on the old rules.
+    pub lease: Option<Lease>,
+}
+
+enum Miss {
+    /// The site answered 429 or 5xx.
+    Answer(StatusCode, Outcome),
+    Failure(Refusal),
+    /// No turn came. That says nothing about the file.
+    NoTurn(Refusal),
+    /// Everyone who waited has left, and the fetch is no longer listed.
+    Abandoned,
+}
+
+impl Fetch {
+    pub async fn run(mut self) {
+        let result = loop {
+            let (refusal, outcome) = match self.attempt().await {
+                Ok(copy) => break Ok(self.succeed(copy)),
+                Err(Miss::Abandoned) => return,
+                Err(Miss::NoTurn(refusal)) => break Err(refusal),
+                Err(Miss::Failure(refusal)) => (refusal, None),
+                Err(Miss::Answer(status, outcome)) => {
+                    (self.unreachable(&format!("it answers {}", status.as_u16())), Some(outcome))
+                }
+            };
+            let fallback = self.fail(&refusal);
+            if fallback.is_some() || !outcome.is_some_and(|outcome| self.ticket.retry(outcome)) {
+                break fallback.or_else(|| self.stand_in(&refusal)).ok_or(refusal);
+            }
+            self.lease = None;
+            self.progress.send_replace(Progress::Retrying(refusal));
+        };
+        self.robots.fetches.remove(&self.origin);
+        self.lease = None;
+        self.progress.send_replace(Progress::Done(result));
+    }
+
+    async fn attempt(&mut self) -> Result<Arc<RobotsCopy>, Miss> {
+        let unwanted = unwanted(&self.robots, &self.origin, &self.progress, self.in_background);
+        let turn = tokio::select! {
+            biased;
+            () = unwanted => return Err(Miss::Abandoned),
+            turn = self.ticket.turn() => turn,
+        };
+        self.lease = Some(turn.map_err(|denial| Miss::NoTurn(denial.refusal(&self.origin.host)))?);
+
+        let mut url = self.origin.robots_txt();
+        let mut visited = Vec::new();
+        loop {
+            let limit = self.policy.robots.timeout;
+            self.wait_for_host(&url).await?;
+            let step = timeout(limit, self.step(&url)).await.map_err(|_| {
+                Miss::Failure(Reason::UpstreamTimeout.because(format!(
+                    "{} did not arrive within {}. Try again later, or raise robots.timeout.",
+                    self.origin.robots_txt(),
+                    Human(limit)
+                )))
+            });
+            let next = match step?? {
+                Step::Arrived(copy) => return Ok(copy),
+                Step::Redirected(next) => next,
+                Step::Interrupted => continue,
+            };
+            visited.push(url);
+            match next.filter(|next| visited.len() <= MAX_REDIRECTS && !visited.contains(next)) {
+                Some(next) => url = next,
+                None => return Ok(self.without_rules(StatusCode::NOT_FOUND)),
+            }
+        }
+    }
+
+    /// A hop takes no turn, but it respects its host's block and pause.
+    async fn wait_for_host(&mut self, url: &Target) -> Result<(), Miss> {
+        let host = &url.origin.host;
+        if self.robots.sites.policy(host).block {
+            let cause = format!("it redirects to {host}, which a [[site]] entry blocks");
+            return Err(Miss::Failure(self.unreachable(&cause)));
+        }
+        let gate = self.robots.pacer.gate(host).map_err(Miss::NoTurn)?;
+        let gives_up = Moment::now() + self.policy.pace.max_wait;
+        while let until = gate.paused_until() && until > Moment::now() {
+            // One host never delays another.
+            self.lease = None;
+            let refusal = self.unreachable(&format!("it leads to {host}, which is paused"));
+            let refusal = refusal.retry_after(until - Moment::now());
+            if until > gives_up && self.record.fallback(Moment::now()).is_some() {
+                return Err(Miss::Failure(refusal));
+            }
+            self.progress.send_replace(Progress::Retrying(refusal));
+            tokio::select! {
+                () = until.reached() => {}
+                () = unwanted(&self.robots, &self.origin, &self.progress, self.in_background) => {
+                    self.record.fail(Moment::now(), &self.policy);
+                    self.robots.remember(&self.origin, &self.record);
+                    return Err(Miss::Abandoned);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn step(&self, url: &Target) -> Result<Step, Miss> {
+        let failed = |failure: Failure| Miss::Failure(failure.refusal(&url.origin));
+        let gate = self.robots.pacer.gate(&url.origin.host).map_err(Miss::NoTurn)?;
+        let held = self.record.copy().filter(|copy| copy.url == *url);
+        let is_open = || gate.paused_until() <= Moment::now();
+        let Some(response) = self.get(url, held, is_open).await.map_err(failed)? else {
+            return Ok(Step::Interrupted);
+        };
+
+        let (status, outcome) = (response.status(), download::outcome(&response));
+        if !matches!(outcome, Outcome::Success(_)) {
+            match self.lease.as_ref().filter(|_| url.origin.host == self.origin.host) {
+                Some(lease) => lease.report(outcome),
+                None => gate.overhear(outcome, &self.robots.sites.policy(&url.origin.host).backoff),
+            }
+            // Every 5xx is retried here, since nothing can be crawled without the file.
+            let outcome = if outcome == Outcome::Lasting { Outcome::Transient } else { outcome };
+            return Err(Miss::Answer(status, outcome));
+        }
+        if status == StatusCode::NOT_MODIFIED {
+            let unasked = || failed(Failure::Protocol("it is a 304 to a plain request".into()));
+            return held.cloned().map(Step::Arrived).ok_or_else(unasked);
+        }
+        let location = response.headers().get(header::LOCATION);
+        let next = location.and_then(|value| url.join(&String::from_utf8_lossy(value.as_bytes())).ok());
+        let copy = download::read(url.clone(), response).await.map_err(failed)?;
+        Ok(if status.is_redirection() { Step::Redirected(next) } else { Step::Arrived(Arc::new(copy)) })
+    }
+
+    /// Nothing is sent if the host closes while it is being dialled.
+    async fn get(&self, url: &Target, held: Option<&Arc<RobotsCopy>>, is_open: impl Fn() -> bool) -> Result<Option<Response<Body>>, Failure> {
+        let (upstream, mut wanted) = (&self.robots.upstream, Wanted::Any);
+        loop {
+            let connection = upstream.connect(&url.origin, wanted).await?;
+            if !is_open() {
+                return Ok(None);
+            }
+            let request = download::request(url, &self.robots.identity, held.map(Arc::as_ref));
+            match upstream.send(connection, request, None::<fn()>).await {
+                Err(Failure::Stale { .. }) => wanted = Wanted::Fresh,
+                result => return result.map(Some),
+            }
+        }
+    }
+
+    fn succeed(&mut self, fetched: Arc<RobotsCopy>) -> Arc<RobotsCopy> {
+        let (origin, name) = (&self.origin, self.robots.identity.name());
+        if self.record.is_failing() {
+            info!("{origin}/robots.txt can be fetched again");
+        }
+        let gap = |copy: &Arc<RobotsCopy>| copy::gap(&copy.rules(name), &self.policy);
+        let old_gap = self.record.copy().map_or(self.policy.pace.delay, gap);
+        let copy = self.record.confirm(Moment::now(), fetched);
+        if gap(&copy) > old_gap {
+            info!("{origin}/robots.txt asks for {} between requests", Human(gap(&copy)));
+        }
+        self.robots.remember(origin, &self.record);
+        copy
+    }
+
+    /// Puts a failure on record, and returns the last good copy if that still serves.
+    fn fail(&mut self, refusal: &Refusal) -> Option<Arc<RobotsCopy>> {
+        let now = Moment::now();
+        let fallback = self.record.fallback(now).cloned();
+        if !self.record.is_failing() {
+            let meanwhile = match (&fallback, self.policy.robots.on_unreachable) {
+                (Some(_), _) => "its last good copy serves",
+                (None, Stance::Allow) => "it is crawled without rules if that lasts",
+                (None, Stance::Deny) => "nothing is crawled there",
+            };
+            warn!("{}: robots.txt unreachable, so {meanwhile}. {}", self.origin, printable(&refusal.detail));
+        }
+        self.record.fail(now, &self.policy);
+        self.robots.remember(&self.origin, &self.record);
+        fallback
+    }
+
+    fn stand_in(&mut self, refusal: &Refusal) -> Option<Arc<RobotsCopy>> {
+        let is_allowed = self.policy.robots.on_unreachable == Stance::Allow;
+        (is_allowed && refusal.reason != Reason::AddressForbidden).then(|| {
+            let copy = self.without_rules(StatusCode::SERVICE_UNAVAILABLE);
+            self.record.make_do(Moment::now(), copy.clone());
+            self.robots.remember(&self.origin, &self.record);
+            copy
+        })
+    }
+
+    fn without_rules(&self, status: StatusCode) -> Arc<RobotsCopy> {
+        Arc::new(RobotsCopy::new(self.origin.robots_txt(), status, &HeaderMap::new(), b""))
+    }
+
+    fn unreachable(&self, cause: &str) -> Refusal {
+        let url = self.origin.robots_txt();
+        let wait = self.ticket.gate().paused_until() - Moment::now();
+        let refusal = Reason::RobotsUnreachable.because(format!(
+            "{url} can't be fetched: {cause}. Without it the site's rules are unknown; try again later."
+        ));
+        refusal.retry_after(wait.max(self.policy.backoff.initial)).citing(Citation::file(&url))
+    }
+}
+
+enum Step {
+    Arrived(Arc<RobotsCopy>),
+    /// To nowhere, when the Location is missing or no HTTP URL.
+    Redirected(Option<Target>),
+    /// The host closed before the request went out.
+    Interrupted,
+}
+
+/// Returns once nobody waits for the fetch and nobody can join it.
+async fn unwanted(robots: &Robots, origin: &Origin, progress: &watch::Sender<Progress>, in_background: bool) {
+    if in_background {
+        return std::future::pending().await;
+    }
+    loop {
+        progress.closed().await;
+        if robots.fetches.remove_if(origin, |_, progress| progress.is_closed()).is_some() {
+            return;
+        }
+    }
+}

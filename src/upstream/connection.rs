@@ -1,0 +1,200 @@
+//! One HTTP connection to a site. It carries one request at a time, in HTTP/2 too, so that a
+//! request is never queued where the pace can't see it.
+
+use std::error::Error as _;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::header::{self, HeaderValue};
+use http::{Request, Response, Uri, Version};
+use http_body_util::BodyExt;
+use hyper::body::{Body as _, Incoming};
+use hyper::client::conn::{TrySendError, http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use parking_lot::Mutex;
+use tokio::task::AbortHandle;
+
+use super::Failure;
+use super::dial::Dialled;
+use super::meter::{Meter, Metered};
+use crate::body::{Body, BodyError};
+use crate::clock::Moment;
+use crate::target::Origin;
+
+const MAX_HEAD_SIZE: u32 = 256 * 1024;
+const MAX_HEADERS: usize = 500;
+/// How far a site may send ahead of the client in HTTP/2.
+const HTTP2_WINDOW: u32 = 1024 * 1024;
+
+enum Sender {
+    Http1(http1::SendRequest<Body>),
+    Http2(http2::SendRequest<Body>),
+}
+
+pub struct Connection {
+    pub(super) origin: Origin,
+    pub(super) is_reused: bool,
+    sender: Sender,
+    meter: Arc<Meter>,
+    task: AbortHandle,
+}
+
+impl Connection {
+    pub(super) async fn open(origin: Origin, dialled: Dialled) -> Result<Self, hyper::Error> {
+        let meter = Arc::new(Meter::default());
+        let stream = TokioIo::new(Metered { stream: dialled.stream, meter: meter.clone() });
+        let (sender, task) = if dialled.speaks_http2 {
+            let (sender, driver) = http2::Builder::new(TokioExecutor::new())
+                .initial_stream_window_size(HTTP2_WINDOW)
+                .initial_connection_window_size(HTTP2_WINDOW)
+                .max_header_list_size(MAX_HEAD_SIZE)
+                .handshake(stream)
+                .await?;
+            (Sender::Http2(sender), tokio::spawn(driver).abort_handle())
+        } else {
+            let (sender, driver) = http1::Builder::new()
+                .preserve_header_case(true)
+                .title_case_headers(true)
+                .max_headers(MAX_HEADERS)
+                .max_buf_size(MAX_HEAD_SIZE as usize)
+                // What browsers put up with, sites send.
+                .allow_spaces_after_header_name_in_responses(true)
+                .allow_obsolete_multiline_headers_in_responses(true)
+                .ignore_invalid_headers_in_responses(true)
+                .handshake(stream)
+                .await?;
+            (Sender::Http1(sender), tokio::spawn(driver.with_upgrades()).abort_handle())
+        };
+        Ok(Self { origin, is_reused: false, sender, meter, task })
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        match &self.sender {
+            Sender::Http1(sender) => sender.is_closed(),
+            Sender::Http2(sender) => sender.is_closed(),
+        }
+    }
+
+    /// Whether it can take a request, once its task has caught up with the last response.
+    pub(super) async fn is_ready(&mut self) -> bool {
+        match &mut self.sender {
+            Sender::Http1(sender) => sender.ready().await.is_ok(),
+            Sender::Http2(sender) => sender.ready().await.is_ok(),
+        }
+    }
+
+    /// Sends a request in origin form, and waits for the head of the response.
+    pub(super) async fn send(&mut self, request: Request<Body>, limit: Duration, on_written: Option<impl FnOnce()>) -> Result<Response<Incoming>, Failure> {
+        let (request, last_progress) = watch_upload(request);
+        let meter = self.meter.clone();
+        meter.take_has_read();
+        let wrote = meter.wrote.notified();
+        let tell_written = async {
+            if let Some(on_written) = on_written {
+                wrote.await;
+                on_written();
+            }
+            std::future::pending().await
+        };
+        let silence = async {
+            let mut since = Moment::now();
+            loop {
+                (since + limit).reached().await;
+                match last_progress.as_ref().map(|moment| *moment.lock()) {
+                    Some(progress) if progress > since => since = progress,
+                    _ => return Err(Failure::ReadTimeout(limit)),
+                }
+            }
+        };
+        let exchange = pin!(self.exchange(request));
+        tokio::select! {
+            biased;
+            result = exchange => result,
+            never = tell_written => never,
+            timeout = silence => timeout,
+        }
+    }
+
+    async fn exchange(&mut self, request: Request<Body>) -> Result<Response<Incoming>, Failure> {
+        let result = match &mut self.sender {
+            Sender::Http1(sender) => sender.try_send_request(for_http1(request)).await,
+            Sender::Http2(sender) => sender.try_send_request(for_http2(request, &self.origin)?).await,
+        };
+        let response = result.map_err(|error| self.diagnose(error))?;
+        let mut codings = response.headers().get_all(header::TRANSFER_ENCODING).iter();
+        if codings.any(|coding| !["chunked", "identity"].iter().any(|known| coding.as_bytes().eq_ignore_ascii_case(known.as_bytes()))) {
+            return Err(Failure::Protocol("it has a Transfer-Encoding that was not asked for".into()));
+        }
+        Ok(response)
+    }
+
+    fn diagnose(&self, mut error: TrySendError<Request<Body>>) -> Failure {
+        let never_left = error.take_message().is_some();
+        let error = error.into_error();
+        let cause = error.source();
+        if let Some(upload) = cause.and_then(|cause| cause.downcast_ref::<BodyError>()) {
+            return Failure::Upload(upload.to_string());
+        }
+        let http2 = cause.and_then(|cause| cause.downcast_ref::<h2::Error>());
+        // RFC 9113, section 8.7: both say that the request was not processed.
+        let was_declined = http2.is_some_and(|error| {
+            error.is_remote() && (error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM))
+        });
+        let began_answer = match self.sender {
+            Sender::Http1(_) => self.meter.take_has_read(),
+            Sender::Http2(_) => http2.is_some_and(h2::Error::is_library),
+        };
+        let description = cause.map_or_else(|| error.to_string(), ToString::to_string);
+        if self.is_reused && (never_left || was_declined) {
+            Failure::Stale { maybe_processed: false }
+        } else if began_answer {
+            Failure::Protocol(description)
+        } else if self.is_reused && !http2.is_some_and(h2::Error::is_reset) {
+            Failure::Stale { maybe_processed: true }
+        } else {
+            Failure::Broken(description)
+        }
+    }
+
+    /// Closes the connection even if hyper is stuck writing to a site that has stopped reading.
+    pub(super) fn abort(self) {
+        self.task.abort();
+    }
+}
+
+/// A site isn't silent while it is still taking the request's body.
+fn watch_upload(request: Request<Body>) -> (Request<Body>, Option<Arc<Mutex<Moment>>>) {
+    if request.body().size_hint().exact().is_some() {
+        return (request, None);
+    }
+    let progress = Arc::new(Mutex::new(Moment::now()));
+    let stamp = progress.clone();
+    let watched = |body: Body| body.inspect_frame(move |_| *stamp.lock() = Moment::now()).boxed_unsync();
+    (request.map(watched), Some(progress))
+}
+
+fn for_http1(mut request: Request<Body>) -> Request<Body> {
+    // hyper would take a GET of unknown length to have no body.
+    if request.body().size_hint().exact().is_none() && !request.headers().contains_key(header::CONTENT_LENGTH) {
+        request.headers_mut().insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+    }
+    if request.headers().contains_key(header::TE) {
+        request.headers_mut().append(header::CONNECTION, HeaderValue::from_static("TE"));
+    }
+    *request.version_mut() = Version::HTTP_11;
+    request
+}
+
+/// Host becomes `:authority` (RFC 9113, section 8.3.1); some sites reject a request with both.
+fn for_http2(request: Request<Body>, origin: &Origin) -> Result<Request<Body>, Failure> {
+    let (mut head, body) = request.into_parts();
+    let host = head.headers.remove(header::HOST);
+    let uri = Uri::builder()
+        .scheme(origin.scheme.as_str())
+        .authority(host.as_ref().map_or(&[][..], HeaderValue::as_bytes))
+        .path_and_query(head.uri.path_and_query().map_or("/", |path| path.as_str()));
+    head.uri = uri.build().map_err(|error| Failure::Protocol(error.to_string()))?;
+    head.version = Version::HTTP_2;
+    Ok(Request::from_parts(head, body))
+}

@@ -1,0 +1,198 @@
+//! From an origin to an open stream: resolve, judge, connect, shake hands.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustls::ClientConfig;
+use rustls::client::Resumption;
+use rustls::pki_types::ServerName;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsConnector;
+
+use super::Failure;
+use super::guard::Guard;
+use crate::config::UpstreamSettings;
+use crate::target::{Origin, Scheme};
+
+/// The head start that each address gets over the next (RFC 8305, section 5).
+const HEAD_START: Duration = Duration::from_millis(250);
+const MAX_ADDRESSES: usize = 8;
+/// Sessions kept for resumption, which spares sites a full handshake.
+const TLS_SESSIONS: usize = 8192;
+
+pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
+pub type Lookup = Pin<Box<dyn Future<Output = io::Result<Vec<IpAddr>>> + Send>>;
+pub type Resolver = fn(String) -> Lookup;
+
+pub fn system_resolver(name: String) -> Lookup {
+    Box::pin(async move {
+        let addresses = tokio::net::lookup_host((name, 0)).await?;
+        Ok(addresses.map(|address| address.ip()).collect())
+    })
+}
+
+pub struct Dialled {
+    pub stream: Box<dyn Stream>,
+    pub speaks_http2: bool,
+}
+
+pub struct Dialler {
+    pub settings: UpstreamSettings,
+    guard: Guard,
+    resolver: Resolver,
+    tls: TlsConnector,
+}
+
+impl Dialler {
+    pub fn new(settings: UpstreamSettings, own_listeners: Vec<SocketAddr>, resolver: Resolver) -> Result<Self, rustls::Error> {
+        let provider = crate::tls::provider();
+        let roots = settings.extra_roots.clone();
+        let verifier = rustls_platform_verifier::Verifier::new_with_extra_roots(roots, provider.clone())?;
+        // `dangerous` only because the verifier is not rustls's own: it is the platform's.
+        let mut tls = ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()?
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(verifier))
+            .with_no_client_auth();
+        tls.resumption = Resumption::in_memory_sessions(TLS_SESSIONS);
+        let allowed = settings.allow_networks.clone();
+        Ok(Self {
+            settings,
+            guard: Guard { allowed, own_listeners },
+            resolver,
+            tls: Arc::new(tls).into(),
+        })
+    }
+
+    pub async fn dial(&self, origin: &Origin, offer_http2: bool) -> Result<Dialled, Failure> {
+        self.in_time(async {
+            let tcp = self.connect(origin).await?;
+            if origin.scheme == Scheme::Http {
+                return Ok(Dialled { stream: Box::new(tcp), speaks_http2: false });
+            }
+            self.shake_hands(origin, tcp, offer_http2).await
+        })
+        .await
+    }
+
+    async fn in_time<T>(&self, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+        let limit = self.settings.connect_timeout;
+        (timeout(limit, work).await).unwrap_or(Err(Failure::ConnectTimeout(limit)))
+    }
+
+    async fn connect(&self, origin: &Origin) -> Result<TcpStream, Failure> {
+        let addresses = self.permitted_addresses(origin).await?;
+        race(addresses).await.map_err(Failure::Connect)
+    }
+
+    /// The very addresses that were judged are dialled, so a second lookup can't swap them.
+    async fn permitted_addresses(&self, origin: &Origin) -> Result<Vec<SocketAddr>, Failure> {
+        let host = &origin.host;
+        let ips = match self.settings.resolve.get(host).copied().or_else(|| host.ip()) {
+            Some(ip) => vec![ip],
+            None => (self.resolver)(host.to_string()).await.map_err(Failure::Dns)?,
+        };
+        let mut failure = Failure::Dns(io::Error::other("it has no address"));
+        let mut permitted = Vec::new();
+        for ip in ips {
+            let address = SocketAddr::new(ip.to_canonical(), origin.port);
+            match self.guard.judge(address) {
+                Ok(()) => permitted.push(address),
+                Err(refused) => failure = refused,
+            }
+        }
+        if permitted.is_empty() { Err(failure) } else { Ok(permitted) }
+    }
+
+    async fn shake_hands(&self, origin: &Origin, tcp: TcpStream, offer_http2: bool) -> Result<Dialled, Failure> {
+        let name = match origin.host.ip() {
+            Some(ip) => ServerName::from(ip),
+            None => ServerName::try_from(origin.host.to_string())
+                .map_err(|error| Failure::Tls(rustls::Error::General(error.to_string())))?,
+        };
+        let mut protocols = vec![b"http/1.1".to_vec()];
+        if offer_http2 {
+            protocols.insert(0, b"h2".to_vec());
+        }
+        let tls = self.tls.with_alpn(protocols).connect(name, tcp).await;
+        let tls = tls.map_err(|error| error.downcast().map_or_else(Failure::Connect, Failure::Tls))?;
+        Ok(Dialled {
+            speaks_http2: tls.get_ref().1.alpn_protocol() == Some(b"h2"),
+            stream: Box::new(tls),
+        })
+    }
+}
+
+/// Connects to whichever address answers first, so that one dead address costs only a moment.
+async fn race(mut addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
+    // The other family comes second: where IPv6 is broken, all of it is.
+    let first_is_v4 = addresses.first().is_some_and(SocketAddr::is_ipv4);
+    if let Some(other) = addresses.iter().position(|address| address.is_ipv4() != first_is_v4) {
+        addresses.swap(1, other);
+    }
+    let mut waiting = addresses.into_iter().take(MAX_ADDRESSES);
+    let mut attempts = JoinSet::new();
+    loop {
+        if let Some(address) = waiting.next() {
+            attempts.spawn(TcpStream::connect(address));
+        }
+        let finished = tokio::select! {
+            finished = attempts.join_next() => finished.ok_or(io::ErrorKind::AddrNotAvailable)??,
+            () = sleep(HEAD_START), if waiting.len() > 0 => continue,
+        };
+        match finished {
+            Ok(tcp) => return tcp.set_nodelay(true).map(|()| tcp),
+            Err(error) if attempts.is_empty() && waiting.len() == 0 => return Err(error),
+            Err(_) => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::refusal::Reason;
+    use crate::target::Target;
+
+    async fn dial(port: u16, resolver: Resolver) -> Result<(), Reason> {
+        let settings = UpstreamSettings {
+            allow_networks: vec!["127.0.0.0/30".parse().unwrap()],
+            connect_timeout: Duration::from_secs(5),
+            ..UpstreamSettings::default()
+        };
+        let origin = Target::parse(&format!("http://shop.test:{port}/")).unwrap().origin;
+        let dialled = Dialler::new(settings, Vec::new(), resolver).unwrap().dial(&origin, true).await;
+        dialled.map(drop).map_err(|failure| failure.refusal(&origin).reason)
+    }
+
+    fn loopback(last_bytes: &'static [u8]) -> Lookup {
+        Box::pin(async move { Ok(last_bytes.iter().map(|last| [127, 0, 0, *last].into()).collect()) })
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_lookup_that_fails_or_hangs_is_refused_as_such() {
+        let missing: Resolver = |_| Box::pin(async { Err(io::ErrorKind::NotFound.into()) });
+        assert_eq!(dial(80, missing).await, Err(Reason::UpstreamDns));
+        assert_eq!(dial(80, |_| loopback(&[])).await, Err(Reason::UpstreamDns));
+        assert_eq!(dial(80, |_| Box::pin(std::future::pending())).await, Err(Reason::UpstreamTimeout));
+    }
+
+    #[tokio::test]
+    async fn only_permitted_addresses_are_dialled_and_a_dead_one_is_passed_over() {
+        let open = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = open.local_addr().unwrap().port();
+        let forbidden = std::net::TcpListener::bind(("127.0.0.9", port)).unwrap();
+        assert_eq!(dial(port, |_| loopback(&[9, 2, 1])).await, Ok(()));
+        assert_eq!(dial(port, |_| loopback(&[9])).await, Err(Reason::AddressForbidden));
+        forbidden.set_nonblocking(true).unwrap();
+        assert!(forbidden.accept().is_err());
+    }
+}

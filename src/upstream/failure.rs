@@ -1,0 +1,112 @@
+//! The ways in which an attempt ends without an answer, and what each means.
+
+use std::io;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use crate::body::BodyError;
+use crate::duration::Human;
+use crate::pace::Outcome;
+use crate::refusal::{Reason, Refusal};
+use crate::target::Origin;
+
+#[derive(Debug)]
+pub enum Failure {
+    Forbidden(IpAddr),
+    OwnListener,
+    Dns(io::Error),
+    Connect(io::Error),
+    Tls(rustls::Error),
+    ConnectTimeout(Duration),
+    ReadTimeout(Duration),
+    /// The site had closed a connection that we took from the pool.
+    Stale { maybe_processed: bool },
+    /// The connection broke before any response.
+    Broken(String),
+    Protocol(String),
+    /// The client's body broke while it was being sent on.
+    Upload(String),
+}
+
+impl Failure {
+    /// What this says about the host; nothing, when it is not the host's doing.
+    pub fn outcome(&self) -> Option<Outcome> {
+        match self {
+            Self::Forbidden(_) | Self::OwnListener | Self::Stale { .. } | Self::Upload(_) => None,
+            Self::Dns(_) | Self::Connect(_) | Self::Broken(_) => Some(Outcome::Transient),
+            Self::Tls(_) | Self::ConnectTimeout(_) | Self::ReadTimeout(_) | Self::Protocol(_) => Some(Outcome::Lasting),
+        }
+    }
+
+    /// Whether the site can't have acted on the request, so that any method may go again.
+    pub fn left_request_unsent(&self) -> bool {
+        matches!(self, Self::Dns(_) | Self::Connect(_) | Self::Stale { maybe_processed: false })
+    }
+
+    pub fn refusal(&self, origin: &Origin) -> Refusal {
+        let host = &origin.host;
+        match self {
+            Self::Forbidden(ip) => Reason::AddressForbidden.because(format!(
+                "{host} is at {ip}, which is not a public address. If the site is yours, \
+                 add its network to upstream.allow_networks, or pass --allow-network {ip}."
+            )),
+            Self::OwnListener => Reason::AddressForbidden.because(format!(
+                "{origin} is Courtesy itself, which upstream.allow_networks never opens. \
+                 Reach it without the proxy."
+            )),
+            Self::Dns(error) => Reason::UpstreamDns.because(format!(
+                "The name {host} did not resolve: {error}. Check its spelling, or try again later."
+            )),
+            Self::Connect(error) => Reason::UpstreamConnect.because(format!(
+                "No connection to {origin} could be made: {error}. Try again later."
+            )),
+            Self::Tls(error) => Reason::UpstreamTls.because(format!(
+                "TLS with {origin} failed: {error}. {}",
+                tls_advice(error)
+            )),
+            Self::ConnectTimeout(limit) => Reason::UpstreamTimeout.because(format!(
+                "No connection to {origin} was made within {}. \
+                 Try again later, or raise upstream.connect_timeout.",
+                Human(*limit)
+            )),
+            Self::ReadTimeout(limit) => Reason::UpstreamTimeout.because(format!(
+                "{origin} said nothing for {}. Try again later, or raise upstream.read_timeout.",
+                Human(*limit)
+            )),
+            Self::Stale { .. } => Reason::UpstreamProtocol.because(format!(
+                "{origin} closed the connection without an answer, and this request is not safe \
+                 to repeat. Send it again if it is."
+            )),
+            Self::Broken(error) => Reason::UpstreamProtocol.because(format!(
+                "{origin} closed the connection without an answer ({error}). Try again later."
+            )),
+            Self::Protocol(error) => Reason::UpstreamProtocol.because(format!(
+                "The answer of {origin} can't be read: {error}. Check the URL's scheme and port, \
+                 or try again later."
+            )),
+            Self::Upload(error) => Reason::BadRequest.because(format!(
+                "The request's body is incomplete: {error}. Send it again."
+            )),
+        }
+    }
+}
+
+impl From<BodyError> for Failure {
+    fn from(error: BodyError) -> Self {
+        match error {
+            BodyError::Silent(limit) => Self::ReadTimeout(limit),
+            BodyError::Broken(_) => Self::Protocol(error.to_string()),
+        }
+    }
+}
+
+fn tls_advice(error: &rustls::Error) -> &'static str {
+    match error {
+        rustls::Error::InvalidCertificate(rustls::CertificateError::UnknownIssuer) => {
+            "If the site has a private CA, add it to upstream.extra_roots. If it omits an \
+             intermediate certificate, add that: unlike a browser, Courtesy doesn't fetch them."
+        }
+        rustls::Error::InvalidCertificate(_) => "Certificates are always verified; only the site can mend this.",
+        _ => "Check that this port speaks TLS 1.2 or later.",
+    }
+}

@@ -1,0 +1,124 @@
+//! Keeps clients from reaching, through us, what the internet can't reach.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
+
+use super::Failure;
+
+const fn v4(a: u8, b: u8, c: u8, prefix: u8) -> Ipv4Net {
+    Ipv4Net::new_assert(Ipv4Addr::new(a, b, c, 0), prefix)
+}
+
+const fn v6(a: u16, b: u16, prefix: u8) -> Ipv6Net {
+    Ipv6Net::new_assert(Ipv6Addr::new(a, b, 0, 0, 0, 0, 0, 0), prefix)
+}
+
+/// From IANA's registry of special-purpose addresses, with multicast and the reserved block.
+const SPECIAL_V4: &[Ipv4Net] = &[
+    v4(0, 0, 0, 8),
+    v4(10, 0, 0, 8),
+    v4(100, 64, 0, 10),
+    v4(127, 0, 0, 8),
+    v4(169, 254, 0, 16),
+    v4(172, 16, 0, 12),
+    v4(192, 0, 0, 24),
+    v4(192, 0, 2, 24),
+    v4(192, 88, 99, 24),
+    v4(192, 168, 0, 16),
+    v4(198, 18, 0, 15),
+    v4(198, 51, 100, 24),
+    v4(203, 0, 113, 24),
+    v4(224, 0, 0, 3),
+];
+
+const GLOBAL_UNICAST: Ipv6Net = v6(0x2000, 0, 3);
+/// Teredo is inside the first.
+const SPECIAL_V6: &[Ipv6Net] = &[v6(0x2001, 0, 23), v6(0x2001, 0xdb8, 32), v6(0x3fff, 0, 20)];
+const NAT64: Ipv6Net = v6(0x64, 0xff9b, 96);
+const SIX_TO_FOUR: Ipv6Net = v6(0x2002, 0, 16);
+
+#[derive(Debug)]
+pub struct Guard {
+    pub allowed: Vec<IpNet>,
+    /// Refused whatever `allowed` says: one would loop, the other would open the admin routes.
+    pub own_listeners: Vec<SocketAddr>,
+}
+
+impl Guard {
+    pub fn judge(&self, address: SocketAddr) -> Result<(), Failure> {
+        let ip = address.ip().to_canonical();
+        if self.own_listeners.iter().any(|listener| reaches(ip, address.port(), *listener)) {
+            return Err(Failure::OwnListener);
+        }
+        if is_global(ip) || self.allowed.iter().any(|network| network.contains(&ip)) {
+            return Ok(());
+        }
+        Err(Failure::Forbidden(ip))
+    }
+}
+
+fn reaches(ip: IpAddr, port: u16, listener: SocketAddr) -> bool {
+    // Only an address of this machine can be bound. Nothing is sent.
+    let is_local = || ip.is_loopback() || UdpSocket::bind((ip, 0)).is_ok();
+    let bound = listener.ip().to_canonical();
+    port == listener.port() && (ip == bound || ip.is_unspecified() || (bound.is_unspecified() && is_local()))
+}
+
+fn is_global(ip: IpAddr) -> bool {
+    match ip {
+        IpAddr::V4(ip) => !SPECIAL_V4.iter().any(|network| network.contains(&ip)),
+        IpAddr::V6(ip) => match ip.octets() {
+            [.., a, b, c, d] if NAT64.contains(&ip) => is_global([a, b, c, d].into()),
+            [_, _, a, b, c, d, ..] if SIX_TO_FOUR.contains(&ip) => is_global([a, b, c, d].into()),
+            _ => GLOBAL_UNICAST.contains(&ip) && !SPECIAL_V6.iter().any(|network| network.contains(&ip)),
+        },
+    }
+}
+
+/// These judge addresses as values. None is dialled or looked up.
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn passes(allowed: &[&str], listener: &str, ip: &str, port: u16) -> bool {
+        let guard = Guard {
+            allowed: allowed.iter().map(|network| network.parse().unwrap()).collect(),
+            own_listeners: vec![listener.parse().unwrap()],
+        };
+        guard.judge(SocketAddr::new(ip.parse().unwrap(), port)).is_ok()
+    }
+
+    #[test]
+    fn only_globally_reachable_addresses_pass() {
+        let special = "0.0.0.0 0.1.2.3 10.255.255.255 100.64.0.1 127.0.0.2 169.254.169.254 172.31.0.1 \
+            192.0.0.8 192.0.2.1 192.168.1.1 198.19.0.1 198.51.100.1 203.0.113.1 224.0.0.1 240.0.0.1 \
+            255.255.255.255 :: ::1 ::127.0.0.1 ::ffff:10.0.0.1 ::ffff:0:10.0.0.1 64:ff9b::10.0.0.1 \
+            64:ff9b:1::1 100::1 2001::1 2001:db8::1 2002:7f00:1:: 3fff::1 fd00::1 fe80::1 fec0::1 ff02::1";
+        for ip in special.split_whitespace() {
+            assert!(!passes(&[], "127.0.0.1:1", ip, 80), "{ip}");
+        }
+        let global = "9.255.255.255 11.0.0.0 100.128.0.0 172.32.0.0 223.255.255.255 \
+            ::ffff:11.0.0.1 64:ff9b::11.0.0.1 2002:b00:1:: 2001:200::1 2a00::1";
+        for ip in global.split_whitespace() {
+            assert!(passes(&[], "127.0.0.1:1", ip, 80), "{ip}");
+        }
+    }
+
+    #[test]
+    fn an_allowed_network_opens_only_itself() {
+        let passes = |ip| passes(&["10.1.0.0/16"], "127.0.0.1:1", ip, 80);
+        assert!(passes("10.1.2.3") && passes("::ffff:10.1.2.3"));
+        assert!(!passes("10.2.0.1") && !passes("127.0.0.1"));
+    }
+
+    #[test]
+    fn our_own_listeners_are_refused_by_any_name() {
+        let passes = |listener, ip, port| passes(&["0.0.0.0/0", "::/0"], listener, ip, port);
+        for ip in ["127.0.0.1", "::ffff:127.0.0.1", "0.0.0.0"] {
+            assert!(!passes("127.0.0.1:3128", ip, 3128), "{ip}");
+        }
+        assert!(!passes("0.0.0.0:3128", "127.0.0.9", 3128) && !passes("[::]:3128", "::1", 3128));
+        assert!(passes("127.0.0.1:3128", "127.0.0.1", 80) && passes("127.0.0.1:3128", "127.0.0.2", 3128));
+    }
+}

@@ -1,0 +1,87 @@
+//! The way out to sites. It knows nothing of manners: whoever calls it has had its turn.
+
+mod connection;
+mod dial;
+mod failure;
+mod guard;
+mod meter;
+mod pool;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{Request, Response};
+use http_body_util::BodyExt;
+use tokio::time::timeout;
+
+pub use self::connection::Connection;
+use self::dial::Dialler;
+pub use self::dial::{Resolver, system_resolver};
+pub use self::failure::Failure;
+use self::pool::Pool;
+use crate::body::{Body, Finishing, Timed};
+use crate::config::UpstreamSettings;
+use crate::open_files;
+use crate::target::Origin;
+
+/// How long a pooled connection gets to finish with its last request.
+const READY_TIMEOUT: Duration = Duration::from_millis(100);
+
+/// What kind of connection a request can use.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Wanted {
+    Any,
+    /// One from the pool may turn out closed, and this request can't afford that.
+    Fresh,
+}
+
+pub struct Upstream {
+    dialler: Dialler,
+    pool: Arc<Pool>,
+}
+
+impl Upstream {
+    pub fn new(settings: UpstreamSettings, own_listeners: Vec<SocketAddr>, resolver: Resolver) -> Result<Self, rustls::Error> {
+        Ok(Self {
+            dialler: Dialler::new(settings, own_listeners, resolver)?,
+            pool: Arc::new(Pool::new(open_files::limit())),
+        })
+    }
+
+    pub async fn connect(&self, origin: &Origin, wanted: Wanted) -> Result<Connection, Failure> {
+        while wanted == Wanted::Any && let Some(mut connection) = self.pool.take(origin) {
+            if timeout(READY_TIMEOUT, connection.is_ready()).await == Ok(true) {
+                return Ok(connection);
+            }
+        }
+        // Boxed, or every held request would carry the room for a TLS handshake.
+        Box::pin(async {
+            let dialled = self.dialler.dial(origin, true).await?;
+            let connection = Connection::open(origin.clone(), dialled).await;
+            connection.map_err(|error| Failure::Connect(std::io::Error::other(error)))
+        })
+        .await
+    }
+
+    /// Sends a request in origin form. The connection returns to the pool when the body has been read.
+    pub async fn send(&self, mut connection: Connection, request: Request<Body>, on_written: Option<impl FnOnce()>) -> Result<Response<Body>, Failure> {
+        let limit = self.dialler.settings.read_timeout;
+        match connection.send(request, limit, on_written).await {
+            Ok(response) => {
+                let pool = self.pool.clone();
+                let give_back = move || pool.put(connection);
+                Ok(response.map(|body| Finishing::new(Timed::new(body, limit), give_back).boxed_unsync()))
+            }
+            Err(failure) => {
+                connection.abort();
+                Err(failure)
+            }
+        }
+    }
+
+    /// Closes the connections that have been idle for too long.
+    pub fn sweep(&self) {
+        self.pool.sweep();
+    }
+}

@@ -1,0 +1,69 @@
+//! Idle connections, kept so that sites are spared handshakes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use dashmap::DashMap;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::Connection;
+use crate::clock::Moment;
+use crate::target::Origin;
+
+const MAX_IDLE: usize = 4096;
+/// Under the minute after which many servers and load balancers hang up.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(50);
+
+struct Idle {
+    connection: Connection,
+    expires: Moment,
+    _slot: OwnedSemaphorePermit,
+}
+
+impl Idle {
+    fn is_usable(&self, now: Moment) -> bool {
+        now < self.expires && !self.connection.is_closed()
+    }
+}
+
+pub struct Pool {
+    idle: DashMap<Origin, Vec<Idle>>,
+    slots: Arc<Semaphore>,
+}
+
+impl Pool {
+    /// Idle connections take at most a quarter of `open_files`.
+    pub fn new(open_files: usize) -> Self {
+        Self {
+            idle: DashMap::new(),
+            slots: Arc::new(Semaphore::new(MAX_IDLE.min(open_files / 4))),
+        }
+    }
+
+    /// The connection used last, which is the least likely to have been closed.
+    pub fn take(&self, origin: &Origin) -> Option<Connection> {
+        let (mut idle, now) = (self.idle.get_mut(origin)?, Moment::now());
+        let usable = std::iter::from_fn(|| idle.pop()).find(|idle| idle.is_usable(now));
+        usable.map(|idle| idle.connection)
+    }
+
+    pub fn put(&self, mut connection: Connection) {
+        let Ok(slot) = self.slots.clone().try_acquire_owned() else {
+            return;
+        };
+        connection.is_reused = true;
+        self.idle.entry(connection.origin.clone()).or_default().push(Idle {
+            connection,
+            expires: Moment::now() + IDLE_TIMEOUT,
+            _slot: slot,
+        });
+    }
+
+    pub fn sweep(&self) {
+        let now = Moment::now();
+        self.idle.retain(|_, idle| {
+            idle.retain(|idle| idle.is_usable(now));
+            !idle.is_empty()
+        });
+    }
+}
