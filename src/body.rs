@@ -23,7 +23,9 @@ pub enum BodyError {
 }
 
 pub fn full(bytes: impl Into<Bytes>) -> Body {
-    Full::new(bytes.into()).map_err(|never| match never {}).boxed_unsync()
+    Full::new(bytes.into())
+        .map_err(|never| match never {})
+        .boxed_unsync()
 }
 
 /// A body from the network that fails when its sender falls silent.
@@ -43,7 +45,10 @@ impl HttpBody for Timed {
     type Data = Bytes;
     type Error = BodyError;
 
-    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
         let polled = Pin::new(&mut self.body).poll_frame(context);
         Poll::Ready(match ready!(self.silence.watch(context, polled)) {
             Ok(frame) => frame.map(|frame| frame.map_err(BodyError::Broken)),
@@ -77,7 +82,8 @@ impl<B: HttpBody, F: FnOnce()> Finishing<B, F> {
 
     /// hyper doesn't poll a body that has no more to give.
     fn finish_if(&mut self, has_ended: bool) {
-        let is_spent = has_ended || self.body.is_end_stream() || self.body.size_hint().exact() == Some(0);
+        let is_spent =
+            has_ended || self.body.is_end_stream() || self.body.size_hint().exact() == Some(0);
         if let Some(at_end) = self.at_end.take_if(|_| is_spent) {
             at_end();
         }
@@ -88,7 +94,10 @@ impl<B: HttpBody + Unpin, F: FnOnce() + Unpin> HttpBody for Finishing<B, F> {
     type Data = B::Data;
     type Error = B::Error;
 
-    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
         let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
         match &frame {
             Some(Ok(frame)) => self.finish_if(frame.is_trailers()),
@@ -154,13 +163,21 @@ impl HttpBody for Resumed {
     type Data = Bytes;
     type Error = BodyError;
 
-    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
         if !self.start.data.is_empty() {
             return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut self.start.data)))));
         }
         match &mut self.rest {
             Some(rest) => Pin::new(rest).poll_frame(context),
-            None => Poll::Ready(self.start.trailers.take().map(|trailers| Ok(Frame::trailers(trailers)))),
+            None => Poll::Ready(
+                self.start
+                    .trailers
+                    .take()
+                    .map(|trailers| Ok(Frame::trailers(trailers))),
+            ),
         }
     }
 }

@@ -35,7 +35,10 @@ pub fn parse(text: &str) -> Result<Duration, DurationError> {
 /// Reads a bare number of seconds. A huge one saturates; `inf`, `NaN` and negatives are none.
 pub fn seconds(text: &str) -> Option<Duration> {
     let is_numeral = text.bytes().any(|byte| byte.is_ascii_digit());
-    scale(Duration::from_secs(1), text.parse().ok().filter(|_| is_numeral)?)
+    scale(
+        Duration::from_secs(1),
+        text.parse().ok().filter(|_| is_numeral)?,
+    )
 }
 
 /// `count` times `unit`, saturating. There is no negative duration.

@@ -9,6 +9,7 @@ const USUAL: u64 = 1024;
 
 /// The limit, after raising the soft one as far as the hard one lets it go.
 pub fn limit() -> usize {
-    static LIMIT: LazyLock<u64> = LazyLock::new(|| rlimit::increase_nofile_limit(WANTED).unwrap_or(USUAL));
+    static LIMIT: LazyLock<u64> =
+        LazyLock::new(|| rlimit::increase_nofile_limit(WANTED).unwrap_or(USUAL));
     usize::try_from(*LIMIT).unwrap_or(usize::MAX)
 }

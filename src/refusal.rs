@@ -120,6 +120,10 @@ struct Problem<'a> {
 }
 
 impl Refusal {
+    pub fn shutting_down() -> Self {
+        Reason::ShuttingDown.because("Courtesy is shutting down. Try again when it is back.")
+    }
+
     pub fn retry_after(mut self, wait: Duration) -> Self {
         self.retry_after = wait;
         self
@@ -155,10 +159,25 @@ impl Refusal {
         // A browser shows this on the site's own origin, and it quotes the site's text.
         headers.insert(header::X_CONTENT_TYPE_OPTIONS, fixed("nosniff"));
         if matches!(status.as_u16(), 429 | 503) {
-            let rounded_up = self.retry_after.saturating_add(Duration::from_nanos(999_999_999));
+            let rounded_up = self
+                .retry_after
+                .saturating_add(Duration::from_nanos(999_999_999));
             headers.insert(header::RETRY_AFTER, rounded_up.as_secs().max(1).into());
         }
         response
+    }
+
+    /// The response as the last bytes of a connection that hyper no longer serves.
+    pub fn to_wire(&self) -> Vec<u8> {
+        let (head, body) = self.to_response().into_parts();
+        let (status, length) = (head.status, body.len());
+        let mut wire =
+            format!("HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {length}\r\n")
+                .into_bytes();
+        for (name, value) in &head.headers {
+            wire.extend([name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"].concat());
+        }
+        [&wire[..], b"\r\n", &body].concat()
     }
 }
 

@@ -23,12 +23,18 @@ impl Silence {
     }
 
     /// Passes on the result of a poll, or fails with the limit once polls have been pending for it.
-    pub fn watch<T>(&mut self, context: &mut Context<'_>, polled: Poll<T>) -> Poll<Result<T, Duration>> {
+    pub fn watch<T>(
+        &mut self,
+        context: &mut Context<'_>,
+        polled: Poll<T>,
+    ) -> Poll<Result<T, Duration>> {
         let was_stalled = std::mem::replace(&mut self.is_stalled, polled.is_pending());
         if let Poll::Ready(value) = polled {
             return Poll::Ready(Ok(value));
         }
-        let timer = self.timer.get_or_insert_with(|| Box::pin(sleep(self.limit)));
+        let timer = self
+            .timer
+            .get_or_insert_with(|| Box::pin(sleep(self.limit)));
         if !was_stalled {
             timer.as_mut().reset(Instant::now() + self.limit);
         }

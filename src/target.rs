@@ -279,7 +279,10 @@ mod tests {
         let base = Target::parse("https://shop.test/robots.txt").unwrap();
         let joined = |reference| base.join(reference).map(|target| target.to_string());
         assert_eq!(joined("/a b#c").unwrap(), "https://shop.test/a%20b");
-        assert_eq!(joined("//cdn.test:8443/r").unwrap(), "https://cdn.test:8443/r");
+        assert_eq!(
+            joined("//cdn.test:8443/r").unwrap(),
+            "https://cdn.test:8443/r"
+        );
         assert!(matches!(joined("ftp://h/"), Err(TargetError::Scheme(_))));
     }
 }

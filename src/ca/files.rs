@@ -26,12 +26,17 @@ impl Files {
         // The certificate is written last, and a folder that has one may be read-only.
         if !files.certificate.exists() {
             let (certificate, key) = certificates::new_authority()?;
-            files.create(folder, &certificate, &key).map_err(|source| CaError::Create {
-                folder: folder.to_owned(),
-                source,
-            })?;
+            files
+                .create(folder, &certificate, &key)
+                .map_err(|source| CaError::Create {
+                    folder: folder.to_owned(),
+                    source,
+                })?;
         }
-        for (present, absent) in [(&files.certificate, &files.key), (&files.key, &files.certificate)] {
+        for (present, absent) in [
+            (&files.certificate, &files.key),
+            (&files.key, &files.certificate),
+        ] {
             if present.exists() && matches!(absent.try_exists(), Ok(false)) {
                 let (present, absent) = (present.clone(), absent.clone());
                 return Err(CaError::Half { present, absent });
@@ -73,7 +78,9 @@ pub fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Ca
     let text = read(path)?;
     let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(text.as_bytes()).collect();
     let parses = |der: &CertificateDer<'_>| x509_parser::parse_x509_certificate(der).is_ok();
-    let found = found.ok().filter(|found| !found.is_empty() && found.iter().all(parses));
+    let found = found
+        .ok()
+        .filter(|found| !found.is_empty() && found.iter().all(parses));
     found.ok_or_else(|| CaError::NoCertificate(path.to_owned()))
 }
 

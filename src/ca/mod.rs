@@ -28,13 +28,19 @@ const MAX_LEAVES: u64 = 4096;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CaError {
-    #[error("can't create a CA in {folder}: {source}; name a folder that you may write to with --state-dir or ca_dir")]
+    #[error(
+        "can't create a CA in {folder}: {source}; name a folder that you may write to with --state-dir or ca_dir"
+    )]
     Create { folder: PathBuf, source: io::Error },
     #[error("can't read {path}: {source}; check its path and permissions")]
     Read { path: PathBuf, source: io::Error },
-    #[error("{present} has no {absent} beside it; restore that file, or move this one away to get a new CA")]
+    #[error(
+        "{present} has no {absent} beside it; restore that file, or move this one away to get a new CA"
+    )]
     Half { present: PathBuf, absent: PathBuf },
-    #[error("{0} holds no readable certificate; give a PEM file, which has a BEGIN CERTIFICATE line")]
+    #[error(
+        "{0} holds no readable certificate; give a PEM file, which has a BEGIN CERTIFICATE line"
+    )]
     NoCertificate(PathBuf),
     #[error("{0} holds no usable key; give an RSA or EC key as PEM, without a passphrase")]
     NoKey(PathBuf),
@@ -94,7 +100,10 @@ impl Authority {
                 .build(),
         };
         // rcgen rewrites a subject that repeats an attribute, and then no client finds the issuer.
-        let trial = authority.mint(&std::net::IpAddr::from([127, 0, 0, 1]).into(), SystemTime::now())?;
+        let trial = authority.mint(
+            &std::net::IpAddr::from([127, 0, 0, 1]).into(),
+            SystemTime::now(),
+        )?;
         if !is_issued_by(&trial, &own) {
             return Err(unfit(ODD_SUBJECT));
         }
@@ -112,7 +121,11 @@ impl Authority {
     /// How to speak TLS as `host`. Its leaf is renewed halfway through its life.
     ///
     /// `now` is the wall clock, which goes on while a laptop sleeps.
-    pub fn server_config(&self, host: &Host, now: SystemTime) -> Result<Arc<ServerConfig>, CaError> {
+    pub fn server_config(
+        &self,
+        host: &Host,
+        now: SystemTime,
+    ) -> Result<Arc<ServerConfig>, CaError> {
         let is_young = |leaf: &Leaf| {
             (now.duration_since(leaf.minted)).is_ok_and(|age| age < certificates::LEAF_LIFE / 2)
         };
@@ -145,7 +158,8 @@ impl Authority {
     }
 }
 
-const ODD_SUBJECT: &str = "has a subject that can't be copied into leaves, such as one with two DC or OU parts";
+const ODD_SUBJECT: &str =
+    "has a subject that can't be copied into leaves, such as one with two DC or OU parts";
 
 /// The certificate that belongs to `key`, if it can act as a CA today.
 fn find_own<'a>(
@@ -154,7 +168,9 @@ fn find_own<'a>(
 ) -> Result<&'a CertificateDer<'static>, &'static str> {
     let (der, certificate) = (chain.iter())
         .filter_map(|der| Some((der, parse_x509_certificate(der).ok()?.1)))
-        .find(|(_, certificate)| *certificate.public_key().subject_public_key.data == *key.der_bytes())
+        .find(|(_, certificate)| {
+            *certificate.public_key().subject_public_key.data == *key.der_bytes()
+        })
         .ok_or("does not belong to ca.key")?;
     let usage = certificate.key_usage().ok().flatten();
     if !certificate.is_ca() || usage.is_some_and(|usage| !usage.value.key_cert_sign()) {
@@ -167,7 +183,10 @@ fn find_own<'a>(
 }
 
 fn is_issued_by(child: &CertificateDer<'_>, parent: &CertificateDer<'_>) -> bool {
-    match (parse_x509_certificate(child), parse_x509_certificate(parent)) {
+    match (
+        parse_x509_certificate(child),
+        parse_x509_certificate(parent),
+    ) {
         (Ok((_, child)), Ok((_, parent))) => child.issuer().as_raw() == parent.subject().as_raw(),
         _ => false,
     }

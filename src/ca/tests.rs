@@ -25,7 +25,11 @@ fn ca_params() -> CertificateParams {
 fn first_starts_that_race_agree_on_one_ca() {
     let folder = tempfile::tempdir().unwrap();
     let open = || Authority::open(folder.path()).unwrap().pem;
-    let pems = std::thread::scope(|scope| [(); 8].map(|()| scope.spawn(open)).map(|t| t.join().unwrap()));
+    let pems = std::thread::scope(|scope| {
+        [(); 8]
+            .map(|()| scope.spawn(open))
+            .map(|t| t.join().unwrap())
+    });
     assert!(pems.iter().all(|pem| *pem == open()));
 }
 
@@ -39,14 +43,22 @@ fn a_start_that_died_halfway_is_finished_and_a_lone_key_is_left_alone() {
 
     let key = fs::read(path("ca.key")).unwrap();
     fs::remove_file(path("ca.pem")).unwrap();
-    assert!(matches!(Authority::open(folder.path()), Err(CaError::Half { .. })));
+    assert!(matches!(
+        Authority::open(folder.path()),
+        Err(CaError::Half { .. })
+    ));
     assert_eq!(fs::read(path("ca.key")).unwrap(), key);
 }
 
 #[test]
 fn a_ca_saved_on_windows_opens() {
     let windows = |text: &str| format!("\u{FEFF}{}", text.replace('\n', "\r\n"));
-    assert!(bring(&ca_params(), windows).unwrap().pem.starts_with("-----BEGIN CERTIFICATE-----\n"));
+    assert!(
+        bring(&ca_params(), windows)
+            .unwrap()
+            .pem
+            .starts_with("-----BEGIN CERTIFICATE-----\n")
+    );
 }
 
 #[test]
@@ -63,9 +75,18 @@ fn an_unfit_ca_is_refused_with_the_cause() {
     let stray = KeyPair::generate().unwrap().serialize_pem();
     for (result, cause) in [
         (bring(&expired, str::to_owned), "has expired"),
-        (bring(&CertificateParams::default(), str::to_owned), "not a CA"),
-        (bring(&ca_params(), |text| format!("{stray}{text}")), "does not belong"),
-        (bring(&ca_params(), |_| "rubbish".into()), "no readable certificate"),
+        (
+            bring(&CertificateParams::default(), str::to_owned),
+            "not a CA",
+        ),
+        (
+            bring(&ca_params(), |text| format!("{stray}{text}")),
+            "does not belong",
+        ),
+        (
+            bring(&ca_params(), |_| "rubbish".into()),
+            "no readable certificate",
+        ),
     ] {
         let error = result.err().unwrap().to_string();
         assert!(error.contains(cause) && error.contains("ca.pem"), "{error}");
@@ -79,13 +100,26 @@ fn leaves_have_what_strict_clients_demand() {
     let ders = [(); 2].map(|()| authority.mint(&host, SystemTime::now()).unwrap());
     let [leaf, twin] = [0, 1].map(|index| parse_x509_certificate(&ders[index]).unwrap().1);
     let has = |wanted: fn(&ParsedExtension<'_>) -> bool| {
-        leaf.extensions().iter().any(|extension| wanted(extension.parsed_extension()))
+        leaf.extensions()
+            .iter()
+            .any(|extension| wanted(extension.parsed_extension()))
     };
-    assert!(has(|found| matches!(found, ParsedExtension::AuthorityKeyIdentifier(_))));
-    assert!(has(|found| matches!(found, ParsedExtension::SubjectKeyIdentifier(_))));
-    assert!(has(|found| matches!(found, ParsedExtension::ExtendedKeyUsage(u) if u.server_auth)));
+    assert!(has(|found| matches!(
+        found,
+        ParsedExtension::AuthorityKeyIdentifier(_)
+    )));
+    assert!(has(|found| matches!(
+        found,
+        ParsedExtension::SubjectKeyIdentifier(_)
+    )));
+    assert!(has(
+        |found| matches!(found, ParsedExtension::ExtendedKeyUsage(u) if u.server_auth)
+    ));
     assert_ne!(leaf.raw_serial(), twin.raw_serial());
-    assert_ne!(*leaf.public_key().subject_public_key.data, *authority.issuer.key().der_bytes());
+    assert_ne!(
+        *leaf.public_key().subject_public_key.data,
+        *authority.issuer.key().der_bytes()
+    );
 }
 
 #[test]

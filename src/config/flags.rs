@@ -23,7 +23,12 @@ pub struct Flags {
     pub listen: Option<String>,
 
     /// The admin listener's address; port 0 picks a free one
-    #[arg(long, global = true, env = "COURTESY_ADMIN_LISTEN", value_name = "IP:PORT")]
+    #[arg(
+        long,
+        global = true,
+        env = "COURTESY_ADMIN_LISTEN",
+        value_name = "IP:PORT"
+    )]
     pub admin_listen: Option<String>,
 
     /// The folder that holds the CA and other state
@@ -35,15 +40,30 @@ pub struct Flags {
     pub delay: Option<String>,
 
     /// How many requests may be in flight to a host
-    #[arg(long, global = true, env = "COURTESY_CONCURRENCY", value_name = "COUNT")]
+    #[arg(
+        long,
+        global = true,
+        env = "COURTESY_CONCURRENCY",
+        value_name = "COUNT"
+    )]
     pub concurrency: Option<String>,
 
     /// How long a request may be held before it is refused
-    #[arg(long, global = true, env = "COURTESY_MAX_WAIT", value_name = "DURATION")]
+    #[arg(
+        long,
+        global = true,
+        env = "COURTESY_MAX_WAIT",
+        value_name = "DURATION"
+    )]
     pub max_wait: Option<String>,
 
     /// A private network to let through the address guard; repeatable
-    #[arg(long, global = true, env = "COURTESY_ALLOW_NETWORK", value_name = "CIDR")]
+    #[arg(
+        long,
+        global = true,
+        env = "COURTESY_ALLOW_NETWORK",
+        value_name = "CIDR"
+    )]
     #[arg(value_delimiter = ',')]
     pub allow_network: Vec<String>,
 }
@@ -65,10 +85,13 @@ pub(super) fn get<T>(
     flag: Option<&String>,
     parse: impl Fn(&str) -> Result<T, String>,
 ) -> Result<Option<T>, ConfigError> {
-    given(flag).map(parse).transpose().map_err(|problem| ConfigError {
-        place: place(name),
-        problem,
-    })
+    given(flag)
+        .map(parse)
+        .transpose()
+        .map_err(|problem| ConfigError {
+            place: place(name),
+            problem,
+        })
 }
 
 /// Overwrites `setting`, if the flag `--name` was given.

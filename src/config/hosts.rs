@@ -16,7 +16,9 @@ impl HostPattern {
     pub fn parse(text: &str) -> Result<Self, String> {
         let pattern = match text.strip_prefix("*.") {
             _ if text == "*" => Some(Self::Any),
-            Some(parent) => host(parent).filter(|host| host.ip().is_none()).map(Self::Below),
+            Some(parent) => host(parent)
+                .filter(|host| host.ip().is_none())
+                .map(Self::Below),
             None => host(text).map(Self::Exact),
         };
         pattern.ok_or_else(|| {
@@ -77,7 +79,14 @@ mod tests {
 
     #[test]
     fn a_url_is_no_pattern() {
-        for text in ["", "https://a.test", "a.test/", "a.test:80", "a.*.test", "*a.test"] {
+        for text in [
+            "",
+            "https://a.test",
+            "a.test/",
+            "a.test:80",
+            "a.*.test",
+            "*a.test",
+        ] {
             assert!(HostPattern::parse(text).is_err(), "{text}");
         }
     }

@@ -81,13 +81,38 @@ impl Settings {
         if let Some(address) = get("listen", given.listen.as_ref(), socket_address)? {
             (server.listen, self.listen_place) = (address, flags::place("listen"));
         }
-        set("admin-listen", given.admin_listen.as_ref(), &mut server.admin_listen, socket_address)?;
+        set(
+            "admin-listen",
+            given.admin_listen.as_ref(),
+            &mut server.admin_listen,
+            socket_address,
+        )?;
         let folder = |text: &str| values::path_from(Path::new(""))(text).map(Some);
-        set("state-dir", given.state_dir.as_ref(), &mut server.state_dir, folder)?;
-        set("delay", given.delay.as_ref(), &mut pace.delay, duration(ANY_DURATION))?;
-        set("max-wait", given.max_wait.as_ref(), &mut pace.max_wait, duration(ANY_DURATION))?;
+        set(
+            "state-dir",
+            given.state_dir.as_ref(),
+            &mut server.state_dir,
+            folder,
+        )?;
+        set(
+            "delay",
+            given.delay.as_ref(),
+            &mut pace.delay,
+            duration(ANY_DURATION),
+        )?;
+        set(
+            "max-wait",
+            given.max_wait.as_ref(),
+            &mut pace.max_wait,
+            duration(ANY_DURATION),
+        )?;
         let count = number(site::CONCURRENCY);
-        set("concurrency", given.concurrency.as_ref(), &mut pace.concurrency, count)?;
+        set(
+            "concurrency",
+            given.concurrency.as_ref(),
+            &mut pace.concurrency,
+            count,
+        )?;
 
         let mut networks = Vec::new();
         for flag in &given.allow_network {

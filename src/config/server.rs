@@ -42,7 +42,11 @@ impl ServerSettings {
         table.set("admin_listen", &mut self.admin_listen, one(socket_address))?;
         self.state_dir = table.get("state_dir", one(values::path_from(folder)))?;
         self.ca_dir = table.get("ca_dir", one(values::path_from(folder)))?;
-        table.set("max_hosts", &mut self.max_hosts, one(number(1..=1_000_000_000)))?;
+        table.set(
+            "max_hosts",
+            &mut self.max_hosts,
+            one(number(1..=1_000_000_000)),
+        )?;
         table.set("anonymous", &mut self.anonymous, one(boolean))?;
         table.set("drain", &mut self.drain, one(duration(ANY_DURATION)))
     }

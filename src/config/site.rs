@@ -8,6 +8,7 @@ use super::hosts::HostPattern;
 use super::table::Table;
 use super::values::{self, ABOVE_ZERO, ANY_DURATION, boolean, choice, duration, many, number, one};
 use crate::duration::{DAY, HOUR, MINUTE};
+use crate::refusal::{Reason, Refusal};
 use crate::robots::txt::Pattern;
 use crate::target::Host;
 
@@ -96,6 +97,15 @@ impl Default for BackoffPolicy {
 }
 
 impl SitePolicy {
+    pub fn check_block(&self, host: &Host) -> Result<(), Refusal> {
+        if !self.block {
+            return Ok(());
+        }
+        let why = self.reason.as_deref().unwrap_or("no reason given");
+        let detail = format!("A [[site]] entry blocks {host} ({why}). Leave it out of the crawl.");
+        Err(Reason::SiteBlocked.because(detail))
+    }
+
     /// Reads the three sections that the top of the file and a `[[site]]` have in common.
     pub(super) fn read(&mut self, table: &mut Table<'_>) -> Result<(), ConfigError> {
         table.section("robots", |table| self.robots.read(table))?;
@@ -119,9 +129,17 @@ impl RobotsPolicy {
 impl PacePolicy {
     fn read(&mut self, table: &mut Table<'_>) -> Result<(), ConfigError> {
         table.set("delay", &mut self.delay, one(duration(ANY_DURATION)))?;
-        table.set("concurrency", &mut self.concurrency, one(number(CONCURRENCY)))?;
+        table.set(
+            "concurrency",
+            &mut self.concurrency,
+            one(number(CONCURRENCY)),
+        )?;
         table.set("max_wait", &mut self.max_wait, one(duration(ANY_DURATION)))?;
-        table.set("max_queue", &mut self.max_queue, one(number(1..=10_000_000)))
+        table.set(
+            "max_queue",
+            &mut self.max_queue,
+            one(number(1..=10_000_000)),
+        )
     }
 }
 
@@ -132,7 +150,11 @@ impl BackoffPolicy {
         table.set("initial", &mut self.initial, wait())?;
         table.set("pause", &mut self.pause, wait())?;
         table.set("max_pause", &mut self.max_pause, wait())?;
-        table.set("breaker_urls", &mut self.breaker_urls, one(number(1..=1_000_000)))?;
+        table.set(
+            "breaker_urls",
+            &mut self.breaker_urls,
+            one(number(1..=1_000_000)),
+        )?;
         table.set("breaker_pause", &mut self.breaker_pause, wait())?;
         table.set("replay_post", &mut self.replay_post, one(boolean))
     }
@@ -171,11 +193,15 @@ impl Sites {
 
 impl Entry {
     fn read(table: &mut Table<'_>, mut policy: SitePolicy) -> Result<Self, ConfigError> {
-        let hosts = table.get("hosts", many(HostPattern::parse))?.unwrap_or_default();
+        let hosts = table
+            .get("hosts", many(HostPattern::parse))?
+            .unwrap_or_default();
         policy.read(table)?;
         table.set("permit", &mut policy.permit, many(permitted_path))?;
         table.set("block", &mut policy.block, one(boolean))?;
-        policy.reason = table.get("reason", values::text)?.filter(|text| !text.trim().is_empty());
+        policy.reason = table
+            .get("reason", values::text)?
+            .filter(|text| !text.trim().is_empty());
         // A misspelt key explains a missing one, so it is reported first.
         table.deny_unknown()?;
 
@@ -210,7 +236,9 @@ fn require_owner(
 
 fn permitted_path(text: &str) -> Result<Pattern, String> {
     if !text.starts_with(['/', '*']) {
-        return Err(format!(r#"{text:?} matches no path; start it with /, like "/w/api.php""#));
+        return Err(format!(
+            r#"{text:?} matches no path; start it with /, like "/w/api.php""#
+        ));
     }
     Ok(Pattern::new(text))
 }

@@ -70,7 +70,9 @@ impl<'a> Table<'a> {
         read: impl FnOnce(&'a DeValue<'a>) -> Result<T, String>,
     ) -> Result<Option<T>, ConfigError> {
         let value = self.take(key)?.map(|value| read(value.get_ref()));
-        value.transpose().map_err(|problem| self.error(key, problem))
+        value
+            .transpose()
+            .map_err(|problem| self.error(key, problem))
     }
 
     /// Overwrites `setting`, if the table has `key`.
@@ -157,14 +159,18 @@ impl<'a> Table<'a> {
     }
 
     pub fn deny_unknown(&self) -> Result<(), ConfigError> {
-        let is_known = |key: &str| self.known.iter().any(|known| key.eq_ignore_ascii_case(known));
+        let is_known = |key: &str| {
+            self.known
+                .iter()
+                .any(|known| key.eq_ignore_ascii_case(known))
+        };
         let unknown = self.entries.keys().filter(|key| !is_known(key.get_ref()));
         let Some(key) = unknown.min_by_key(|key| key.span().start) else {
             return Ok(());
         };
         let written = key.get_ref().to_lowercase();
-        let distances = (self.known.iter())
-            .map(|known| (strsim::damerau_levenshtein(&written, known), known));
+        let distances =
+            (self.known.iter()).map(|known| (strsim::damerau_levenshtein(&written, known), known));
         let mend = match distances.min() {
             Some((..=2, nearest)) => format!("did you mean {nearest}?"),
             _ => format!("the keys here are {}", self.known.join(", ")),

@@ -25,13 +25,20 @@ fn the_default_file_holds_the_defaults() {
     assert_eq!(file.server, defaults.server);
     assert_eq!(file.upstream, defaults.upstream);
     assert_eq!(file.sites, defaults.sites);
-    assert_eq!(file.identity.unchecked_name(), defaults.identity.unchecked_name());
+    assert_eq!(
+        file.identity.unchecked_name(),
+        defaults.identity.unchecked_name()
+    );
 }
 
 #[test]
 fn each_mistake_names_its_line_its_key_and_the_mend() {
     for (text, place, mend) in [
-        ("[pace]\n\ndealy = 1", "3: pace.dealy", "did you mean delay?"),
+        (
+            "[pace]\n\ndealy = 1",
+            "3: pace.dealy",
+            "did you mean delay?",
+        ),
         ("[pase]", "1: pase", "did you mean pace?"),
         ("\ncontact = 'a@b.test'", "2: contact", "identity, server"),
         ("[pace]\ndelay = 'soon'", "2: pace.delay", "\"250ms\""),
@@ -39,21 +46,65 @@ fn each_mistake_names_its_line_its_key_and_the_mend() {
         ("[pace]\ndelay = inf", "2: pace.delay", "\"250ms\""),
         ("[pace]\ndelay = 1s", "2", "\"quotes\""),
         ("[pace]\ndelay = 1\nDELAY = 2", "2: pace.delay", "keep one"),
-        ("[pace]\nconcurrency = 0", "2: pace.concurrency", "from 1 to"),
+        (
+            "[pace]\nconcurrency = 0",
+            "2: pace.concurrency",
+            "from 1 to",
+        ),
         ("[robots]\nttl = '25h'", "2: robots.ttl", "at most 1d"),
-        ("[robots]\non_forbidden = 'no'", "2: robots.on_forbidden", "allow or deny"),
-        ("[server]\nlisten = 3128", "2: server.listen", "127.0.0.1:3128"),
+        (
+            "[robots]\non_forbidden = 'no'",
+            "2: robots.on_forbidden",
+            "allow or deny",
+        ),
+        (
+            "[server]\nlisten = 3128",
+            "2: server.listen",
+            "127.0.0.1:3128",
+        ),
         ("pace = 1", "1: pace", "[pace]"),
-        ("[upstream]\nallow_networks = '::1'", "2: upstream.allow_networks", "brackets"),
-        ("[upstream]\nextra_roots = ['no.pem']", "2: upstream.extra_roots", "etc/no.pem"),
-        ("[upstream.resolve]\nshop.test = '::1'", "2: upstream.resolve.shop", "in quotes"),
+        (
+            "[upstream]\nallow_networks = '::1'",
+            "2: upstream.allow_networks",
+            "brackets",
+        ),
+        (
+            "[upstream]\nextra_roots = ['no.pem']",
+            "2: upstream.extra_roots",
+            "etc/no.pem",
+        ),
+        (
+            "[upstream.resolve]\nshop.test = '::1'",
+            "2: upstream.resolve.shop",
+            "in quotes",
+        ),
         ("[site]\nhosts = ['a.test']", "1: site", "[[site]]"),
         ("\n[[site]]\nblock = true", "2: site.hosts", "hosts = ["),
-        ("[[site]]\nhost = ['a.test']", "2: site.host", "did you mean hosts?"),
-        ("[[site]]\nhosts = ['a.test']\npace.dely = 1", "3: site.pace.dely", "delay?"),
-        ("[[site]]\nhosts = ['a.test']\npermit = ['/a']", "3: site.permit", "reason ="),
-        ("[[site]]\nhosts = ['a.test']\npermit = ['a']", "3: site.permit", "start it with /"),
-        ("[[site]]\nhosts = ['*']\npermit = ['/']\nreason = 'x'", "2: site.hosts", "own hosts"),
+        (
+            "[[site]]\nhost = ['a.test']",
+            "2: site.host",
+            "did you mean hosts?",
+        ),
+        (
+            "[[site]]\nhosts = ['a.test']\npace.dely = 1",
+            "3: site.pace.dely",
+            "delay?",
+        ),
+        (
+            "[[site]]\nhosts = ['a.test']\npermit = ['/a']",
+            "3: site.permit",
+            "reason =",
+        ),
+        (
+            "[[site]]\nhosts = ['a.test']\npermit = ['a']",
+            "3: site.permit",
+            "start it with /",
+        ),
+        (
+            "[[site]]\nhosts = ['*']\npermit = ['/']\nreason = 'x'",
+            "2: site.hosts",
+            "own hosts",
+        ),
     ] {
         let error = load(text, &Flags::default()).unwrap_err();
         assert_eq!(error.place, format!("etc/courtesy.toml:{place}"), "{error}");
@@ -64,8 +115,18 @@ fn each_mistake_names_its_line_its_key_and_the_mend() {
 #[test]
 fn a_wrong_identity_names_where_it_was_set() {
     let file = "[identity]\ncontact = 'a@b.test'\nname = 'Googlebot'";
-    let place = |flags: &Flags| load(file, flags).unwrap().identity.build().unwrap_err().place;
-    assert_eq!(place(&Flags::default()), "etc/courtesy.toml:3: identity.name");
+    let place = |flags: &Flags| {
+        load(file, flags)
+            .unwrap()
+            .identity
+            .build()
+            .unwrap_err()
+            .place
+    };
+    assert_eq!(
+        place(&Flags::default()),
+        "etc/courtesy.toml:3: identity.name"
+    );
     let flags = Flags {
         name: Some("Mozilla".into()),
         ..Flags::default()
@@ -92,7 +153,11 @@ fn flags_beat_the_file_and_sites_inherit_them() {
     let settings = load(file, &flags).unwrap();
     let pace = |host| {
         let pace = &policy(&settings, host).pace;
-        (pace.delay.as_secs(), pace.concurrency, pace.max_wait.as_secs())
+        (
+            pace.delay.as_secs(),
+            pace.concurrency,
+            pace.max_wait.as_secs(),
+        )
     };
     assert_eq!((pace("a.test"), pace("b.test")), ((9, 4, 7), (3, 4, 7)));
 }
@@ -104,7 +169,10 @@ fn the_first_site_wins_but_any_block_wins_over_all() {
          [[site]]\nhosts = ['a.shop.test']\npace.delay = 6\n\
          [[site]]\nhosts = ['Bücher.shop.test']\nblock = true",
     );
-    assert_eq!(policy(&settings, "a.shop.test").pace.delay, Duration::from_secs(5));
+    assert_eq!(
+        policy(&settings, "a.shop.test").pace.delay,
+        Duration::from_secs(5)
+    );
     assert!(policy(&settings, "xn--bcher-kva.shop.test").block);
     assert_eq!(policy(&settings, "shop.test"), &SitePolicy::default());
 }
@@ -120,5 +188,7 @@ fn an_open_listener_must_be_asked_for() {
     let open = "[server]\nlisten = '0.0.0.0:3128'";
     let error = settings(open).check_listener().unwrap_err();
     assert_eq!(error.place, "etc/courtesy.toml:2: server.listen");
-    settings(&format!("{open}\nanonymous = true")).check_listener().unwrap();
+    settings(&format!("{open}\nanonymous = true"))
+        .check_listener()
+        .unwrap();
 }

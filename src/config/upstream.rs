@@ -40,9 +40,21 @@ impl Default for UpstreamSettings {
 impl UpstreamSettings {
     pub(super) fn read(&mut self, table: &mut Table<'_>) -> Result<(), ConfigError> {
         let path = values::path_from(table.source().folder());
-        table.set("connect_timeout", &mut self.connect_timeout, one(duration(ABOVE_ZERO)))?;
-        table.set("read_timeout", &mut self.read_timeout, one(duration(ABOVE_ZERO)))?;
-        table.set("allow_networks", &mut self.allow_networks, many(values::network))?;
+        table.set(
+            "connect_timeout",
+            &mut self.connect_timeout,
+            one(duration(ABOVE_ZERO)),
+        )?;
+        table.set(
+            "read_timeout",
+            &mut self.read_timeout,
+            one(duration(ABOVE_ZERO)),
+        )?;
+        table.set(
+            "allow_networks",
+            &mut self.allow_networks,
+            many(values::network),
+        )?;
         let root_files = table.get("extra_roots", many(|text| roots(&path(text)?)))?;
         self.extra_roots = root_files.unwrap_or_default().concat();
         table.section("resolve", |table| {
@@ -58,6 +70,8 @@ fn roots(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
 
 fn fixed_address(name: &str, value: &DeValue<'_>) -> Result<(Host, IpAddr), String> {
     let mend = r#"write the host name in quotes, like "shop.test" = "127.0.0.1""#;
-    let host = hosts::host(name).filter(|_| !value.is_table()).ok_or(mend)?;
+    let host = hosts::host(name)
+        .filter(|_| !value.is_table())
+        .ok_or(mend)?;
     Ok((host, one(values::ip_address)(value)?))
 }

@@ -42,7 +42,10 @@ pub fn many<T>(
     move |value| {
         let items = value.as_array();
         let items = items.ok_or(r#"this takes a list; put it in brackets, like ["…"]"#)?;
-        items.iter().map(|item| parse(&scalar(item.get_ref())?)).collect()
+        items
+            .iter()
+            .map(|item| parse(&scalar(item.get_ref())?))
+            .collect()
     }
 }
 
@@ -59,7 +62,9 @@ pub fn choice<T: Copy, const N: usize>(
     options: [(&'static str, T); N],
 ) -> impl Fn(&str) -> Result<T, String> {
     move |text| {
-        let found = options.iter().find(|(name, _)| text.eq_ignore_ascii_case(name));
+        let found = options
+            .iter()
+            .find(|(name, _)| text.eq_ignore_ascii_case(name));
         found.map(|(_, value)| *value).ok_or_else(|| {
             let names = options.map(|(name, _)| name).join(" or ");
             format!("{text:?} is not a choice here; write {names}")
@@ -72,7 +77,9 @@ pub fn duration(range: RangeInclusive<Duration>) -> impl Fn(&str) -> Result<Dura
         Ok(duration) if range.contains(&duration) => Ok(duration),
         Ok(_) => {
             let (least, most) = (Human(*range.start()), Human(*range.end()));
-            Err(format!("{text:?} is out of range; give at least {least} and at most {most}"))
+            Err(format!(
+                "{text:?} is out of range; give at least {least} and at most {most}"
+            ))
         }
         Err(error) => Err(error.to_string()),
     }
@@ -83,14 +90,21 @@ where
     T: std::str::FromStr + PartialOrd + Display,
 {
     move |text| {
-        let number = text.trim().parse().ok().filter(|number| range.contains(number));
+        let number = text
+            .trim()
+            .parse()
+            .ok()
+            .filter(|number| range.contains(number));
         let (least, most) = (range.start(), range.end());
         number.ok_or_else(|| format!("{text:?} will not do; give a number from {least} to {most}"))
     }
 }
 
 pub fn socket_address(text: &str) -> Result<SocketAddr, String> {
-    let address = text.trim().to_ascii_lowercase().replace("localhost:", "127.0.0.1:");
+    let address = text
+        .trim()
+        .to_ascii_lowercase()
+        .replace("localhost:", "127.0.0.1:");
     let mend = r#"write it like "127.0.0.1:3128" or "[::1]:3128""#;
     (address.parse()).map_err(|_| format!("{text:?} is not an IP address and a port; {mend}"))
 }

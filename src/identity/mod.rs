@@ -78,7 +78,9 @@ impl Identity {
             return Err(Part::Name.error(format!("robots.txt can't name {name:?}; {mend}")));
         }
         if version.is_empty() || !version.chars().all(|c| is_name_char(c) || ".+".contains(c)) {
-            return Err(Part::Version.error(format!("{version:?} is no version; write it like 1.0")));
+            return Err(
+                Part::Version.error(format!("{version:?} is no version; write it like 1.0"))
+            );
         }
         for (part, text) in [(Part::Name, name), (Part::Version, version)] {
             refuse_posing(part, posing::as_name(text))?;
@@ -116,7 +118,11 @@ impl Identity {
 
     pub fn warning(&self) -> Option<String> {
         let labels: Vec<&str> = self.contact.host.as_str().rsplit('.').take(2).collect();
-        matches!(labels[..], ["example", ..] | ["com" | "org" | "net", "example"]).then(|| {
+        matches!(
+            labels[..],
+            ["example", ..] | ["com" | "org" | "net", "example"]
+        )
+        .then(|| {
             let contact = &self.contact.text;
             format!("the contact {contact} is only an example: give one that site owners can reach")
         })
@@ -215,9 +221,14 @@ mod tests {
             ("mailto:bot@acme.test", Some("bot@acme.test")),
         ] {
             let mut headers = HeaderMap::new();
-            identity("AcmeBot", contact, None).unwrap().stamp(&mut headers);
+            identity("AcmeBot", contact, None)
+                .unwrap()
+                .stamp(&mut headers);
             assert_eq!(headers["user-agent"], format!("AcmeBot/1.0 (+{contact})"));
-            assert_eq!(headers.get("from").map(|value| value.to_str().unwrap()), from);
+            assert_eq!(
+                headers.get("from").map(|value| value.to_str().unwrap()),
+                from
+            );
         }
     }
 
@@ -233,7 +244,11 @@ mod tests {
             "https://acme.test/) Chrome/1",
             "https://acme.test/\r\nX: y",
         ] {
-            assert_eq!(identity("Bot", contact, None).unwrap_err(), Part::Contact, "{contact}");
+            assert_eq!(
+                identity("Bot", contact, None).unwrap_err(),
+                Part::Contact,
+                "{contact}"
+            );
         }
     }
 
@@ -248,10 +263,24 @@ mod tests {
     #[test]
     fn posing_names_are_refused_and_innocent_ones_are_not() {
         let refusal = |name| identity(name, "a@b.test", None).err();
-        for name in ["Mozilla", "chrome120", "Safari", "GOOGLEBOT", "Googlebot-News", "MyBingBot", "a b"] {
+        for name in [
+            "Mozilla",
+            "chrome120",
+            "Safari",
+            "GOOGLEBOT",
+            "Googlebot-News",
+            "MyBingBot",
+            "a b",
+        ] {
             assert_eq!(refusal(name), Some(Part::Name), "{name}");
         }
-        for name in ["KnowledgeBot", "OperationsBot", "PlumbingBot", "PineappleBot", "SafariToursBot"] {
+        for name in [
+            "KnowledgeBot",
+            "OperationsBot",
+            "PlumbingBot",
+            "PineappleBot",
+            "SafariToursBot",
+        ] {
             assert_eq!(refusal(name), None, "{name}");
         }
     }
@@ -259,7 +288,10 @@ mod tests {
     #[test]
     fn a_whole_user_agent_must_stay_honest() {
         let refusal = |own| identity("AcmeBot", "chrome@b.test", Some(own)).err();
-        assert_eq!(refusal("Mozilla/5.0 (compatible; AcmeBot/2; +chrome@b.test)"), None);
+        assert_eq!(
+            refusal("Mozilla/5.0 (compatible; AcmeBot/2; +chrome@b.test)"),
+            None
+        );
         for own in [
             "AcmeBot/2",
             "Other (chrome@b.test)",

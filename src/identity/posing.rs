@@ -2,13 +2,47 @@
 
 /// Taken wherever they stand in a name, as whole words.
 const DISTINCTIVE: &[&str] = &[
-    "Mozilla", "Chrome", "Chromium", "Firefox", "MSIE", "AppleWebKit", "Googlebot", "GoogleOther",
-    "GoogleExtended", "AdsBotGoogle", "MediapartnersGoogle", "StorebotGoogle", "Bingbot",
-    "BingPreview", "MSNBot", "DuckDuckBot", "Baiduspider", "YandexBot", "Applebot", "Amazonbot",
-    "FacebookExternalHit", "FacebookBot", "MetaExternalAgent", "Twitterbot", "LinkedInBot",
-    "Pinterestbot", "Slackbot", "Discordbot", "GPTBot", "ChatGPTUser", "OAISearchBot", "ClaudeBot",
-    "PerplexityBot", "CCBot", "Bytespider", "PetalBot", "AhrefsBot", "SemrushBot", "SeznamBot",
-    "IAArchiver", "ArchiveOrgBot",
+    "Mozilla",
+    "Chrome",
+    "Chromium",
+    "Firefox",
+    "MSIE",
+    "AppleWebKit",
+    "Googlebot",
+    "GoogleOther",
+    "GoogleExtended",
+    "AdsBotGoogle",
+    "MediapartnersGoogle",
+    "StorebotGoogle",
+    "Bingbot",
+    "BingPreview",
+    "MSNBot",
+    "DuckDuckBot",
+    "Baiduspider",
+    "YandexBot",
+    "Applebot",
+    "Amazonbot",
+    "FacebookExternalHit",
+    "FacebookBot",
+    "MetaExternalAgent",
+    "Twitterbot",
+    "LinkedInBot",
+    "Pinterestbot",
+    "Slackbot",
+    "Discordbot",
+    "GPTBot",
+    "ChatGPTUser",
+    "OAISearchBot",
+    "ClaudeBot",
+    "PerplexityBot",
+    "CCBot",
+    "Bytespider",
+    "PetalBot",
+    "AhrefsBot",
+    "SemrushBot",
+    "SeznamBot",
+    "IAArchiver",
+    "ArchiveOrgBot",
 ];
 
 /// Everyday words too, so they are taken only as a whole name.
@@ -25,7 +59,9 @@ pub fn as_name(name: &str) -> Option<&'static str> {
         let mut runs = (1..=words.len().min(4)).flat_map(|length| words.windows(length));
         runs.any(|run| run.concat().eq_ignore_ascii_case(known))
     };
-    let common = COMMON.iter().find(|known| whole.eq_ignore_ascii_case(known));
+    let common = COMMON
+        .iter()
+        .find(|known| whole.eq_ignore_ascii_case(known));
     common.or_else(|| DISTINCTIVE.iter().find(spells)).copied()
 }
 
@@ -33,7 +69,9 @@ pub fn as_name(name: &str) -> Option<&'static str> {
 pub fn as_user_agent(user_agent: &str) -> Option<&'static str> {
     // Honest crawlers have long introduced themselves this way; no browser does.
     let rest = user_agent.strip_prefix("Mozilla/5.0 (compatible;");
-    let mut tokens = rest.unwrap_or(user_agent).split([' ', '\t', '(', ')', ';', ',', '/']);
+    let mut tokens = rest
+        .unwrap_or(user_agent)
+        .split([' ', '\t', '(', ')', ';', ',', '/']);
     tokens.find_map(as_name)
 }
 

@@ -41,7 +41,11 @@ impl Breaker {
     /// From when the host counts as dead, if it goes on failing.
     pub fn dead_from(&self) -> Option<Moment> {
         let since = self.failing_since?;
-        Some(if self.has_succeeded { since + DEAD_AFTER } else { since })
+        Some(if self.has_succeeded {
+            since + DEAD_AFTER
+        } else {
+            since
+        })
     }
 
     pub fn succeed(&mut self, is_probe: bool) {
@@ -53,7 +57,13 @@ impl Breaker {
     }
 
     /// Returns for how long this failure opens the breaker, if it does.
-    pub fn fail(&mut self, now: Moment, url: UrlKey, is_probe: bool, policy: &BackoffPolicy) -> Option<Duration> {
+    pub fn fail(
+        &mut self,
+        now: Moment,
+        url: UrlKey,
+        is_probe: bool,
+        policy: &BackoffPolicy,
+    ) -> Option<Duration> {
         self.failing_since.get_or_insert(now);
         if self.failed.len() < policy.breaker_urls + MAX_FAILED_PROBES {
             self.failed.insert(url);

@@ -55,8 +55,18 @@ impl Gate {
         self.record(None, outcome, true, policy);
     }
 
-    pub(super) fn record(self: &Arc<Self>, lease: Option<LeaseId>, outcome: Outcome, may_pause: bool, policy: &BackoffPolicy) {
-        let report = Report { outcome, may_pause, jitter: Jitter::random() };
+    pub(super) fn record(
+        self: &Arc<Self>,
+        lease: Option<LeaseId>,
+        outcome: Outcome,
+        may_pause: bool,
+        policy: &BackoffPolicy,
+    ) {
+        let report = Report {
+            outcome,
+            may_pause,
+            jitter: Jitter::random(),
+        };
         let news = self.change(|inner, now| inner.state.record(now, lease, report, policy));
         self.announce(news);
     }
@@ -72,12 +82,14 @@ impl Gate {
         let now = Moment::now();
         let result = change(inner, now);
 
-        let alarm = inner.queue.settle(now, &mut inner.state, |ticket, decision| {
-            inner.decided.insert(ticket, decision);
-            if let Some(waker) = inner.wakers.remove(&ticket) {
-                waker.wake();
-            }
-        });
+        let alarm = inner
+            .queue
+            .settle(now, &mut inner.state, |ticket, decision| {
+                inner.decided.insert(ticket, decision);
+                if let Some(waker) = inner.wakers.remove(&ticket) {
+                    waker.wake();
+                }
+            });
         // A timer that rings too early does no harm, so it is left alone then.
         let must_move = match (alarm, inner.alarm) {
             (Some(new), Some(old)) => new < old || old <= now,
@@ -111,7 +123,11 @@ impl Gate {
     fn announce(&self, news: News) {
         let host = &self.host;
         if let Some((status, pause)) = news.paused {
-            warn!("{host} answered {}: paused {}", status.as_u16(), Until(pause));
+            warn!(
+                "{host} answered {}: paused {}",
+                status.as_u16(),
+                Until(pause)
+            );
         }
         if let Some(pause) = news.breaker_opened {
             warn!("{host} keeps failing: breaker open {}", Until(pause));
@@ -120,7 +136,9 @@ impl Gate {
             info!("{host} answers again: its breaker is closed");
         }
         if news.forbidden_streak {
-            warn!("{host} answered 403 to {FORBIDDEN_STREAK} requests in a row: it may want us to stop");
+            warn!(
+                "{host} answered 403 to {FORBIDDEN_STREAK} requests in a row: it may want us to stop"
+            );
         }
     }
 }

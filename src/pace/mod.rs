@@ -19,7 +19,7 @@ use dashmap::DashMap;
 use parking_lot::Mutex;
 
 pub use self::gate::Gate;
-pub use self::outcome::{Jitter, Outcome};
+pub use self::outcome::Outcome;
 pub use self::queue::{Cause, Denial};
 pub use self::state::Purpose;
 pub use self::ticket::{Application, Lease, Terms, Ticket};
@@ -108,9 +108,11 @@ impl Pacer {
         let now = Moment::now();
         self.gates.retain(|_, gate| {
             // Every ticket, lease and timer holds its gate, and the shard's lock bars new ones.
-            let idle_from = Arc::get_mut(gate).and_then(|gate| gate.inspect(|inner| inner.state.idle_from()));
+            let idle_from =
+                Arc::get_mut(gate).and_then(|gate| gate.inspect(|inner| inner.state.idle_from()));
             let is_idle = idle_from.is_some_and(|from| from + idle <= now);
-            self.count.fetch_sub(usize::from(is_idle), Ordering::Relaxed);
+            self.count
+                .fetch_sub(usize::from(is_idle), Ordering::Relaxed);
             !is_idle
         });
     }

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use http::header::{self, HeaderMap, HeaderValue};
 use http::StatusCode;
+use http::header::{self, HeaderMap, HeaderValue};
 
 use crate::config::BackoffPolicy;
 use crate::duration::{self, doubled};
@@ -41,9 +41,10 @@ impl Outcome {
     pub fn is_failure(self) -> bool {
         match self {
             Self::Success(_) => false,
-            Self::Throttled { status, retry_after } => {
-                status == StatusCode::SERVICE_UNAVAILABLE && retry_after.is_none()
-            }
+            Self::Throttled {
+                status,
+                retry_after,
+            } => status == StatusCode::SERVICE_UNAVAILABLE && retry_after.is_none(),
             Self::Transient | Self::Lasting => true,
         }
     }
@@ -84,7 +85,11 @@ fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
             .map(|number| duration::seconds(number.trim()))
             .try_fold(Duration::ZERO, |longest, wait| Some(longest.max(wait?))),
     };
-    headers.get_all(header::RETRY_AFTER).iter().filter_map(wait).max()
+    headers
+        .get_all(header::RETRY_AFTER)
+        .iter()
+        .filter_map(wait)
+        .max()
 }
 
 fn date(value: &HeaderValue) -> Option<SystemTime> {
@@ -92,7 +97,10 @@ fn date(value: &HeaderValue) -> Option<SystemTime> {
     // Sites also write `UTC`, `+0000` or the wrong weekday, and mean it no less.
     let lenient = jiff::fmt::rfc2822::DateTimeParser::new().relaxed_weekday(true);
     httpdate::parse_http_date(text).ok().or_else(|| {
-        let date = lenient.parse_timestamp(text).or_else(|_| text.parse()).ok()?;
+        let date = lenient
+            .parse_timestamp(text)
+            .or_else(|_| text.parse())
+            .ok()?;
         date.try_into().ok()
     })
 }
@@ -119,12 +127,20 @@ impl Tries {
         !self.has_paused_host
     }
 
-    pub fn next(&mut self, outcome: Outcome, policy: &BackoffPolicy, jitter: Jitter) -> Option<Retry> {
+    pub fn next(
+        &mut self,
+        outcome: Outcome,
+        policy: &BackoffPolicy,
+        jitter: Jitter,
+    ) -> Option<Retry> {
         let before = self.made;
         self.made = before.saturating_add(1);
         let retry = match outcome {
             Outcome::Success(_) | Outcome::Lasting => return None,
-            Outcome::Throttled { retry_after: Some(_), .. } => Retry::First,
+            Outcome::Throttled {
+                retry_after: Some(_),
+                ..
+            } => Retry::First,
             Outcome::Throttled { .. } if !self.has_paused_host => {
                 self.has_paused_host = true;
                 Retry::First
@@ -166,7 +182,11 @@ mod tests {
             (&["1994-11-06T08:49:47Z"], 10_000),
             (&["Sat, 05 Nov 1994 08:49:37 GMT"], 0),
         ] {
-            assert_eq!(wait(values), Some(Duration::from_millis(millis)), "{values:?}");
+            assert_eq!(
+                wait(values),
+                Some(Duration::from_millis(millis)),
+                "{values:?}"
+            );
         }
         assert_eq!(wait(&[&"9".repeat(400)]), Some(Duration::MAX));
     }

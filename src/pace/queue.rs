@@ -87,10 +87,18 @@ impl Queue {
     }
 
     /// Gives a new request its place, if there is room for it.
-    pub fn admit(&mut self, now: Moment, host: &HostState, waiter: &Waiter) -> Result<TicketId, Denial> {
+    pub fn admit(
+        &mut self,
+        now: Moment,
+        host: &HostState,
+        waiter: &Waiter,
+    ) -> Result<TicketId, Denial> {
         if waiter.rank == Rank::InTurn && self.waiters.len() >= waiter.policy.pace.max_queue {
             let cause = Cause::QueueFull;
-            return Err(Denial { cause, ..self.denial(now, host, waiter) });
+            return Err(Denial {
+                cause,
+                ..self.denial(now, host, waiter)
+            });
         }
         self.issued += 1;
         Ok(TicketId(self.issued))
@@ -116,19 +124,30 @@ impl Queue {
         let waiter = self.waiters.remove(&id)?;
         self.deadlines.remove(&(waiter.deadline, id));
         self.impatient.remove(&(waiter.deadline, id));
-        if !self.asleep.remove(&(waiter.not_before, id)) && !self.urgent.remove(&(waiter.rank, id)) {
+        if !self.asleep.remove(&(waiter.not_before, id)) && !self.urgent.remove(&(waiter.rank, id))
+        {
             self.rotation.remove(&waiter.client, waiter.service, id);
         }
         Some(waiter)
     }
 
     /// Decides all that can be decided now, and says when time alone next changes something.
-    pub fn settle(&mut self, now: Moment, host: &mut HostState, mut decide: impl FnMut(TicketId, Decision)) -> Option<Moment> {
+    pub fn settle(
+        &mut self,
+        now: Moment,
+        host: &mut HostState,
+        mut decide: impl FnMut(TicketId, Decision),
+    ) -> Option<Moment> {
         if self.is_empty() {
             return None;
         }
         let lease_expires = host.expire(now);
-        while let Some((_, id)) = self.asleep.first().copied().filter(|(wakes, _)| *wakes <= now) {
+        while let Some((_, id)) = self
+            .asleep
+            .first()
+            .copied()
+            .filter(|(wakes, _)| *wakes <= now)
+        {
             self.asleep.pop_first();
             self.line_up(id);
         }
@@ -141,15 +160,22 @@ impl Queue {
             {
                 decide(id, Err(self.denial(now, host, &waiter)));
             } else {
-                let next = self.next(now, host).map(|(_, waiter)| waiter.earliest_start(host));
-                break next.or(Some(host.closed_until())).filter(|start| *start > now);
+                let next = self
+                    .next(now, host)
+                    .map(|(_, waiter)| waiter.earliest_start(host));
+                break next
+                    .or(Some(host.closed_until()))
+                    .filter(|start| *start > now);
             }
         };
 
         let deadline = self.deadlines.first()?.0;
         let wakes = self.asleep.first().map(|(wakes, _)| *wakes);
         let dead = self.given_up_for_dead(now, host).map(|(moment, _)| moment);
-        [Some(deadline), turn_comes, wakes, dead, lease_expires].into_iter().flatten().min()
+        [Some(deadline), turn_comes, wakes, dead, lease_expires]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     fn grant(&mut self, now: Moment, host: &mut HostState) -> Option<(TicketId, LeaseId)> {
@@ -186,7 +212,8 @@ impl Queue {
     /// A waiter that is to be turned away now.
     fn hopeless(&self, now: Moment, host: &HostState) -> Option<TicketId> {
         let is_due = |(moment, _): &(Moment, TicketId)| *moment <= now;
-        let is_in_vain = |(deadline, id): &(Moment, TicketId)| self.waiters[id].earliest_start(host) > *deadline;
+        let is_in_vain =
+            |(deadline, id): &(Moment, TicketId)| self.waiters[id].earliest_start(host) > *deadline;
         let found = (self.deadlines.first().copied().filter(is_due))
             .or_else(|| self.impatient.first().copied().filter(is_in_vain))
             .or_else(|| self.given_up_for_dead(now, host).filter(is_due));
@@ -217,7 +244,10 @@ impl Queue {
             (Cause::Failing, opens_in)
         } else {
             let ahead = u32::try_from(self.waiters.len()).unwrap_or(u32::MAX);
-            (Cause::WaitExceeded, opens_in.saturating_add(waiter.pace().gap.saturating_mul(ahead)))
+            (
+                Cause::WaitExceeded,
+                opens_in.saturating_add(waiter.pace().gap.saturating_mul(ahead)),
+            )
         };
         Denial { cause, retry_after }
     }

@@ -30,7 +30,11 @@ impl Rotation {
             });
             self.clients.len() - 1
         });
-        self.clients[position].lanes.entry(service).or_default().insert(ticket);
+        self.clients[position]
+            .lanes
+            .entry(service)
+            .or_default()
+            .insert(ticket);
     }
 
     pub fn remove(&mut self, name: &str, service: Service, ticket: TicketId) {
@@ -38,7 +42,10 @@ impl Rotation {
             return;
         };
         let lanes = &mut self.clients[position].lanes;
-        if lanes.get_mut(&service).is_some_and(|lane| lane.remove(&ticket) && lane.is_empty()) {
+        if lanes
+            .get_mut(&service)
+            .is_some_and(|lane| lane.remove(&ticket) && lane.is_empty())
+        {
             lanes.remove(&service);
         }
         if lanes.is_empty() {
@@ -48,12 +55,18 @@ impl Rotation {
 
     /// Sends a client that has had its turn to the back.
     pub fn served(&mut self, name: &str) {
-        let client = self.position(name).and_then(|position| self.clients.remove(position));
+        let client = self
+            .position(name)
+            .and_then(|position| self.clients.remove(position));
         self.clients.extend(client);
     }
 
     /// The first `wanted` ticket in turn. None passes one of its own lane that isn't `ready`.
-    pub fn next(&self, ready: impl Fn(TicketId) -> bool, wanted: impl Fn(TicketId) -> bool) -> Option<TicketId> {
+    pub fn next(
+        &self,
+        ready: impl Fn(TicketId) -> bool,
+        wanted: impl Fn(TicketId) -> bool,
+    ) -> Option<TicketId> {
         let first = |lane: &BTreeSet<TicketId>| {
             let mut reachable = lane.iter().copied().take_while(|ticket| ready(*ticket));
             reachable.find(|ticket| wanted(*ticket))

@@ -37,7 +37,9 @@ enum Stage {
     Granted,
     Dialling,
     Written,
-    Streaming { expires: Moment },
+    Streaming {
+        expires: Moment,
+    },
 }
 
 /// The right to one attempt.
@@ -114,7 +116,8 @@ impl HostState {
     /// Whether the requests in flight leave room for another.
     pub fn has_room(&self, pace: Pace) -> bool {
         // The gap must hold at the site, so it can't be measured until the last request is out.
-        let is_unwritten = |lease: &Lease| lease.purpose != Purpose::Robots && lease.stage < Stage::Written;
+        let is_unwritten =
+            |lease: &Lease| lease.purpose != Purpose::Robots && lease.stage < Stage::Written;
         self.leases.len() < pace.concurrency
             && (pace.gap.is_zero() || !self.leases.iter().any(is_unwritten))
             && !(self.breaker.is_tripped() && self.leases.iter().any(|lease| lease.is_probe))
@@ -163,12 +166,20 @@ impl HostState {
     }
 
     /// Takes in how an attempt went. Without a lease, it was a step of a robots.txt redirect.
-    pub fn record(&mut self, now: Moment, id: Option<LeaseId>, report: Report, policy: &BackoffPolicy) -> News {
+    pub fn record(
+        &mut self,
+        now: Moment,
+        id: Option<LeaseId>,
+        report: Report,
+        policy: &BackoffPolicy,
+    ) -> News {
         let (mut purpose, mut is_probe, mut incident) = (Purpose::Robots, false, self.incidents);
         if let Some(id) = id {
             self.written(now, id);
             if let Some(lease) = self.lease(id) {
-                lease.stage = Stage::Streaming { expires: now + STREAMING_LIMIT };
+                lease.stage = Stage::Streaming {
+                    expires: now + STREAMING_LIMIT,
+                };
                 (purpose, is_probe, incident) = (lease.purpose, lease.is_probe, lease.incident);
             }
         }
@@ -182,7 +193,11 @@ impl HostState {
         };
 
         let is_forbidden = report.outcome == Outcome::Success(StatusCode::FORBIDDEN);
-        self.forbidden_streak = if is_forbidden { self.forbidden_streak.saturating_add(1) } else { 0 };
+        self.forbidden_streak = if is_forbidden {
+            self.forbidden_streak.saturating_add(1)
+        } else {
+            0
+        };
         news.forbidden_streak = self.forbidden_streak == FORBIDDEN_STREAK;
         if let Outcome::Success(_) = report.outcome {
             if !is_straggler {
@@ -197,8 +212,18 @@ impl HostState {
     }
 
     /// Pauses the host if the report asks for it. Returns the pause if it is worth telling.
-    fn rest(&mut self, now: Moment, report: Report, is_straggler: bool, policy: &BackoffPolicy) -> Option<(StatusCode, Duration)> {
-        let Outcome::Throttled { status, retry_after } = report.outcome else {
+    fn rest(
+        &mut self,
+        now: Moment,
+        report: Report,
+        is_straggler: bool,
+        policy: &BackoffPolicy,
+    ) -> Option<(StatusCode, Duration)> {
+        let Outcome::Throttled {
+            status,
+            retry_after,
+        } = report.outcome
+        else {
             return None;
         };
         let pause = match retry_after {
@@ -235,11 +260,11 @@ impl HostState {
     /// Ends the leases of responses that have streamed for too long, and says when the next does.
     pub fn expire(&mut self, now: Moment) -> Option<Moment> {
         loop {
-            let expiries = self.leases.iter().filter_map(|lease| match lease.stage {
+            let streams = self.leases.iter().filter_map(|lease| match lease.stage {
                 Stage::Streaming { expires } => Some((expires, lease.id)),
                 _ => None,
             });
-            match expiries.min_by_key(|(expires, _)| *expires)? {
+            match streams.min_by_key(|(expires, _)| *expires)? {
                 (expires, id) if expires <= now => self.release(expires, id),
                 (expires, _) => return Some(expires),
             }
@@ -249,7 +274,9 @@ impl HostState {
     /// Since when forgetting this host would break nothing, if ever.
     pub fn idle_from(&self) -> Option<Moment> {
         let gap_ends = self.last_end.unwrap_or_default() + self.last_gap;
-        self.leases.is_empty().then(|| self.closed_until().max(gap_ends))
+        self.leases
+            .is_empty()
+            .then(|| self.closed_until().max(gap_ends))
     }
 
     fn lease(&mut self, id: LeaseId) -> Option<&mut Lease> {

@@ -49,14 +49,23 @@ pub struct Ticket {
 impl Ticket {
     /// Joins a host's queue. Without terms, the request keeps its place until it is given some.
     pub fn join(gate: Arc<Gate>, application: Application<'_>) -> Result<Self, Denial> {
-        let Application { origin, purpose, terms, .. } = application;
+        let Application {
+            origin,
+            purpose,
+            terms,
+            ..
+        } = application;
         gate.clone().change(|inner, now| {
             let waiter = Waiter {
                 client: application.client,
                 service: (origin.scheme, origin.port),
                 purpose,
                 policy: application.policy,
-                rank: if purpose == Purpose::Robots { Rank::Robots } else { Rank::InTurn },
+                rank: if purpose == Purpose::Robots {
+                    Rank::Robots
+                } else {
+                    Rank::InTurn
+                },
                 gap: terms.map(|terms| terms.gap),
                 arrived: now,
                 not_before: terms.unwrap_or_default().not_before,
@@ -147,7 +156,8 @@ impl Ticket {
                 (waiter.rank, waiter.impatient) = (rank, true);
             }
             // The lease is still out, so the gap that it is about to start isn't in the state yet.
-            let is_too_slow = waiter.policy.pace.concurrency == 1 && now + waiter.gap.unwrap_or_default() > waiter.deadline;
+            let is_too_slow = waiter.policy.pace.concurrency == 1
+                && now + waiter.gap.unwrap_or_default() > waiter.deadline;
             let waits = !is_too_slow && Queue::is_worth_waiting(&inner.state, waiter);
             if waits {
                 self.hold(inner, now);
@@ -198,7 +208,8 @@ impl Lease {
 
     /// Whether the host is still open, asked just before the request is written.
     pub fn confirm(&self) -> bool {
-        self.gate.inspect(|inner| inner.state.confirm(Moment::now(), self.id))
+        self.gate
+            .inspect(|inner| inner.state.confirm(Moment::now(), self.id))
     }
 
     /// Whether the next request is waiting to hear that this one is [`written`](Self::written).
@@ -207,16 +218,19 @@ impl Lease {
     }
 
     pub fn written(&self) {
-        self.gate.change(|inner, now| inner.state.written(now, self.id));
+        self.gate
+            .change(|inner, now| inner.state.written(now, self.id));
     }
 
     pub fn report(&self, outcome: Outcome) {
-        self.gate.record(Some(self.id), outcome, self.may_pause, &self.policy.backoff);
+        self.gate
+            .record(Some(self.id), outcome, self.may_pause, &self.policy.backoff);
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.gate.change(|inner, now| inner.state.release(now, self.id));
+        self.gate
+            .change(|inner, now| inner.state.release(now, self.id));
     }
 }

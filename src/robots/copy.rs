@@ -43,7 +43,11 @@ impl RobotsCopy {
 
     /// The file itself. The body of any answer but a 2xx is none.
     fn file(&self) -> Bytes {
-        if self.status.is_success() { self.bytes.clone() } else { Bytes::new() }
+        if self.status.is_success() {
+            self.bytes.clone()
+        } else {
+            Bytes::new()
+        }
     }
 
     pub fn has_rules(&self) -> bool {
@@ -55,7 +59,10 @@ impl RobotsCopy {
     }
 
     pub fn is_forbidden(&self) -> bool {
-        matches!(self.status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
+        matches!(
+            self.status,
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN
+        )
     }
 
     pub fn rules(&self, agent: &str) -> Arc<Rules> {
@@ -71,7 +78,10 @@ impl RobotsCopy {
 
     /// Makes a request for the same URL conditional.
     pub fn add_validators(&self, headers: &mut HeaderMap) {
-        for (name, value) in [(header::IF_NONE_MATCH, &self.etag), (header::IF_MODIFIED_SINCE, &self.last_modified)] {
+        for (name, value) in [
+            (header::IF_NONE_MATCH, &self.etag),
+            (header::IF_MODIFIED_SINCE, &self.last_modified),
+        ] {
             if let Some(value) = value.as_ref().filter(|_| self.status.is_success()) {
                 headers.insert(name, value.clone());
             }
@@ -87,7 +97,9 @@ impl RobotsCopy {
             (header::ETAG, &self.etag),
             (header::LAST_MODIFIED, &self.last_modified),
         ] {
-            response.headers_mut().extend(value.clone().map(|value| (name, value)));
+            response
+                .headers_mut()
+                .extend(value.clone().map(|value| (name, value)));
         }
         response
     }
@@ -112,11 +124,17 @@ impl<'a> Verdict<'a> {
         let path = MatchPath::new(target.path.as_str());
         let denial = match rules.deciding_rule(&path) {
             Some(rule) if !rule.allows() => Self::Disallowed(rule),
-            _ if copy.is_forbidden() && policy.robots.on_forbidden == Stance::Deny => Self::Forbidden,
+            _ if copy.is_forbidden() && policy.robots.on_forbidden == Stance::Deny => {
+                Self::Forbidden
+            }
             rule => return Self::Allowed(rule),
         };
         let is_permitted = policy.permit.iter().any(|pattern| pattern.matches(&path));
-        if is_permitted { Self::Permitted } else { denial }
+        if is_permitted {
+            Self::Permitted
+        } else {
+            denial
+        }
     }
 
     pub fn refusal(self, target: &Target, agent: &str) -> Option<Refusal> {
@@ -130,7 +148,11 @@ impl<'a> Verdict<'a> {
                      If it is an API that the owner documents for bots, list it under permit \
                      in a [[site]] entry, with the reason."
                 ));
-                Some(refusal.citing(Citation { rule: Some(rule.to_string()), line: Some(line), ..Citation::file(&url) }))
+                Some(refusal.citing(Citation {
+                    rule: Some(rule.to_string()),
+                    line: Some(line),
+                    ..Citation::file(&url)
+                }))
             }
             Self::Forbidden => {
                 let url = robots_url();
@@ -146,6 +168,9 @@ impl<'a> Verdict<'a> {
 
 /// The gap that a site's rules and our settings ask for together.
 pub fn gap(rules: &Rules, policy: &SitePolicy) -> Duration {
-    let asked = rules.crawl_delay.max(rules.request_interval).unwrap_or_default();
+    let asked = rules
+        .crawl_delay
+        .max(rules.request_interval)
+        .unwrap_or_default();
     asked.min(policy.backoff.max_pause).max(policy.pace.delay)
 }

@@ -61,7 +61,9 @@ fn decode(body: &Buffered, coding: Option<&HeaderValue>) -> Result<Bytes, Failur
         Some(b"gzip" | b"x-gzip") => Box::new(MultiGzDecoder::new(&*body.data)),
         Some(b"deflate") => Box::new(ZlibDecoder::new(&*body.data)),
         Some(b"br" | b"zstd" | b"compress") => {
-            return Err(Failure::Protocol("it has a Content-Encoding that was not asked for".into()));
+            return Err(Failure::Protocol(
+                "it has a Content-Encoding that was not asked for".into(),
+            ));
         }
         // Sites also put `identity`, `none` or a character set there.
         _ => return Ok(body.data.clone()),
@@ -70,6 +72,8 @@ fn decode(body: &Buffered, coding: Option<&HeaderValue>) -> Result<Bytes, Failur
     // Two bytes more show whether the last line is whole, in UTF-16 too.
     match decoder.take(MAX_SIZE as u64 + 2).read_to_end(&mut file) {
         Ok(_) => Ok(file.into()),
-        Err(error) => Err(Failure::Protocol(format!("it does not decompress ({error})"))),
+        Err(error) => Err(Failure::Protocol(format!(
+            "it does not decompress ({error})"
+        ))),
     }
 }

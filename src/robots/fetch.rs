@@ -54,9 +54,10 @@ impl Fetch {
                 Err(Miss::Abandoned) => return,
                 Err(Miss::NoTurn(refusal)) => break Err(refusal),
                 Err(Miss::Failure(refusal)) => (refusal, None),
-                Err(Miss::Answer(status, outcome)) => {
-                    (self.unreachable(&format!("it answers {}", status.as_u16())), Some(outcome))
-                }
+                Err(Miss::Answer(status, outcome)) => (
+                    self.unreachable(&format!("it answers {}", status.as_u16())),
+                    Some(outcome),
+                ),
             };
             let fallback = self.fail(&refusal);
             if fallback.is_some() || !outcome.is_some_and(|outcome| self.ticket.retry(outcome)) {
@@ -71,7 +72,12 @@ impl Fetch {
     }
 
     async fn attempt(&mut self) -> Result<Arc<RobotsCopy>, Miss> {
-        let unwanted = unwanted(&self.robots, &self.origin, &self.progress, self.in_background);
+        let unwanted = unwanted(
+            &self.robots,
+            &self.origin,
+            &self.progress,
+            self.in_background,
+        );
         let turn = tokio::select! {
             biased;
             () = unwanted => return Err(Miss::Abandoned),
@@ -113,7 +119,9 @@ impl Fetch {
         }
         let gate = self.robots.pacer.gate(host).map_err(Miss::NoTurn)?;
         let gives_up = Moment::now() + self.policy.pace.max_wait;
-        while let until = gate.paused_until() && until > Moment::now() {
+        while let until = gate.paused_until()
+            && until > Moment::now()
+        {
             // One host never delays another.
             self.lease = None;
             let refusal = self.unreachable(&format!("it leads to {host}, which is paused"));
@@ -136,7 +144,11 @@ impl Fetch {
 
     async fn step(&self, url: &Target) -> Result<Step, Miss> {
         let failed = |failure: Failure| Miss::Failure(failure.refusal(&url.origin));
-        let gate = self.robots.pacer.gate(&url.origin.host).map_err(Miss::NoTurn)?;
+        let gate = self
+            .robots
+            .pacer
+            .gate(&url.origin.host)
+            .map_err(Miss::NoTurn)?;
         let held = self.record.copy().filter(|copy| copy.url == *url);
         let is_open = || gate.paused_until() <= Moment::now();
         let Some(response) = self.get(url, held, is_open).await.map_err(failed)? else {
@@ -145,12 +157,20 @@ impl Fetch {
 
         let (status, outcome) = (response.status(), download::outcome(&response));
         if !matches!(outcome, Outcome::Success(_)) {
-            match self.lease.as_ref().filter(|_| url.origin.host == self.origin.host) {
+            match self
+                .lease
+                .as_ref()
+                .filter(|_| url.origin.host == self.origin.host)
+            {
                 Some(lease) => lease.report(outcome),
                 None => gate.overhear(outcome, &self.robots.sites.policy(&url.origin.host).backoff),
             }
             // Every 5xx is retried here, since nothing can be crawled without the file.
-            let outcome = if outcome == Outcome::Lasting { Outcome::Transient } else { outcome };
+            let outcome = if outcome == Outcome::Lasting {
+                Outcome::Transient
+            } else {
+                outcome
+            };
             return Err(Miss::Answer(status, outcome));
         }
         if status == StatusCode::NOT_MODIFIED {
@@ -158,13 +178,25 @@ impl Fetch {
             return held.cloned().map(Step::Arrived).ok_or_else(unasked);
         }
         let location = response.headers().get(header::LOCATION);
-        let next = location.and_then(|value| url.join(&String::from_utf8_lossy(value.as_bytes())).ok());
-        let copy = download::read(url.clone(), response).await.map_err(failed)?;
-        Ok(if status.is_redirection() { Step::Redirected(next) } else { Step::Arrived(Arc::new(copy)) })
+        let next =
+            location.and_then(|value| url.join(&String::from_utf8_lossy(value.as_bytes())).ok());
+        let copy = download::read(url.clone(), response)
+            .await
+            .map_err(failed)?;
+        Ok(if status.is_redirection() {
+            Step::Redirected(next)
+        } else {
+            Step::Arrived(Arc::new(copy))
+        })
     }
 
     /// Nothing is sent if the host closes while it is being dialled.
-    async fn get(&self, url: &Target, held: Option<&Arc<RobotsCopy>>, is_open: impl Fn() -> bool) -> Result<Option<Response<Body>>, Failure> {
+    async fn get(
+        &self,
+        url: &Target,
+        held: Option<&Arc<RobotsCopy>>,
+        is_open: impl Fn() -> bool,
+    ) -> Result<Option<Response<Body>>, Failure> {
         let (upstream, mut wanted) = (&self.robots.upstream, Wanted::Any);
         loop {
             let connection = upstream.connect(&url.origin, wanted).await?;
@@ -188,7 +220,10 @@ impl Fetch {
         let old_gap = self.record.copy().map_or(self.policy.pace.delay, gap);
         let copy = self.record.confirm(Moment::now(), fetched);
         if gap(&copy) > old_gap {
-            info!("{origin}/robots.txt asks for {} between requests", Human(gap(&copy)));
+            info!(
+                "{origin}/robots.txt asks for {} between requests",
+                Human(gap(&copy))
+            );
         }
         self.robots.remember(origin, &self.record);
         copy
@@ -204,7 +239,11 @@ impl Fetch {
                 (None, Stance::Allow) => "it is crawled without rules if that lasts",
                 (None, Stance::Deny) => "nothing is crawled there",
             };
-            warn!("{}: robots.txt unreachable, so {meanwhile}. {}", self.origin, printable(&refusal.detail));
+            warn!(
+                "{}: robots.txt unreachable, so {meanwhile}. {}",
+                self.origin,
+                printable(&refusal.detail)
+            );
         }
         self.record.fail(now, &self.policy);
         self.robots.remember(&self.origin, &self.record);
@@ -222,7 +261,12 @@ impl Fetch {
     }
 
     fn without_rules(&self, status: StatusCode) -> Arc<RobotsCopy> {
-        Arc::new(RobotsCopy::new(self.origin.robots_txt(), status, &HeaderMap::new(), b""))
+        Arc::new(RobotsCopy::new(
+            self.origin.robots_txt(),
+            status,
+            &HeaderMap::new(),
+            b"",
+        ))
     }
 
     fn unreachable(&self, cause: &str) -> Refusal {
@@ -231,7 +275,9 @@ impl Fetch {
         let refusal = Reason::RobotsUnreachable.because(format!(
             "{url} can't be fetched: {cause}. Without it the site's rules are unknown; try again later."
         ));
-        refusal.retry_after(wait.max(self.policy.backoff.initial)).citing(Citation::file(&url))
+        refusal
+            .retry_after(wait.max(self.policy.backoff.initial))
+            .citing(Citation::file(&url))
     }
 }
 
@@ -244,13 +290,22 @@ enum Step {
 }
 
 /// Returns once nobody waits for the fetch and nobody can join it.
-async fn unwanted(robots: &Robots, origin: &Origin, progress: &watch::Sender<Progress>, in_background: bool) {
+async fn unwanted(
+    robots: &Robots,
+    origin: &Origin,
+    progress: &watch::Sender<Progress>,
+    in_background: bool,
+) {
     if in_background {
         return std::future::pending().await;
     }
     loop {
         progress.closed().await;
-        if robots.fetches.remove_if(origin, |_, progress| progress.is_closed()).is_some() {
+        if robots
+            .fetches
+            .remove_if(origin, |_, progress| progress.is_closed())
+            .is_some()
+        {
             return;
         }
     }

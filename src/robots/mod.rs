@@ -4,6 +4,7 @@ mod copy;
 mod download;
 mod fetch;
 mod record;
+mod report;
 pub mod txt;
 
 use std::sync::Arc;
@@ -16,11 +17,12 @@ use tokio::sync::watch;
 pub use self::copy::{RobotsCopy, Verdict, gap};
 use self::fetch::Fetch;
 use self::record::{Record, Standing};
+pub use self::report::Report;
 use crate::clock::Moment;
 use crate::config::{Settings, SitePolicy, Sites};
 use crate::identity::Identity;
 use crate::pace::{Application, Gate, Pacer, Purpose, Terms, Ticket};
-use crate::refusal::{Reason, Refusal};
+use crate::refusal::Refusal;
 use crate::target::Origin;
 use crate::upstream::Upstream;
 
@@ -49,7 +51,12 @@ enum Progress {
 }
 
 impl Robots {
-    pub fn new(settings: &Settings, identity: Identity, upstream: Arc<Upstream>, pacer: Arc<Pacer>) -> Self {
+    pub fn new(
+        settings: &Settings,
+        identity: Identity,
+        upstream: Arc<Upstream>,
+        pacer: Arc<Pacer>,
+    ) -> Self {
         let weigh = |_: &Origin, record: &Record| {
             let file = record.copy().map_or(0, |copy| copy.bytes.len());
             u32::try_from(RECORD_OVERHEAD + 2 * file).unwrap_or(u32::MAX)
@@ -69,7 +76,12 @@ impl Robots {
     }
 
     /// The copy that holds right now, unless the site has to be asked first.
-    pub fn current(self: &Arc<Self>, origin: &Origin, gate: &Arc<Gate>, policy: &Arc<SitePolicy>) -> Option<Arc<RobotsCopy>> {
+    pub fn current(
+        self: &Arc<Self>,
+        origin: &Origin,
+        gate: &Arc<Gate>,
+        policy: &Arc<SitePolicy>,
+    ) -> Option<Arc<RobotsCopy>> {
         let record = self.records.get(origin)?;
         match record.standing(Moment::now(), policy) {
             Standing::Unknown => None,
@@ -82,7 +94,12 @@ impl Robots {
     }
 
     /// Joins the fetch that is under way, or starts one.
-    pub fn fetch(self: &Arc<Self>, origin: &Origin, gate: &Arc<Gate>, policy: &Arc<SitePolicy>) -> Pending {
+    pub fn fetch(
+        self: &Arc<Self>,
+        origin: &Origin,
+        gate: &Arc<Gate>,
+        policy: &Arc<SitePolicy>,
+    ) -> Pending {
         let vacancy = match self.fetches.entry(origin.clone()) {
             Entry::Occupied(fetch) => return Pending(fetch.get().subscribe()),
             Entry::Vacant(vacancy) => vacancy,
@@ -91,7 +108,9 @@ impl Robots {
         let record = self.records.get(origin).unwrap_or_default();
         let in_background = match record.standing(Moment::now(), policy) {
             // Another fetch has ended since the caller looked.
-            Standing::Fresh(copy) | Standing::Stale { copy, due: false } => return done(Ok(copy.clone())),
+            Standing::Fresh(copy) | Standing::Stale { copy, due: false } => {
+                return done(Ok(copy.clone()));
+            }
             Standing::Stale { due: true, .. } => true,
             Standing::Unknown => false,
         };
@@ -103,7 +122,11 @@ impl Robots {
             purpose: Purpose::Robots,
             policy: policy.clone(),
             // Those who wait keep their own time, and the fetch ends when the last has left.
-            max_wait: if in_background { policy.pace.max_wait } else { Duration::MAX },
+            max_wait: if in_background {
+                policy.pace.max_wait
+            } else {
+                Duration::MAX
+            },
             terms: Some(Terms {
                 gap: gap(&rules.unwrap_or_default(), policy),
                 not_before: record.next_attempt,
@@ -129,6 +152,33 @@ impl Robots {
         Pending(pending)
     }
 
+    /// The copy that holds and how long it took, for a caller who wants no turn of its own.
+    pub async fn obtain(
+        self: &Arc<Self>,
+        origin: &Origin,
+        max_wait: Duration,
+    ) -> Result<(Arc<RobotsCopy>, Duration), Refusal> {
+        let (gate, policy) = (
+            self.pacer.gate(&origin.host)?,
+            self.sites.policy(&origin.host),
+        );
+        if let Some(copy) = self.current(origin, &gate, policy) {
+            return Ok((copy, Duration::ZERO));
+        }
+        let application = Application {
+            client: "".into(),
+            origin,
+            purpose: Purpose::Page((&origin.robots_txt()).into()),
+            policy: policy.clone(),
+            max_wait,
+            terms: None,
+        };
+        let ticket = Ticket::join(gate.clone(), application);
+        let mut ticket = ticket.map_err(|denial| denial.refusal(&origin.host))?;
+        let copy = self.fetch(origin, &gate, policy).wait(&mut ticket).await?;
+        Ok((copy, ticket.waited()))
+    }
+
     fn remember(&self, origin: &Origin, record: &Record) {
         self.records.insert(origin.clone(), record.clone());
     }
@@ -149,7 +199,7 @@ impl Pending {
             (Progress::Retrying(refusal), _) => Err(refusal),
             (_, Some(denial)) => Err(denial.refusal(ticket.gate().host())),
             (Progress::Done(result), None) => result,
-            (Progress::Started, None) => Err(Reason::ShuttingDown.because("Courtesy is shutting down.")),
+            (Progress::Started, None) => Err(Refusal::shutting_down()),
         }
     }
 }

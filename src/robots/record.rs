@@ -25,7 +25,10 @@ pub struct Record {
 pub enum Standing<'a> {
     Fresh(&'a Arc<RobotsCopy>),
     /// Serves because the site fails. Nobody waits for the next attempt, which may be `due`.
-    Stale { copy: &'a Arc<RobotsCopy>, due: bool },
+    Stale {
+        copy: &'a Arc<RobotsCopy>,
+        due: bool,
+    },
     /// Nothing passes until the site has been asked.
     Unknown,
 }
@@ -33,7 +36,10 @@ pub enum Standing<'a> {
 impl Record {
     pub fn standing(&self, now: Moment, policy: &SitePolicy) -> Standing<'_> {
         match self.fallback(now) {
-            Some(copy) if self.is_failing() => Standing::Stale { copy, due: now >= self.next_attempt },
+            Some(copy) if self.is_failing() => Standing::Stale {
+                copy,
+                due: now >= self.next_attempt,
+            },
             Some(copy) if now < self.confirmed + policy.robots.ttl => Standing::Fresh(copy),
             _ => Standing::Unknown,
         }
@@ -41,7 +47,9 @@ impl Record {
 
     /// The copy that serves if the site can't be asked.
     pub fn fallback(&self, now: Moment) -> Option<&Arc<RobotsCopy>> {
-        self.copy.as_ref().filter(|_| now < self.confirmed + MAX_STALENESS)
+        self.copy
+            .as_ref()
+            .filter(|_| now < self.confirmed + MAX_STALENESS)
     }
 
     pub fn copy(&self) -> Option<&Arc<RobotsCopy>> {
@@ -55,9 +63,16 @@ impl Record {
     /// Takes in what the site answered, and returns the copy that holds from now on.
     pub fn confirm(&mut self, now: Moment, fetched: Arc<RobotsCopy>) -> Arc<RobotsCopy> {
         // Being blocked must not unlock a site.
-        let kept = self.copy.take().filter(|old| fetched.is_forbidden() && old.has_rules());
+        let kept = self
+            .copy
+            .take()
+            .filter(|old| fetched.is_forbidden() && old.has_rules());
         let copy = kept.unwrap_or(fetched);
-        *self = Self { copy: Some(copy.clone()), confirmed: now, ..Self::default() };
+        *self = Self {
+            copy: Some(copy.clone()),
+            confirmed: now,
+            ..Self::default()
+        };
         copy
     }
 
@@ -69,7 +84,11 @@ impl Record {
     pub fn fail(&mut self, now: Moment, policy: &SitePolicy) {
         let initial = policy.backoff.initial;
         // Tries that nobody waits for can afford to grow rarer.
-        let doublings = if self.fallback(now).is_some() { self.failures } else { 0 };
+        let doublings = if self.fallback(now).is_some() {
+            self.failures
+        } else {
+            0
+        };
         self.next_attempt = now + doubled(initial, doublings).min(policy.robots.ttl.max(initial));
         self.failures = self.failures.saturating_add(1);
     }
@@ -84,7 +103,12 @@ mod tests {
     fn copy(status: u16, text: &str) -> Arc<RobotsCopy> {
         let url = Target::parse("https://shop.test/robots.txt").unwrap();
         let headers = http::HeaderMap::new();
-        Arc::new(RobotsCopy::new(url, status.try_into().unwrap(), &headers, text.as_bytes()))
+        Arc::new(RobotsCopy::new(
+            url,
+            status.try_into().unwrap(),
+            &headers,
+            text.as_bytes(),
+        ))
     }
 
     #[test]
@@ -92,19 +116,39 @@ mod tests {
         let (policy, start) = (SitePolicy::default(), Moment::EPOCH + DAY);
         let mut record = Record::default();
         record.confirm(start, copy(200, ""));
-        assert!(matches!(record.standing(start + HOUR / 2, &policy), Standing::Fresh(_)));
-        assert!(matches!(record.standing(start + HOUR, &policy), Standing::Unknown));
+        assert!(matches!(
+            record.standing(start + HOUR / 2, &policy),
+            Standing::Fresh(_)
+        ));
+        assert!(matches!(
+            record.standing(start + HOUR, &policy),
+            Standing::Unknown
+        ));
 
         record.fail(start + HOUR, &policy);
-        assert!(matches!(record.standing(start + HOUR, &policy), Standing::Stale { due: false, .. }));
-        assert!(matches!(record.standing(start + DAY * 29, &policy), Standing::Stale { due: true, .. }));
-        assert!(matches!(record.standing(start + DAY * 30, &policy), Standing::Unknown));
+        assert!(matches!(
+            record.standing(start + HOUR, &policy),
+            Standing::Stale { due: false, .. }
+        ));
+        assert!(matches!(
+            record.standing(start + DAY * 29, &policy),
+            Standing::Stale { due: true, .. }
+        ));
+        assert!(matches!(
+            record.standing(start + DAY * 30, &policy),
+            Standing::Unknown
+        ));
     }
 
     #[test]
     fn only_being_blocked_leaves_old_rules_in_place() {
         let rules = "User-agent: *\nDisallow: /";
-        for (old, answer, kept) in [(rules, 401, 200), (rules, 403, 200), (rules, 404, 404), ("", 403, 403)] {
+        for (old, answer, kept) in [
+            (rules, 401, 200),
+            (rules, 403, 200),
+            (rules, 404, 404),
+            ("", 403, 403),
+        ] {
             let mut record = Record::default();
             record.confirm(Moment::EPOCH, copy(200, old));
             assert_eq!(record.confirm(Moment::EPOCH, copy(answer, "")).status, kept);

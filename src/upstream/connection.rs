@@ -43,7 +43,10 @@ pub struct Connection {
 impl Connection {
     pub(super) async fn open(origin: Origin, dialled: Dialled) -> Result<Self, hyper::Error> {
         let meter = Arc::new(Meter::default());
-        let stream = TokioIo::new(Metered { stream: dialled.stream, meter: meter.clone() });
+        let stream = TokioIo::new(Metered {
+            stream: dialled.stream,
+            meter: meter.clone(),
+        });
         let (sender, task) = if dialled.speaks_http2 {
             let (sender, driver) = http2::Builder::new(TokioExecutor::new())
                 .initial_stream_window_size(HTTP2_WINDOW)
@@ -64,9 +67,18 @@ impl Connection {
                 .ignore_invalid_headers_in_responses(true)
                 .handshake(stream)
                 .await?;
-            (Sender::Http1(sender), tokio::spawn(driver.with_upgrades()).abort_handle())
+            (
+                Sender::Http1(sender),
+                tokio::spawn(driver.with_upgrades()).abort_handle(),
+            )
         };
-        Ok(Self { origin, is_reused: false, sender, meter, task })
+        Ok(Self {
+            origin,
+            is_reused: false,
+            sender,
+            meter,
+            task,
+        })
     }
 
     pub(super) fn is_closed(&self) -> bool {
@@ -85,7 +97,12 @@ impl Connection {
     }
 
     /// Sends a request in origin form, and waits for the head of the response.
-    pub(super) async fn send(&mut self, request: Request<Body>, limit: Duration, on_written: Option<impl FnOnce()>) -> Result<Response<Incoming>, Failure> {
+    pub(super) async fn send(
+        &mut self,
+        request: Request<Body>,
+        limit: Duration,
+        on_written: Option<impl FnOnce()>,
+    ) -> Result<Response<Incoming>, Failure> {
         let (request, last_progress) = watch_upload(request);
         let meter = self.meter.clone();
         meter.take_has_read();
@@ -119,12 +136,22 @@ impl Connection {
     async fn exchange(&mut self, request: Request<Body>) -> Result<Response<Incoming>, Failure> {
         let result = match &mut self.sender {
             Sender::Http1(sender) => sender.try_send_request(for_http1(request)).await,
-            Sender::Http2(sender) => sender.try_send_request(for_http2(request, &self.origin)?).await,
+            Sender::Http2(sender) => {
+                sender
+                    .try_send_request(for_http2(request, &self.origin)?)
+                    .await
+            }
         };
         let response = result.map_err(|error| self.diagnose(error))?;
         let mut codings = response.headers().get_all(header::TRANSFER_ENCODING).iter();
-        if codings.any(|coding| !["chunked", "identity"].iter().any(|known| coding.as_bytes().eq_ignore_ascii_case(known.as_bytes()))) {
-            return Err(Failure::Protocol("it has a Transfer-Encoding that was not asked for".into()));
+        if codings.any(|coding| {
+            !["chunked", "identity"]
+                .iter()
+                .any(|known| coding.as_bytes().eq_ignore_ascii_case(known.as_bytes()))
+        }) {
+            return Err(Failure::Protocol(
+                "it has a Transfer-Encoding that was not asked for".into(),
+            ));
         }
         Ok(response)
     }
@@ -139,7 +166,8 @@ impl Connection {
         let http2 = cause.and_then(|cause| cause.downcast_ref::<h2::Error>());
         // RFC 9113, section 8.7: both say that the request was not processed.
         let was_declined = http2.is_some_and(|error| {
-            error.is_remote() && (error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM))
+            error.is_remote()
+                && (error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM))
         });
         let began_answer = match self.sender {
             Sender::Http1(_) => self.meter.take_has_read(),
@@ -147,11 +175,15 @@ impl Connection {
         };
         let description = cause.map_or_else(|| error.to_string(), ToString::to_string);
         if self.is_reused && (never_left || was_declined) {
-            Failure::Stale { maybe_processed: false }
+            Failure::Stale {
+                maybe_processed: false,
+            }
         } else if began_answer {
             Failure::Protocol(description)
         } else if self.is_reused && !http2.is_some_and(h2::Error::is_reset) {
-            Failure::Stale { maybe_processed: true }
+            Failure::Stale {
+                maybe_processed: true,
+            }
         } else {
             Failure::Broken(description)
         }
@@ -170,18 +202,25 @@ fn watch_upload(request: Request<Body>) -> (Request<Body>, Option<Arc<Mutex<Mome
     }
     let progress = Arc::new(Mutex::new(Moment::now()));
     let stamp = progress.clone();
-    let watched = |body: Body| body.inspect_frame(move |_| *stamp.lock() = Moment::now()).boxed_unsync();
+    let watched = |body: Body| {
+        body.inspect_frame(move |_| *stamp.lock() = Moment::now())
+            .boxed_unsync()
+    };
     (request.map(watched), Some(progress))
 }
 
 fn for_http1(mut request: Request<Body>) -> Request<Body> {
     // hyper would take a GET of unknown length to have no body.
-    if request.body().size_hint().exact().is_none() && !request.headers().contains_key(header::CONTENT_LENGTH) {
-        request.headers_mut().insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+    if request.body().size_hint().exact().is_none()
+        && !request.headers().contains_key(header::CONTENT_LENGTH)
+    {
+        request.headers_mut().insert(
+            header::TRANSFER_ENCODING,
+            HeaderValue::from_static("chunked"),
+        );
     }
-    if request.headers().contains_key(header::TE) {
-        request.headers_mut().append(header::CONNECTION, HeaderValue::from_static("TE"));
-    }
+    // Only in HTTP/2 does `TE: trailers` reach beyond one hop.
+    request.headers_mut().remove(header::TE);
     *request.version_mut() = Version::HTTP_11;
     request
 }
@@ -194,7 +233,9 @@ fn for_http2(request: Request<Body>, origin: &Origin) -> Result<Request<Body>, F
         .scheme(origin.scheme.as_str())
         .authority(host.as_ref().map_or(&[][..], HeaderValue::as_bytes))
         .path_and_query(head.uri.path_and_query().map_or("/", |path| path.as_str()));
-    head.uri = uri.build().map_err(|error| Failure::Protocol(error.to_string()))?;
+    head.uri = uri
+        .build()
+        .map_err(|error| Failure::Protocol(error.to_string()))?;
     head.version = Version::HTTP_2;
     Ok(Request::from_parts(head, body))
 }

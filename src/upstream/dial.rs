@@ -52,10 +52,15 @@ pub struct Dialler {
 }
 
 impl Dialler {
-    pub fn new(settings: UpstreamSettings, own_listeners: Vec<SocketAddr>, resolver: Resolver) -> Result<Self, rustls::Error> {
+    pub fn new(
+        settings: UpstreamSettings,
+        own_listeners: Vec<SocketAddr>,
+        resolver: Resolver,
+    ) -> Result<Self, rustls::Error> {
         let provider = crate::tls::provider();
         let roots = settings.extra_roots.clone();
-        let verifier = rustls_platform_verifier::Verifier::new_with_extra_roots(roots, provider.clone())?;
+        let verifier =
+            rustls_platform_verifier::Verifier::new_with_extra_roots(roots, provider.clone())?;
         // `dangerous` only because the verifier is not rustls's own: it is the platform's.
         let mut tls = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?
@@ -66,7 +71,10 @@ impl Dialler {
         let allowed = settings.allow_networks.clone();
         Ok(Self {
             settings,
-            guard: Guard { allowed, own_listeners },
+            guard: Guard {
+                allowed,
+                own_listeners,
+            },
             resolver,
             tls: Arc::new(tls).into(),
         })
@@ -76,14 +84,20 @@ impl Dialler {
         self.in_time(async {
             let tcp = self.connect(origin).await?;
             if origin.scheme == Scheme::Http {
-                return Ok(Dialled { stream: Box::new(tcp), speaks_http2: false });
+                return Ok(Dialled {
+                    stream: Box::new(tcp),
+                    speaks_http2: false,
+                });
             }
             self.shake_hands(origin, tcp, offer_http2).await
         })
         .await
     }
 
-    async fn in_time<T>(&self, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    async fn in_time<T>(
+        &self,
+        work: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
         let limit = self.settings.connect_timeout;
         (timeout(limit, work).await).unwrap_or(Err(Failure::ConnectTimeout(limit)))
     }
@@ -96,9 +110,17 @@ impl Dialler {
     /// The very addresses that were judged are dialled, so a second lookup can't swap them.
     async fn permitted_addresses(&self, origin: &Origin) -> Result<Vec<SocketAddr>, Failure> {
         let host = &origin.host;
-        let ips = match self.settings.resolve.get(host).copied().or_else(|| host.ip()) {
+        let ips = match self
+            .settings
+            .resolve
+            .get(host)
+            .copied()
+            .or_else(|| host.ip())
+        {
             Some(ip) => vec![ip],
-            None => (self.resolver)(host.to_string()).await.map_err(Failure::Dns)?,
+            None => (self.resolver)(host.to_string())
+                .await
+                .map_err(Failure::Dns)?,
         };
         let mut failure = Failure::Dns(io::Error::other("it has no address"));
         let mut permitted = Vec::new();
@@ -109,10 +131,19 @@ impl Dialler {
                 Err(refused) => failure = refused,
             }
         }
-        if permitted.is_empty() { Err(failure) } else { Ok(permitted) }
+        if permitted.is_empty() {
+            Err(failure)
+        } else {
+            Ok(permitted)
+        }
     }
 
-    async fn shake_hands(&self, origin: &Origin, tcp: TcpStream, offer_http2: bool) -> Result<Dialled, Failure> {
+    async fn shake_hands(
+        &self,
+        origin: &Origin,
+        tcp: TcpStream,
+        offer_http2: bool,
+    ) -> Result<Dialled, Failure> {
         let name = match origin.host.ip() {
             Some(ip) => ServerName::from(ip),
             None => ServerName::try_from(origin.host.to_string())
@@ -123,7 +154,8 @@ impl Dialler {
             protocols.insert(0, b"h2".to_vec());
         }
         let tls = self.tls.with_alpn(protocols).connect(name, tcp).await;
-        let tls = tls.map_err(|error| error.downcast().map_or_else(Failure::Connect, Failure::Tls))?;
+        let tls =
+            tls.map_err(|error| error.downcast().map_or_else(Failure::Connect, Failure::Tls))?;
         Ok(Dialled {
             speaks_http2: tls.get_ref().1.alpn_protocol() == Some(b"h2"),
             stream: Box::new(tls),
@@ -135,7 +167,10 @@ impl Dialler {
 async fn race(mut addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
     // The other family comes second: where IPv6 is broken, all of it is.
     let first_is_v4 = addresses.first().is_some_and(SocketAddr::is_ipv4);
-    if let Some(other) = addresses.iter().position(|address| address.is_ipv4() != first_is_v4) {
+    if let Some(other) = addresses
+        .iter()
+        .position(|address| address.is_ipv4() != first_is_v4)
+    {
         addresses.swap(1, other);
     }
     let mut waiting = addresses.into_iter().take(MAX_ADDRESSES);
@@ -168,13 +203,25 @@ mod tests {
             connect_timeout: Duration::from_secs(5),
             ..UpstreamSettings::default()
         };
-        let origin = Target::parse(&format!("http://shop.test:{port}/")).unwrap().origin;
-        let dialled = Dialler::new(settings, Vec::new(), resolver).unwrap().dial(&origin, true).await;
-        dialled.map(drop).map_err(|failure| failure.refusal(&origin).reason)
+        let origin = Target::parse(&format!("http://shop.test:{port}/"))
+            .unwrap()
+            .origin;
+        let dialled = Dialler::new(settings, Vec::new(), resolver)
+            .unwrap()
+            .dial(&origin, true)
+            .await;
+        dialled
+            .map(drop)
+            .map_err(|failure| failure.refusal(&origin).reason)
     }
 
     fn loopback(last_bytes: &'static [u8]) -> Lookup {
-        Box::pin(async move { Ok(last_bytes.iter().map(|last| [127, 0, 0, *last].into()).collect()) })
+        Box::pin(async move {
+            Ok(last_bytes
+                .iter()
+                .map(|last| [127, 0, 0, *last].into())
+                .collect())
+        })
     }
 
     #[tokio::test(start_paused = true)]
@@ -182,7 +229,10 @@ mod tests {
         let missing: Resolver = |_| Box::pin(async { Err(io::ErrorKind::NotFound.into()) });
         assert_eq!(dial(80, missing).await, Err(Reason::UpstreamDns));
         assert_eq!(dial(80, |_| loopback(&[])).await, Err(Reason::UpstreamDns));
-        assert_eq!(dial(80, |_| Box::pin(std::future::pending())).await, Err(Reason::UpstreamTimeout));
+        assert_eq!(
+            dial(80, |_| Box::pin(std::future::pending())).await,
+            Err(Reason::UpstreamTimeout)
+        );
     }
 
     #[tokio::test]
@@ -191,7 +241,10 @@ mod tests {
         let port = open.local_addr().unwrap().port();
         let forbidden = std::net::TcpListener::bind(("127.0.0.9", port)).unwrap();
         assert_eq!(dial(port, |_| loopback(&[9, 2, 1])).await, Ok(()));
-        assert_eq!(dial(port, |_| loopback(&[9])).await, Err(Reason::AddressForbidden));
+        assert_eq!(
+            dial(port, |_| loopback(&[9])).await,
+            Err(Reason::AddressForbidden)
+        );
         forbidden.set_nonblocking(true).unwrap();
         assert!(forbidden.accept().is_err());
     }

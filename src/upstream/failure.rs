@@ -20,7 +20,9 @@ pub enum Failure {
     ConnectTimeout(Duration),
     ReadTimeout(Duration),
     /// The site had closed a connection that we took from the pool.
-    Stale { maybe_processed: bool },
+    Stale {
+        maybe_processed: bool,
+    },
     /// The connection broke before any response.
     Broken(String),
     Protocol(String),
@@ -34,13 +36,22 @@ impl Failure {
         match self {
             Self::Forbidden(_) | Self::OwnListener | Self::Stale { .. } | Self::Upload(_) => None,
             Self::Dns(_) | Self::Connect(_) | Self::Broken(_) => Some(Outcome::Transient),
-            Self::Tls(_) | Self::ConnectTimeout(_) | Self::ReadTimeout(_) | Self::Protocol(_) => Some(Outcome::Lasting),
+            Self::Tls(_) | Self::ConnectTimeout(_) | Self::ReadTimeout(_) | Self::Protocol(_) => {
+                Some(Outcome::Lasting)
+            }
         }
     }
 
     /// Whether the site can't have acted on the request, so that any method may go again.
     pub fn left_request_unsent(&self) -> bool {
-        matches!(self, Self::Dns(_) | Self::Connect(_) | Self::Stale { maybe_processed: false })
+        matches!(
+            self,
+            Self::Dns(_)
+                | Self::Connect(_)
+                | Self::Stale {
+                    maybe_processed: false
+                }
+        )
     }
 
     pub fn refusal(&self, origin: &Origin) -> Refusal {
@@ -106,7 +117,9 @@ fn tls_advice(error: &rustls::Error) -> &'static str {
             "If the site has a private CA, add it to upstream.extra_roots. If it omits an \
              intermediate certificate, add that: unlike a browser, Courtesy doesn't fetch them."
         }
-        rustls::Error::InvalidCertificate(_) => "Certificates are always verified; only the site can mend this.",
+        rustls::Error::InvalidCertificate(_) => {
+            "Certificates are always verified; only the site can mend this."
+        }
         _ => "Check that this port speaks TLS 1.2 or later.",
     }
 }

@@ -48,7 +48,11 @@ pub struct Guard {
 impl Guard {
     pub fn judge(&self, address: SocketAddr) -> Result<(), Failure> {
         let ip = address.ip().to_canonical();
-        if self.own_listeners.iter().any(|listener| reaches(ip, address.port(), *listener)) {
+        if self
+            .own_listeners
+            .iter()
+            .any(|listener| reaches(ip, address.port(), *listener))
+        {
             return Err(Failure::OwnListener);
         }
         if is_global(ip) || self.allowed.iter().any(|network| network.contains(&ip)) {
@@ -62,7 +66,8 @@ fn reaches(ip: IpAddr, port: u16, listener: SocketAddr) -> bool {
     // Only an address of this machine can be bound. Nothing is sent.
     let is_local = || ip.is_loopback() || UdpSocket::bind((ip, 0)).is_ok();
     let bound = listener.ip().to_canonical();
-    port == listener.port() && (ip == bound || ip.is_unspecified() || (bound.is_unspecified() && is_local()))
+    port == listener.port()
+        && (ip == bound || ip.is_unspecified() || (bound.is_unspecified() && is_local()))
 }
 
 fn is_global(ip: IpAddr) -> bool {
@@ -71,7 +76,10 @@ fn is_global(ip: IpAddr) -> bool {
         IpAddr::V6(ip) => match ip.octets() {
             [.., a, b, c, d] if NAT64.contains(&ip) => is_global([a, b, c, d].into()),
             [_, _, a, b, c, d, ..] if SIX_TO_FOUR.contains(&ip) => is_global([a, b, c, d].into()),
-            _ => GLOBAL_UNICAST.contains(&ip) && !SPECIAL_V6.iter().any(|network| network.contains(&ip)),
+            _ => {
+                GLOBAL_UNICAST.contains(&ip)
+                    && !SPECIAL_V6.iter().any(|network| network.contains(&ip))
+            }
         },
     }
 }
@@ -83,10 +91,15 @@ mod tests {
 
     fn passes(allowed: &[&str], listener: &str, ip: &str, port: u16) -> bool {
         let guard = Guard {
-            allowed: allowed.iter().map(|network| network.parse().unwrap()).collect(),
+            allowed: allowed
+                .iter()
+                .map(|network| network.parse().unwrap())
+                .collect(),
             own_listeners: vec![listener.parse().unwrap()],
         };
-        guard.judge(SocketAddr::new(ip.parse().unwrap(), port)).is_ok()
+        guard
+            .judge(SocketAddr::new(ip.parse().unwrap(), port))
+            .is_ok()
     }
 
     #[test]
@@ -119,6 +132,9 @@ mod tests {
             assert!(!passes("127.0.0.1:3128", ip, 3128), "{ip}");
         }
         assert!(!passes("0.0.0.0:3128", "127.0.0.9", 3128) && !passes("[::]:3128", "::1", 3128));
-        assert!(passes("127.0.0.1:3128", "127.0.0.1", 80) && passes("127.0.0.1:3128", "127.0.0.2", 3128));
+        assert!(
+            passes("127.0.0.1:3128", "127.0.0.1", 80)
+                && passes("127.0.0.1:3128", "127.0.0.2", 3128)
+        );
     }
 }

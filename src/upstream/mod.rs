@@ -42,7 +42,11 @@ pub struct Upstream {
 }
 
 impl Upstream {
-    pub fn new(settings: UpstreamSettings, own_listeners: Vec<SocketAddr>, resolver: Resolver) -> Result<Self, rustls::Error> {
+    pub fn new(
+        settings: UpstreamSettings,
+        own_listeners: Vec<SocketAddr>,
+        resolver: Resolver,
+    ) -> Result<Self, rustls::Error> {
         Ok(Self {
             dialler: Dialler::new(settings, own_listeners, resolver)?,
             pool: Arc::new(Pool::new(open_files::limit())),
@@ -50,7 +54,9 @@ impl Upstream {
     }
 
     pub async fn connect(&self, origin: &Origin, wanted: Wanted) -> Result<Connection, Failure> {
-        while wanted == Wanted::Any && let Some(mut connection) = self.pool.take(origin) {
+        while wanted == Wanted::Any
+            && let Some(mut connection) = self.pool.take(origin)
+        {
             if timeout(READY_TIMEOUT, connection.is_ready()).await == Ok(true) {
                 return Ok(connection);
             }
@@ -65,13 +71,19 @@ impl Upstream {
     }
 
     /// Sends a request in origin form. The connection returns to the pool when the body has been read.
-    pub async fn send(&self, mut connection: Connection, request: Request<Body>, on_written: Option<impl FnOnce()>) -> Result<Response<Body>, Failure> {
+    pub async fn send(
+        &self,
+        mut connection: Connection,
+        request: Request<Body>,
+        on_written: Option<impl FnOnce()>,
+    ) -> Result<Response<Body>, Failure> {
         let limit = self.dialler.settings.read_timeout;
         match connection.send(request, limit, on_written).await {
             Ok(response) => {
                 let pool = self.pool.clone();
                 let give_back = move || pool.put(connection);
-                Ok(response.map(|body| Finishing::new(Timed::new(body, limit), give_back).boxed_unsync()))
+                Ok(response
+                    .map(|body| Finishing::new(Timed::new(body, limit), give_back).boxed_unsync()))
             }
             Err(failure) => {
                 connection.abort();

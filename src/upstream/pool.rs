@@ -52,11 +52,14 @@ impl Pool {
             return;
         };
         connection.is_reused = true;
-        self.idle.entry(connection.origin.clone()).or_default().push(Idle {
-            connection,
-            expires: Moment::now() + IDLE_TIMEOUT,
-            _slot: slot,
-        });
+        self.idle
+            .entry(connection.origin.clone())
+            .or_default()
+            .push(Idle {
+                connection,
+                expires: Moment::now() + IDLE_TIMEOUT,
+                _slot: slot,
+            });
     }
 
     pub fn sweep(&self) {

@@ -17,20 +17,28 @@ const TIMER_SLACK: u64 = 10;
 
 fn policy() -> impl Strategy<Value = SitePolicy> {
     let delay = prop_oneof![Just(0), 1..3000u64];
-    (delay, 1..4usize, 1000..60_000u64, 1..40usize, 0..6u32, 1..6usize).prop_map(
-        |(delay, concurrency, max_wait, max_queue, retries, breaker_urls)| {
-            let mut policy = SitePolicy::default();
-            policy.pace.delay = Duration::from_millis(delay);
-            policy.pace.concurrency = concurrency;
-            policy.pace.max_wait = Duration::from_millis(max_wait);
-            policy.pace.max_queue = max_queue;
-            policy.backoff.retries = retries;
-            policy.backoff.pause = Duration::from_secs(5);
-            policy.backoff.breaker_urls = breaker_urls;
-            policy.backoff.breaker_pause = Duration::from_secs(10);
-            policy
-        },
+    (
+        delay,
+        1..4usize,
+        1000..60_000u64,
+        1..40usize,
+        0..6u32,
+        1..6usize,
     )
+        .prop_map(
+            |(delay, concurrency, max_wait, max_queue, retries, breaker_urls)| {
+                let mut policy = SitePolicy::default();
+                policy.pace.delay = Duration::from_millis(delay);
+                policy.pace.concurrency = concurrency;
+                policy.pace.max_wait = Duration::from_millis(max_wait);
+                policy.pace.max_queue = max_queue;
+                policy.backoff.retries = retries;
+                policy.backoff.pause = Duration::from_secs(5);
+                policy.backoff.breaker_urls = breaker_urls;
+                policy.backoff.breaker_pause = Duration::from_secs(10);
+                policy
+            },
+        )
 }
 
 fn outcome() -> impl Strategy<Value = Outcome> {

@@ -65,7 +65,10 @@ pub struct Record {
 impl Record {
     /// `(request, sent)` in the order that the site saw.
     pub fn order(&self) -> Vec<(usize, u64)> {
-        self.hits.iter().map(|hit| (hit.request, hit.sent)).collect()
+        self.hits
+            .iter()
+            .map(|hit| (hit.request, hit.sent))
+            .collect()
     }
 }
 
@@ -97,9 +100,16 @@ pub fn run(policy: SitePolicy, scripts: &[Script]) -> Record {
         sleep(Duration::from_hours(1)).await;
         world.gate.inspect(|inner| {
             assert!(inner.queue.is_empty() && inner.decided.is_empty() && inner.wakers.is_empty());
-            assert!(inner.state.idle_from().is_some(), "a lease was never given back");
+            assert!(
+                inner.state.idle_from().is_some(),
+                "a lease was never given back"
+            );
         });
-        assert_eq!(Arc::strong_count(&world.gate), 1, "the timer outlived the queue");
+        assert_eq!(
+            Arc::strong_count(&world.gate),
+            1,
+            "the timer outlived the queue"
+        );
         std::mem::take(&mut *world.record.lock())
     })
 }
@@ -150,10 +160,19 @@ async fn request(world: &Arc<World>, index: usize, script: &Script) -> Ending {
         pause(script.dial).await;
         if lease.confirm() {
             let outcome = answers.next().unwrap_or(OK);
-            let (latency, streams) = (script.latency, if outcome == OK { script.streams } else { 0 });
+            let (latency, streams) = (
+                script.latency,
+                if outcome == OK { script.streams } else { 0 },
+            );
             let (sent, answered) = (world.now(), world.now() + latency);
             let ended = answered + streams;
-            world.record.lock().hits.push(Hit { request: index, sent, answered, ended, outcome });
+            world.record.lock().hits.push(Hit {
+                request: index,
+                sent,
+                answered,
+                ended,
+                outcome,
+            });
             lease.written();
             // Like a real attempt, it outlives its client.
             let attempt = tokio::spawn(async move {

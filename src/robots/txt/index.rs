@@ -58,7 +58,10 @@ impl Index {
         let mut ancestors: Vec<(u32, &[u8])> = Vec::new();
         for (position, entry) in (0..).zip(&mut prefixes) {
             let own = normal(entry);
-            while ancestors.pop_if(|(_, other)| !own.starts_with(other)).is_some() {}
+            while ancestors
+                .pop_if(|(_, other)| !own.starts_with(other))
+                .is_some()
+            {}
             entry.parent = ancestors.last().map(|(parent, _)| *parent);
             ancestors.push((position, own));
         }

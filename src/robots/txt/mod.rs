@@ -47,7 +47,10 @@ impl Rules {
 
     /// How long until Visit-time welcomes crawlers; zero while it does.
     pub fn opens_in(&self, since_epoch: Duration) -> Duration {
-        let waits = self.windows.iter().map(|window| window.opens_in(since_epoch));
+        let waits = self
+            .windows
+            .iter()
+            .map(|window| window.opens_in(since_epoch));
         waits.min().unwrap_or_default()
     }
 }
@@ -204,8 +207,16 @@ impl<'a> Reader<'a> {
 
     fn finish(self) -> Rules {
         let (ours, everyones) = (self.ours, self.everyones);
-        let rules = if self.is_named { ours.rules } else { everyones.rules };
-        let windows = if ours.windows.is_empty() { everyones.windows } else { ours.windows };
+        let rules = if self.is_named {
+            ours.rules
+        } else {
+            everyones.rules
+        };
+        let windows = if ours.windows.is_empty() {
+            everyones.windows
+        } else {
+            ours.windows
+        };
         Rules {
             index: Index::new(&rules),
             crawl_delay: ours.crawl_delay.or(everyones.crawl_delay),

@@ -14,7 +14,10 @@ pub struct MatchPath<'a>(Cow<'a, [u8]>);
 impl<'a> MatchPath<'a> {
     pub fn new(path_and_query: &'a str) -> Self {
         let bytes = path_and_query.as_bytes();
-        let normal = if bytes.iter().all(|byte| byte.is_ascii_graphic() && *byte != b'%') {
+        let normal = if bytes
+            .iter()
+            .all(|byte| byte.is_ascii_graphic() && *byte != b'%')
+        {
             Cow::Borrowed(bytes)
         } else {
             let mut normal = Vec::with_capacity(bytes.len());
@@ -108,7 +111,11 @@ fn normalise(mut text: &[u8], out: &mut Vec<u8>) {
         if stays_bare {
             out.push(byte);
         } else {
-            out.extend([b'%', HEX[usize::from(byte >> 4)], HEX[usize::from(byte & 15)]]);
+            out.extend([
+                b'%',
+                HEX[usize::from(byte >> 4)],
+                HEX[usize::from(byte & 15)],
+            ]);
         }
     }
 }

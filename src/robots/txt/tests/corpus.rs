@@ -12,11 +12,18 @@ use crate::target::Target;
 fn cases(name: &str) -> Option<(PathBuf, Vec<Value>)> {
     let Some(folder) = std::env::var_os("ROBOTS_CASES_DIR").map(PathBuf::from) else {
         // Not `eprintln!`, which the harness would swallow.
-        writeln!(std::io::stderr(), "skipped {name}: ROBOTS_CASES_DIR is not set").unwrap();
+        writeln!(
+            std::io::stderr(),
+            "skipped {name}: ROBOTS_CASES_DIR is not set"
+        )
+        .unwrap();
         return None;
     };
     let lines = std::fs::read_to_string(folder.join(name)).unwrap();
-    let cases: Vec<Value> = lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let cases: Vec<Value> = lines
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
     assert!(!cases.is_empty());
     Some((folder, cases))
 }
@@ -47,7 +54,10 @@ fn real_files_get_the_reference_verdicts() {
     let mut wrong = Vec::new();
     for case in &cases {
         let (site, agent) = (text(case, "file"), text(case, "agent"));
-        let rules = rules(std::fs::read(folder.join("sites").join(site)).unwrap(), agent);
+        let rules = rules(
+            std::fs::read(folder.join("sites").join(site)).unwrap(),
+            agent,
+        );
         for verdict in ["allow", "deny"] {
             let paths = case[verdict].as_array().unwrap().iter();
             wrong.extend(

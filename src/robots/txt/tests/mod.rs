@@ -30,7 +30,9 @@ fn for_everyone(lines: &str, allowed: &[&str], denied: &[&str]) {
 }
 
 fn delay(file: &str, agent: &str) -> Option<f64> {
-    rules(file, agent).crawl_delay.map(|delay| delay.as_secs_f64())
+    rules(file, agent)
+        .crawl_delay
+        .map(|delay| delay.as_secs_f64())
 }
 
 #[test]
@@ -45,7 +47,12 @@ fn the_longest_rule_wins_in_either_order_and_allow_wins_a_tie() {
     for (first, second, allowed, denied) in [
         ("Disallow: /a/", "Allow: /a/b", "/a/b", "/a/c"),
         ("Disallow: /a", "Allow: /a$", "/a", "/ab"),
-        ("Disallow: /*.gif", "Allow: /pub/*.gif", "/pub/a.gif", "/a.gif"),
+        (
+            "Disallow: /*.gif",
+            "Allow: /pub/*.gif",
+            "/pub/a.gif",
+            "/a.gif",
+        ),
         ("Disallow: /a*", "Allow: /ab", "/ab", "/ac"),
         ("Disallow: /", "Allow: /$", "/", "/a"),
     ] {
@@ -72,7 +79,12 @@ fn no_spelling_of_a_path_escapes_its_rule() {
         "/x/%2e%2E/private/a",
         "/private/x/..",
     ];
-    let others = ["/x%2F..%2Fprivate", "/x?/../private", "/.private", "/Private"];
+    let others = [
+        "/x%2F..%2Fprivate",
+        "/x?/../private",
+        "/.private",
+        "/Private",
+    ];
     for_everyone("Disallow: /private", &others, &disguises);
     for_everyone("Disallow: /é x", &["/e"], &["/%c3%a9%20x", "/é%20x"]);
     for_everyone("Disallow: /%7ea%2fb", &["/~a/b"], &["/~a%2Fb", "/%7Ea%2fb"]);
@@ -126,7 +138,10 @@ fn groups_merge_and_only_rules_end_a_run_of_agents() {
 fn files_are_read_as_people_save_them() {
     let clean = "User-agent: *\n\nDisallow: /é # why\n";
     let utf16 = |unit: fn(u16) -> [u8; 2]| -> Vec<u8> {
-        format!("\u{FEFF}{clean}").encode_utf16().flat_map(unit).collect()
+        format!("\u{FEFF}{clean}")
+            .encode_utf16()
+            .flat_map(unit)
+            .collect()
     };
     let mut files = vec![
         utf16(u16::to_le_bytes),
@@ -162,13 +177,20 @@ fn a_line_cut_by_the_size_limit_is_dropped() {
         let padding = "x".repeat(rule_ends_at - head.len() - rule.len());
         format!("{head}{padding}{rule}\nAllow: /later\n")
     };
-    let allowed = |file: &[u8]| ["/public", "/publi", "/later"].map(|p| allows(&rules(file, "b"), p));
+    let allowed =
+        |file: &[u8]| ["/public", "/publi", "/later"].map(|p| allows(&rules(file, "b"), p));
     let utf16 = |file: String| -> Vec<u8> {
-        format!("\u{FEFF}{file}").encode_utf16().flat_map(u16::to_le_bytes).collect()
+        format!("\u{FEFF}{file}")
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect()
     };
     assert_eq!(allowed(file(MAX_SIZE).as_bytes()), [true, false, false]);
     assert_eq!(allowed(file(MAX_SIZE + 1).as_bytes()), [false; 3]);
-    assert_eq!(allowed(&utf16(file(MAX_SIZE / 2 - 1))), [true, false, false]);
+    assert_eq!(
+        allowed(&utf16(file(MAX_SIZE / 2 - 1))),
+        [true, false, false]
+    );
     assert_eq!(allowed(&utf16(file(MAX_SIZE / 2))), [false; 3]);
 }
 

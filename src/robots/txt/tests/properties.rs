@@ -18,8 +18,26 @@ fn naive_match(pattern: &[u8], path: &[u8]) -> bool {
 
 fn fragment() -> impl Strategy<Value = Vec<u8>> {
     let words = [
-        "User-agent: *\n", "Disallow: ", "Allow:", "Crawl-delay: ", "Request-rate: ",
-        "Visit-time: ", "\n", "\r", "/", "*", "$", "%", "%2", "..", "-", ":", "#", "e", "9999", "0",
+        "User-agent: *\n",
+        "Disallow: ",
+        "Allow:",
+        "Crawl-delay: ",
+        "Request-rate: ",
+        "Visit-time: ",
+        "\n",
+        "\r",
+        "/",
+        "*",
+        "$",
+        "%",
+        "%2",
+        "..",
+        "-",
+        ":",
+        "#",
+        "e",
+        "9999",
+        "0",
     ];
     prop_oneof![
         4 => proptest::sample::select(words.to_vec()).prop_map(Vec::from),

@@ -1,0 +1,12 @@
+//! `courtesy ca`.
+
+use std::io::{self, Write};
+
+use crate::ca::Authority;
+use crate::config::Settings;
+use crate::error::Error;
+
+pub fn run(settings: &Settings) -> Result<(), Error> {
+    let authority = Authority::open(&settings.server.ca_dir()?)?;
+    Ok(io::stdout().write_all(authority.certificate_pem().as_bytes())?)
+}

@@ -1,0 +1,178 @@
+//! `courtesy check`.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use http::{HeaderMap, StatusCode};
+
+use super::{USAGE, complain};
+use crate::config::Settings;
+use crate::error::Error;
+use crate::pace::Pacer;
+use crate::refusal::Refusal;
+use crate::robots::txt::{self, MAX_SIZE};
+use crate::robots::{Report, Robots, RobotsCopy};
+use crate::target::{Origin, Target};
+use crate::text;
+use crate::upstream::{self, Upstream};
+
+#[derive(clap::Args)]
+#[command(after_help = "Exits 0 if all are allowed, 1 if some are denied, 2 on an error.")]
+pub struct Arguments {
+    /// Judge by this local file: no network, no contact, any --name
+    #[arg(long, value_name = "FILE")]
+    robots: Option<PathBuf>,
+
+    /// Print one JSON object a line
+    #[arg(long)]
+    json: bool,
+
+    /// The URLs; - reads more from standard input
+    #[arg(required = true, value_name = "URL")]
+    urls: Vec<String>,
+}
+
+pub async fn run(arguments: &Arguments, settings: &Settings) -> Result<ExitCode, Error> {
+    let mut source = match &arguments.robots {
+        Some(path) => Source::File {
+            bytes: read_file(path)?,
+            copy: None,
+        },
+        None => Source::sites(settings)?,
+    };
+    let mut worst = 0;
+    for url in urls(&arguments.urls)? {
+        let report = source.report(&url, settings).await;
+        worst = worst.max(report.allowed.map_or(USAGE, |allowed| u8::from(!allowed)));
+        if let (None, Some(cause)) = (report.allowed, &report.detail) {
+            complain(cause);
+        }
+        if arguments.json {
+            writeln!(
+                io::stdout(),
+                "{}",
+                serde_json::to_string(&report).map_err(io::Error::from)?
+            )?;
+        } else if report.allowed.is_some() {
+            write!(io::stdout(), "{report}")?;
+        }
+    }
+    Ok(worst.into())
+}
+
+enum Source {
+    File {
+        bytes: Vec<u8>,
+        copy: Option<Arc<RobotsCopy>>,
+    },
+    Sites {
+        robots: Arc<Robots>,
+        /// So that a long list doesn't wait for a dead site once for each of its URLs.
+        failed: HashMap<Origin, Refusal>,
+    },
+}
+
+impl Source {
+    fn sites(settings: &Settings) -> Result<Self, Error> {
+        let identity = settings.identity.build()?;
+        let upstream = Upstream::new(
+            settings.upstream.clone(),
+            Vec::new(),
+            upstream::system_resolver,
+        )?;
+        let pacer = Pacer::new(settings.server.max_hosts);
+        Ok(Self::Sites {
+            robots: Arc::new(Robots::new(
+                settings,
+                identity,
+                upstream.into(),
+                pacer.into(),
+            )),
+            failed: HashMap::new(),
+        })
+    }
+
+    async fn report(&mut self, url: &str, settings: &Settings) -> Report {
+        let target = match Target::parse(url) {
+            Ok(target) => target,
+            Err(error) => return Report::failed(url, &error),
+        };
+        let policy = settings.sites.policy(&target.origin.host);
+        if let Err(refusal) = policy.check_block(&target.origin.host) {
+            return Report::denied(url, &refusal);
+        }
+        // `MyBot/1.0` is matched as `MyBot`, as it would be in the file.
+        let name = settings
+            .identity
+            .unchecked_name()
+            .split(|c| !txt::is_name_char(c))
+            .next();
+        match self.copy(&target.origin, policy.pace.max_wait).await {
+            Ok(copy) => Report::new(url, &target, &copy, name.unwrap_or_default(), policy),
+            Err(refusal) => Report::failed(url, &refusal),
+        }
+    }
+
+    async fn copy(
+        &mut self,
+        origin: &Origin,
+        max_wait: std::time::Duration,
+    ) -> Result<Arc<RobotsCopy>, Refusal> {
+        match self {
+            Self::File { bytes, copy } => {
+                let new = || {
+                    RobotsCopy::new(
+                        origin.robots_txt(),
+                        StatusCode::OK,
+                        &HeaderMap::new(),
+                        bytes,
+                    )
+                    .into()
+                };
+                Ok(copy.get_or_insert_with(new).clone())
+            }
+            Self::Sites { robots, failed } => {
+                if let Some(refusal) = failed.get(origin) {
+                    return Err(refusal.clone());
+                }
+                let result = robots.obtain(origin, max_wait).await.map(|(copy, _)| copy);
+                result.inspect_err(|refusal| drop(failed.insert(origin.clone(), refusal.clone())))
+            }
+        }
+    }
+}
+
+fn read_file(path: &Path) -> Result<Vec<u8>, Error> {
+    let mut bytes = Vec::new();
+    let read =
+        File::open(path).and_then(|file| file.take(2 * MAX_SIZE as u64).read_to_end(&mut bytes));
+    let unreadable = |error| {
+        format!(
+            "can't read {}: {error}; give --robots the path of a file",
+            path.display()
+        )
+    };
+    read.map_err(|error| Error::Usage(unreadable(error)))?;
+    Ok(bytes)
+}
+
+fn urls(arguments: &[String]) -> io::Result<Vec<String>> {
+    let mut urls = Vec::new();
+    for argument in arguments {
+        if argument != "-" {
+            urls.push(argument.clone());
+            continue;
+        }
+        let mut input = Vec::new();
+        io::stdin().read_to_end(&mut input)?;
+        let input = text::decode(&input.into());
+        let input = String::from_utf8_lossy(&input);
+        let lines = input.split(['\r', '\n']).map(str::trim);
+        urls.extend(lines.filter(|line| !line.is_empty()).map(str::to_owned));
+    }
+    Ok(urls)
+}

@@ -1,0 +1,36 @@
+//! `courtesy config`.
+
+use std::io::{self, Write};
+
+use tracing::warn;
+
+use crate::config::{DEFAULT_FILE, Flags, Settings};
+use crate::error::Error;
+
+#[derive(Clone, Copy, clap::Subcommand)]
+pub enum Action {
+    /// Validate the settings as `serve` would: exit 0 or 2
+    Check,
+    /// Print a settings file with every default
+    Default,
+}
+
+pub fn run(action: Action, flags: &Flags) -> Result<(), Error> {
+    match action {
+        Action::Default => io::stdout().write_all(DEFAULT_FILE.as_bytes())?,
+        Action::Check => {
+            let settings = Settings::load(flags)?;
+            let identity = settings.identity.build()?;
+            settings.check_listener()?;
+            if let Some(warning) = identity.warning() {
+                warn!("{warning}");
+            }
+            writeln!(
+                io::stdout(),
+                "The settings are valid. Sites will see: {}",
+                identity.user_agent()
+            )?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,88 @@
+//! Where a request is for, from its target, its Host header and the tunnel it came through.
+
+use http::header::{self, HeaderMap};
+use http::request::Parts;
+use http::uri::Authority;
+use http::{Method, Version};
+
+use crate::refusal::{Reason, Refusal};
+use crate::target::{self, Host, Origin, Target};
+
+/// Also leaves `head` with a Host header that names the same place.
+pub fn resolve(head: &mut Parts, tunnel: Option<&Origin>) -> Result<Target, Refusal> {
+    let bad = |detail: &str| Reason::BadRequest.because(detail);
+    if head.method == Method::CONNECT {
+        return Err(bad(
+            "A tunnel can't be opened inside a tunnel. Send the request itself.",
+        ));
+    }
+    let named = host_header(&head.headers)?;
+    let is_named = |origin: &Origin, any_port: bool| {
+        let unsaid = if any_port {
+            origin.port
+        } else {
+            origin.scheme.default_port()
+        };
+        (named.as_ref()).is_some_and(|(host, port)| {
+            *host == origin.host && port.unwrap_or(unsaid) == origin.port
+        })
+    };
+    let absolute = head
+        .uri
+        .scheme()
+        .map(|_| Origin::of(&head.uri))
+        .transpose()?;
+    if absolute.is_none() && head.uri.authority().is_some() {
+        return Err(bad(
+            "The request's target is neither a path nor a URL. Write it like https://shop.example/page.",
+        ));
+    }
+
+    let origin = match (tunnel, absolute) {
+        (None, Some(origin)) => origin,
+        (None, None) => {
+            return Err(bad("This port is a proxy, and the request names no site. \
+                 Set it as HTTP_PROXY and HTTPS_PROXY instead of opening it directly."));
+        }
+        (Some(_), None) if named.is_none() && head.version == Version::HTTP_11 => {
+            return Err(bad("The request has no Host header. Add one."));
+        }
+        (Some(tunnel), absolute) => {
+            let strays = absolute.is_some_and(|origin| origin != *tunnel);
+            if strays || (named.is_some() && !is_named(tunnel, true)) {
+                return Err(Reason::HostMismatch.because(format!(
+                    "This tunnel leads to {}:{}, but the request names another host or port. \
+                     Open a tunnel for that one.",
+                    tunnel.host, tunnel.port
+                )));
+            }
+            tunnel.clone()
+        }
+    };
+    // An absolute target overrules the Host header (RFC 9112, section 3.2.2).
+    if !is_named(&origin, tunnel.is_some()) {
+        head.headers.insert(header::HOST, origin.host_header());
+    }
+    let target = Target::new(origin, &head.uri);
+    if !target.path.as_str().starts_with('/') {
+        return Err(bad(
+            "robots.txt can't judge a request for *. Ask for a path.",
+        ));
+    }
+    Ok(target)
+}
+
+fn host_header(headers: &HeaderMap) -> Result<Option<(Host, Option<u16>)>, Refusal> {
+    let mut values = headers.get_all(header::HOST).iter();
+    let Some(value) = values.next() else {
+        return Ok(None);
+    };
+    let authority = Authority::try_from(value.as_bytes()).ok();
+    let parsed = authority
+        .filter(|authority| !authority.as_str().contains('@') && values.next().is_none())
+        .and_then(|authority| target::split_authority(&authority).ok());
+    let wrong = || {
+        Reason::BadRequest.because("Send one Host header, with a host and at most a port in it.")
+    };
+    parsed.map(Some).ok_or_else(wrong)
+}

@@ -1,0 +1,103 @@
+//! Sends a request in its turn, and again for as long as the site's answers call for it.
+
+use std::time::Duration;
+
+use http::{Response, StatusCode, Version, header};
+use http_body_util::BodyExt;
+use tokio::time::timeout;
+
+use super::attempt::{self, Attempt};
+use super::headers;
+use super::outgoing::Outgoing;
+use super::visit::{Case, Visit};
+use crate::body::{Body, Buffered, Finishing};
+use crate::refusal::{Reason, Refusal};
+use crate::upstream::{Failure, Wanted};
+
+/// How much of an error page is kept, in case the retries come to nothing, and how long for.
+const MAX_KEPT_PAGE: usize = 256 * 1024;
+const KEEP_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub async fn run(
+    case: Case<'_>,
+    mut visit: Visit<'_>,
+    mut outgoing: Outgoing,
+) -> Result<Response<Body>, Refusal> {
+    let Case {
+        proxy,
+        target,
+        policy,
+    } = case;
+    let mut wanted = outgoing.connection();
+    let mut attempts = 0;
+    let mut last_result = None;
+    let mut response = loop {
+        let lease = match proxy.unless_stopping(visit.turn()).await {
+            Ok(lease) => lease,
+            Err(refusal) if overrules_last_result(&refusal) => return Err(refusal),
+            Err(refusal) => break last_result.unwrap_or(Err(refusal))?,
+        };
+        // Each arm lines the request up again before the lease drops, so that it keeps its place.
+        let (attempt, lease) = attempt::make(
+            &proxy.upstream,
+            &target.origin,
+            wanted,
+            &mut outgoing,
+            lease,
+        )
+        .await;
+        match attempt {
+            Attempt::Interrupted => visit.ticket.rejoin(),
+            Attempt::Failed(failure @ Failure::Stale { .. })
+                if outgoing.may_follow_failure(&failure) =>
+            {
+                wanted = Wanted::Fresh;
+                visit.ticket.rejoin();
+            }
+            Attempt::Failed(failure) => {
+                attempts += 1;
+                let outcome = failure
+                    .outcome()
+                    .filter(|_| outgoing.may_follow_failure(&failure));
+                let refusal = failure.refusal(&target.origin);
+                if !outcome.is_some_and(|outcome| visit.ticket.retry(outcome)) {
+                    return Err(refusal);
+                }
+                last_result = Some(Err(refusal));
+            }
+            Attempt::Answered(response, outcome) => {
+                attempts += 1;
+                if !(outgoing.may_follow_answer(outcome, &policy.backoff)
+                    && visit.ticket.retry(outcome))
+                {
+                    break response.map(|body| Finishing::new(body, || drop(lease)).boxed_unsync());
+                }
+                last_result = Some(Ok(keep(response).await));
+            }
+        }
+    };
+
+    *response.version_mut() = Version::HTTP_11;
+    headers::clean_response(response.headers_mut());
+    headers::add_receipt(response.headers_mut(), visit.ticket.waited(), attempts);
+    Ok(response)
+}
+
+/// When time runs out between attempts the client gets the last result, but not after these.
+fn overrules_last_result(refusal: &Refusal) -> bool {
+    refusal.reason == Reason::ShuttingDown || refusal.reason.status() == StatusCode::FORBIDDEN
+}
+
+/// Reads an error page into memory. Of one too large or too slow, only the head is kept.
+async fn keep(response: Response<Body>) -> Response<Body> {
+    let (mut head, mut body) = response.into_parts();
+    let page = match timeout(KEEP_TIMEOUT, Buffered::read(&mut body, MAX_KEPT_PAGE)).await {
+        Ok(Ok(page)) if page.is_whole => page,
+        _ => {
+            head.headers.remove(header::CONTENT_LENGTH);
+            head.headers.remove(header::CONTENT_ENCODING);
+            Buffered::default()
+        }
+    };
+    Response::from_parts(head, page.resume(None))
+}

@@ -1,0 +1,113 @@
+//! A client's request as the site will see it, kept so that it can be sent again.
+
+use std::time::Duration;
+
+use http::request::Parts;
+use http::{Method, Request, StatusCode, header};
+use http_body_util::BodyExt;
+use hyper::body::{Body as _, Frame, Incoming};
+
+use super::headers;
+use crate::body::{Body, Buffered, Timed};
+use crate::config::BackoffPolicy;
+use crate::identity::Identity;
+use crate::pace::Outcome;
+use crate::refusal::{Reason, Refusal};
+use crate::target::Target;
+use crate::upstream::{Failure, Wanted};
+
+const REPLAY_BUFFER: usize = 1024 * 1024;
+/// The longest that a client may fall silent inside its request's body.
+const UPLOAD_SILENCE: Duration = Duration::from_mins(1);
+
+pub struct Outgoing {
+    head: Parts,
+    start: Buffered,
+    /// The part of a large body that is still with the client. It can be sent only once.
+    rest: Option<Body>,
+}
+
+impl Outgoing {
+    /// Reads the body before the request is held: a client's leaving shows only after that.
+    pub async fn read(
+        mut head: Parts,
+        body: Incoming,
+        target: &Target,
+        identity: &Identity,
+    ) -> Result<Self, Refusal> {
+        let mut codings = head.headers.get_all(header::TRANSFER_ENCODING).iter();
+        if codings.any(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"chunked")) {
+            let detail =
+                "The only Transfer-Encoding supported is chunked. Compress with Content-Encoding.";
+            return Err(Reason::BadRequest.because(detail));
+        }
+        let was_chunked = body.size_hint().exact().is_none();
+        let mut body = Timed::new(body, UPLOAD_SILENCE).map_frame(without_private_trailers);
+        let start = Buffered::read(&mut body, REPLAY_BUFFER).await;
+        let start =
+            start.map_err(|error| Failure::Upload(error.to_string()).refusal(&target.origin))?;
+
+        head.uri = target.path.clone().into();
+        headers::clean_request(&mut head.headers);
+        head.headers
+            .entry(header::HOST)
+            .or_insert_with(|| target.origin.host_header());
+        identity.stamp(&mut head.headers);
+        if start.is_whole && start.trailers.is_none() {
+            head.headers.remove(header::TRAILER);
+            if was_chunked {
+                head.headers
+                    .insert(header::CONTENT_LENGTH, start.data.len().into());
+            }
+        }
+        let rest = (!start.is_whole).then(|| body.boxed_unsync());
+        Ok(Self { head, start, rest })
+    }
+
+    pub fn connection(&self) -> Wanted {
+        if self.start.is_whole {
+            Wanted::Any
+        } else {
+            Wanted::Fresh
+        }
+    }
+
+    pub fn next_request(&mut self) -> Request<Body> {
+        Request::from_parts(
+            self.head.clone(),
+            self.start.clone().resume(self.rest.take()),
+        )
+    }
+
+    /// Whether going again is safe, whatever the site made of the last attempt.
+    pub fn is_repeatable(&self) -> bool {
+        self.start.is_whole && self.head.method.is_idempotent()
+    }
+
+    pub fn may_follow_answer(&self, outcome: Outcome, policy: &BackoffPolicy) -> bool {
+        let is_429 = matches!(
+            outcome,
+            Outcome::Throttled {
+                status: StatusCode::TOO_MANY_REQUESTS,
+                ..
+            }
+        );
+        self.is_repeatable()
+            || (self.start.is_whole
+                && self.head.method == Method::POST
+                && policy.replay_post
+                && is_429)
+    }
+
+    pub fn may_follow_failure(&self, failure: &Failure) -> bool {
+        let is_intact = self.start.is_whole || self.rest.is_some();
+        self.is_repeatable() || (is_intact && failure.left_request_unsent())
+    }
+}
+
+fn without_private_trailers(mut frame: Frame<bytes::Bytes>) -> Frame<bytes::Bytes> {
+    if let Some(trailers) = frame.trailers_mut() {
+        headers::clean_request_trailers(trailers);
+    }
+    frame
+}

@@ -1,0 +1,117 @@
+//! What robots.txt and the settings say about one URL, for people and for programs.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::copy::{self, RobotsCopy, Verdict};
+use crate::config::SitePolicy;
+use crate::duration::Human;
+use crate::refusal::Refusal;
+use crate::target::Target;
+use crate::text::printable;
+
+/// The object of `check --json`. Times are seconds.
+#[derive(Debug, Default, serde::Serialize)]
+pub struct Report {
+    url: String,
+    /// None when there is no verdict.
+    pub allowed: Option<bool>,
+    rule: Option<String>,
+    line: Option<u32>,
+    crawl_delay: Option<f64>,
+    request_interval: Option<f64>,
+    sitemaps: Vec<String>,
+    /// Why, when no rule says it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+    #[serde(skip)]
+    gap: Option<Duration>,
+}
+
+impl Report {
+    pub fn new(
+        url: &str,
+        target: &Target,
+        copy: &RobotsCopy,
+        agent: &str,
+        policy: &SitePolicy,
+    ) -> Self {
+        let rules = copy.rules(agent);
+        let verdict = Verdict::of(target, copy, &rules, policy);
+        let refusal = verdict.refusal(target, agent);
+        let allowed = Some(refusal.is_none());
+        let (rule, detail) = match verdict {
+            Verdict::Allowed(rule) => (rule, None),
+            Verdict::Disallowed(rule) => (Some(rule), None),
+            Verdict::Forbidden => (None, refusal.map(|refusal| refusal.detail)),
+            Verdict::Permitted => (
+                None,
+                policy
+                    .reason
+                    .as_ref()
+                    .map(|reason| format!("by permit: {reason}")),
+            ),
+        };
+        let seconds = |asked: Duration| asked.min(policy.backoff.max_pause).as_secs_f64();
+        Self {
+            url: url.to_owned(),
+            allowed,
+            rule: rule.map(|rule| rule.to_string()),
+            line: rule.map(|rule| rule.line()),
+            crawl_delay: rules.crawl_delay.map(seconds),
+            request_interval: rules.request_interval.map(seconds),
+            sitemaps: copy.sitemaps(),
+            detail,
+            gap: Some(copy::gap(&rules, policy)),
+        }
+    }
+
+    /// The settings refuse the URL before robots.txt is asked.
+    pub fn denied(url: &str, refusal: &Refusal) -> Self {
+        Self {
+            allowed: Some(false),
+            ..Self::failed(url, refusal)
+        }
+    }
+
+    pub fn failed(url: &str, cause: &impl ToString) -> Self {
+        Self {
+            url: url.to_owned(),
+            detail: Some(cause.to_string()),
+            ..Self::default()
+        }
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut row = |label: &str, text: &str| writeln!(f, "{label:<10}{}", printable(text));
+        row(
+            if self.allowed == Some(true) {
+                "allowed"
+            } else {
+                "denied"
+            },
+            &self.url,
+        )?;
+        match (&self.detail, self.rule.as_ref().zip(self.line)) {
+            (Some(detail), _) => row("  why", detail)?,
+            (None, Some((rule, line))) => row("  rule", &format!("{rule} (line {line})"))?,
+            (None, None) => row("  rule", "none matches")?,
+        }
+        if let Some(gap) = self.gap {
+            let source = match Some(gap.as_secs_f64()) {
+                gap if gap == self.crawl_delay => "Crawl-delay",
+                gap if gap == self.request_interval => "Request-rate",
+                _ => "pace.delay",
+            };
+            row(
+                "  pace",
+                &format!("{} between requests ({source})", Human(gap)),
+            )?;
+        }
+        self.sitemaps
+            .iter()
+            .try_for_each(|sitemap| row("  sitemap", sitemap))
+    }
+}

@@ -1,0 +1,64 @@
+//! A response's body on its way to the client.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use hyper::body::{Frame, SizeHint};
+
+use super::wire::{Phase, Progress};
+use crate::body::{Body, BodyError};
+
+pub struct Reply {
+    body: Body,
+    progress: Progress,
+    failure: Option<BodyError>,
+}
+
+impl Reply {
+    pub fn new(body: Body, progress: Progress) -> Self {
+        Self {
+            body,
+            progress,
+            failure: None,
+        }
+    }
+}
+
+impl hyper::body::Body for Reply {
+    type Data = Bytes;
+    type Error = BodyError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+        if let Some(failure) = self.failure.take() {
+            return Poll::Ready(Some(Err(failure)));
+        }
+        match ready!(Pin::new(&mut self.body).poll_frame(context)) {
+            // hyper drops its buffer on an error. Given a turn to flush it first, the client sees
+            // a response that broke off, not a silent connection that it would retry on its own.
+            Some(Err(failure)) => {
+                self.failure = Some(failure);
+                context.waker().wake_by_ref();
+                Poll::Pending
+            }
+            frame => Poll::Ready(frame),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.failure.is_none() && self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+impl Drop for Reply {
+    fn drop(&mut self) {
+        self.progress.set(Phase::Finishing);
+    }
+}

@@ -1,0 +1,116 @@
+//! A client's TCP connection, under whatever is spoken over it.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+
+use crate::silence::Silence;
+
+/// How long a client may leave a response unread.
+const WRITE_TIMEOUT: Duration = Duration::from_mins(5);
+
+pub struct Socket {
+    tcp: TcpStream,
+    /// Bytes that were read along with a CONNECT and belong to the tunnel.
+    read_ahead: Bytes,
+    stall: Silence,
+}
+
+impl Socket {
+    pub fn new(tcp: TcpStream) -> Self {
+        Self {
+            tcp,
+            read_ahead: Bytes::new(),
+            stall: Silence::new(WRITE_TIMEOUT),
+        }
+    }
+
+    pub fn put_back(&mut self, bytes: &[u8]) {
+        self.read_ahead = Bytes::copy_from_slice(bytes);
+    }
+
+    /// The next byte, left unread; none if the client has gone.
+    pub async fn peek(&self) -> Option<u8> {
+        if let Some(byte) = self.read_ahead.first() {
+            return Some(*byte);
+        }
+        let mut byte = [0];
+        matches!(self.tcp.peek(&mut byte).await, Ok(1)).then_some(byte[0])
+    }
+
+    /// Closes with a reset, which no client mistakes for the end of a body.
+    pub fn reset(self) {
+        // If even this fails, the connection is broken already.
+        self.tcp.set_zero_linger().ok();
+    }
+}
+
+/// A stream that runs over a [`Socket`].
+pub trait Transport: AsyncRead + AsyncWrite + Send + Unpin + 'static {
+    fn into_socket(self) -> Socket;
+}
+
+impl Transport for Socket {
+    fn into_socket(self) -> Socket {
+        self
+    }
+}
+
+impl Transport for Box<tokio_rustls::server::TlsStream<Socket>> {
+    fn into_socket(self) -> Socket {
+        self.into_inner().0
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if self.read_ahead.is_empty() {
+            return Pin::new(&mut self.tcp).poll_read(context, buffer);
+        }
+        let length = self.read_ahead.len().min(buffer.remaining());
+        buffer.put_slice(&self.read_ahead[..length]);
+        self.read_ahead.advance(length);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(context, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let polled = Pin::new(&mut self.tcp).poll_write_vectored(context, slices);
+        let watched = self.stall.watch(context, polled);
+        watched.map(|result| result.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.tcp).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.tcp).poll_shutdown(context)
+    }
+}

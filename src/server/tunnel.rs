@@ -1,0 +1,101 @@
+//! What comes after a CONNECT: TLS that we terminate, or plain HTTP.
+
+use std::io;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use rustls::server::Acceptor;
+use tokio::time::timeout;
+use tokio_rustls::LazyConfigAcceptor;
+use tokio_rustls::server::TlsStream;
+use tracing::{debug, error, warn};
+
+use super::Server;
+use super::session::{self, Ending};
+use super::socket::Socket;
+use crate::target::{Host, Origin, Scheme};
+
+/// For the first byte in a tunnel, and again for the handshake.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// The first byte of a TLS handshake record, which no HTTP method starts with.
+const TLS_HANDSHAKE: u8 = 0x16;
+/// Node finishes the handshake before it checks the certificate, and then hangs up within this.
+const HASTY_EXIT: Duration = Duration::from_millis(100);
+
+pub async fn serve(server: &Arc<Server>, socket: Socket, host: Host, port: u16, client: IpAddr) {
+    let origin = |scheme| {
+        Some(Origin {
+            scheme,
+            host: host.clone(),
+            port,
+        })
+    };
+    match timeout(HANDSHAKE_TIMEOUT, socket.peek()).await {
+        Ok(Some(TLS_HANDSHAKE)) => {}
+        Ok(Some(_)) => return drop(session::serve(server, socket, origin(Scheme::Http)).await),
+        Ok(None) | Err(_) => return,
+    }
+    let handshake = Box::pin(shake_hands(server, socket, &host, client));
+    if let Ok(Some(tls)) = timeout(HANDSHAKE_TIMEOUT, handshake).await {
+        let start = Instant::now();
+        let ending = session::serve(server, tls, origin(Scheme::Https)).await;
+        if matches!(ending, Ending::Unused) && start.elapsed() < HASTY_EXIT {
+            mention_distrust(
+                server,
+                client,
+                &host,
+                "hung up after seeing the certificate",
+            );
+        }
+    }
+}
+
+async fn shake_hands(
+    server: &Server,
+    socket: Socket,
+    host: &Host,
+    client: IpAddr,
+) -> Option<Box<TlsStream<Socket>>> {
+    let complain = |error: &io::Error| {
+        if server.mentioned.is_news((client, "handshake")) {
+            warn!("TLS with a client at {client} failed: {error}");
+        }
+    };
+    let hello = LazyConfigAcceptor::new(Acceptor::default(), socket)
+        .await
+        .inspect_err(complain)
+        .ok()?;
+    // The name that the client will check, even if it then gets a 421 for using it.
+    let name = hello
+        .client_hello()
+        .server_name()
+        .and_then(|name| Host::parse(name).ok());
+    let config = server
+        .authority
+        .server_config(name.as_ref().unwrap_or(host), SystemTime::now());
+    let config = config.inspect_err(|error| error!("{host}: {error}")).ok()?;
+
+    let error = match hello.into_stream(config).await {
+        Ok(tls) => return Some(Box::new(tls)),
+        Err(error) => error,
+    };
+    debug!("TLS with a client at {client} for {host} failed: {error}");
+    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(rustls::Error::PeerIncompatible(_) | rustls::Error::NoApplicationProtocol) => {
+            complain(&error)
+        }
+        // Some clients send an alert, some send it unencrypted, and some just close.
+        _ => mention_distrust(server, client, host, "broke off the TLS handshake"),
+    }
+    None
+}
+
+fn mention_distrust(server: &Server, client: IpAddr, host: &Host, sign: &str) {
+    if server.mentioned.is_news((client, "distrust")) {
+        let path = server.authority.certificate_path().display();
+        warn!(
+            "a client at {client} {sign} for {host}: it probably does not trust our CA. Have it trust {path}"
+        );
+    }
+}

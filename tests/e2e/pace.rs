@@ -1,0 +1,277 @@
+//! The per-host queue.
+
+use std::io::Read;
+use std::thread::sleep;
+use std::time::Instant;
+
+use crate::support::*;
+
+#[test]
+fn twenty_clients_look_like_one_polite_crawler() {
+    let site = Site::with_robots(|hit| match hit.host() {
+        "shop.test" => Reply::rules("Disallow: /private\nCrawl-delay: 0.5").after(ms(700)),
+        _ => Reply::status(404),
+    });
+    let proxy = Courtesy::start("");
+    in_parallel(21, |client| match client {
+        20 => {
+            site.wait_for("/page/0");
+            for _ in 0..20 {
+                proxy
+                    .get(&site.url_at("https://other.test", "/"))
+                    .assert_forwarded(200, 1);
+            }
+        }
+        _ if client % 4 == 3 => drop(
+            proxy
+                .get(&site.url("/private/x"))
+                .assert_refused(403, "robots_disallowed"),
+        ),
+        _ => {
+            // So that the second host starts while the first has its whole queue ahead.
+            sleep(ms(if client == 0 { 0 } else { 300 }));
+            proxy
+                .get(&site.url(&format!("/page/{client}")))
+                .assert_forwarded(200, 1);
+        }
+    });
+
+    let (shop, other): (Vec<Hit>, Vec<Hit>) = site
+        .hits()
+        .into_iter()
+        .partition(|hit| hit.host() == "shop.test");
+    assert!(shop[0].is_robots() && shop[1..].iter().all(|hit| hit.path().starts_with("/page/")));
+    assert_eq!(shop.len(), 16);
+    assert_spaced(&shop, ms(0));
+    assert_spaced(&shop[1..], ms(500));
+    assert!(
+        site.hits()
+            .iter()
+            .all(|hit| hit.header("user-agent") == Some(AGENT))
+    );
+    assert!(
+        other[20].arrived < shop[15].arrived,
+        "the second host waited for the first"
+    );
+}
+
+#[test]
+fn one_host_has_one_pace_across_schemes_ports_and_spellings() {
+    let (site, annex) = (Site::plain(), Site::plain());
+    let proxy = Courtesy::start("pace.delay = '200ms'");
+    let urls = [
+        site.url("/"),
+        site.url_at("http://shop.test", "/"),
+        site.url_at("http://SHOP.test.", "/"),
+        annex.url("/"),
+    ];
+    each(&urls, |url| {
+        proxy.get(url).assert_forwarded(200, 1);
+    });
+    let mut pages = [site.pages(), annex.pages()].concat();
+    pages.sort_by_key(|hit| hit.arrived);
+    assert_spaced(&pages, ms(200));
+    assert_eq!(
+        site.hits().len() + annex.hits().len(),
+        4 + 3,
+        "one robots.txt for each origin"
+    );
+}
+
+#[test]
+fn the_gap_is_the_largest_that_anyone_asks_for() {
+    let site_entry = "[[site]]\nhosts = ['shop.test']\npace.delay = '400ms'";
+    let cases = [
+        ("pace.delay = '400ms'", "Crawl-delay: 0.1"),
+        (
+            "pace.delay = '100ms'",
+            "Crawl-delay: 0,4\nRequest-rate: 10/1s",
+        ),
+        ("", "Crawl-delay: 0.1\nRequest-rate: 150/1m"),
+        ("backoff.max_pause = '400ms'", "Crawl-delay: 1e30"),
+        (site_entry, "Crawl-delay: inf"),
+    ];
+    each(&cases, |(settings, rules)| {
+        let site = Site::with_rules(rules, |_| Reply::ok().after(ms(100)));
+        let proxy = Courtesy::start(settings);
+        in_parallel(3, |_| {
+            proxy.get(&site.url("/")).assert_forwarded(200, 1);
+        });
+        assert_spaced(&site.pages(), ms(400));
+    });
+}
+
+#[test]
+fn a_day_long_delay_lets_the_first_page_through_at_once_and_no_second() {
+    let site = Site::with_rules("Crawl-delay: 86400", |_| Reply::ok());
+    let proxy = Courtesy::start("pace.max_wait = '2s'");
+    proxy.get(&site.url("/1")).assert_forwarded(200, 1);
+    let start = Instant::now();
+    let answer = proxy.get(&site.url("/2"));
+    answer.assert_refused(429, "wait_exceeded");
+    assert!(start.elapsed() >= ms(2000) && answer.number("retry-after") > 86_000.0);
+    assert_eq!(site.paths(), ["/robots.txt", "/1"]);
+    assert_eq!(proxy.log_lines("asks for 1d between requests"), 1);
+}
+
+#[test]
+fn concurrency_is_used_and_never_exceeded() {
+    let site = Site::with_rules("", |_| Reply::ok().after(ms(1500)));
+    let proxy = Courtesy::start("pace.concurrency = 3\npace.delay = '100ms'");
+    let start = Instant::now();
+    in_parallel(6, |_| {
+        proxy.get(&site.url("/")).assert_forwarded(200, 1);
+    });
+    let pages = site.pages();
+    let in_flight = |at: Instant| {
+        pages
+            .iter()
+            .filter(|hit| hit.arrived <= at && Some(at) < hit.ended)
+            .count()
+    };
+    assert_eq!(
+        pages.iter().map(|hit| in_flight(hit.arrived)).max(),
+        Some(3)
+    );
+    // Against the start, since a busy site may be late to notice any one request.
+    assert!(
+        (0..)
+            .zip(&pages)
+            .all(|(index, hit)| hit.arrived >= start + ms(100) * index)
+    );
+}
+
+#[test]
+fn requests_go_in_arrival_order_even_while_robots_txt_is_awaited() {
+    let site = Site::with_robots(|_| Reply::rules("").after(ms(1000)));
+    let proxy = Courtesy::start("pace.delay = '200ms'");
+    let send = |index| {
+        sleep(ms(200));
+        proxy.begin(
+            "GET",
+            &site.url_at("http://shop.test", &format!("/{index}")),
+            "",
+        )
+    };
+    for mut connection in (0..7).map(send).collect::<Vec<_>>() {
+        connection.answer().assert_forwarded(200, 1);
+    }
+    assert_eq!(
+        site.paths()[1..],
+        ["/0", "/1", "/2", "/3", "/4", "/5", "/6"]
+    );
+}
+
+#[test]
+fn a_client_that_gives_up_while_held_costs_the_site_nothing() {
+    let site = Site::plain();
+    let proxy = Courtesy::start("pace.delay = '3s'");
+    proxy.get(&site.url("/first"));
+    let mut leavers = vec![
+        proxy.begin("GET", &site.url("/left"), ""),
+        proxy.begin("GET", &site.url_at("http://shop.test", "/left"), ""),
+        proxy.begin("POST", &site.url("/left"), "Content-Length: 200000\r\n"),
+    ];
+    leavers[2].send(vec![b'x'; 200_000]);
+    sleep(ms(200));
+    drop(leavers);
+    // Had any of them used a turn, this would have to wait for a second gap.
+    proxy
+        .get_with(&site.url("/last"), "Courtesy-Max-Wait: 5\r\n")
+        .assert_forwarded(200, 1);
+    assert_eq!(site.paths(), ["/robots.txt", "/first", "/last"]);
+}
+
+#[test]
+fn a_429_is_heard_even_if_its_client_has_left() {
+    let site = Site::with_rules("", |hit| match hit.path() {
+        "/left" => Reply::status(429).header("Retry-After", "1").after(ms(500)),
+        _ => Reply::ok(),
+    });
+    let proxy = Courtesy::start("");
+    let leaver = proxy.begin("GET", &site.url("/left"), "");
+    site.wait_for("/left");
+    drop(leaver);
+    proxy.get(&site.url("/next")).assert_forwarded(200, 1);
+    assert_eq!(site.paths()[1..], ["/left", "/next"]);
+    assert_spaced(&site.pages(), ms(1000));
+}
+
+#[test]
+fn max_wait_zero_fails_fast_but_reaches_a_free_host() {
+    let site = Site::with_rules("Disallow: /no", |_| Reply::ok().after(ms(200)));
+    let proxy = Courtesy::start("pace.delay = '1h'");
+    proxy
+        .get(&site.url("/no"))
+        .assert_refused(403, "robots_disallowed");
+    let hasty = || proxy.get_with(&site.url("/"), "Courtesy-Max-Wait: 0\r\n");
+    hasty().assert_forwarded(200, 1);
+    hasty().assert_refused(429, "wait_exceeded");
+    assert_eq!(site.pages().len(), 1);
+}
+
+#[test]
+fn the_wait_is_reported() {
+    let site = Site::plain();
+    let proxy = Courtesy::start("pace.delay = '2s'");
+    proxy.get(&site.url("/"));
+    let start = Instant::now();
+    let waited = proxy.get(&site.url("/")).number("courtesy-waited");
+    assert!(
+        waited > 0.5 && waited <= start.elapsed().as_secs_f64(),
+        "{waited}"
+    );
+}
+
+#[test]
+fn a_full_queue_refuses_at_once() {
+    let site = Site::plain();
+    let proxy = Courtesy::start("pace.delay = '1h'\npace.max_queue = 2\npace.max_wait = '3s'");
+    proxy.get(&site.url("/"));
+    let mut reasons = in_parallel(4, |_| proxy.get(&site.url("/")));
+    reasons.sort_by_key(|answer| answer.header("courtesy-reason").map(str::to_owned));
+    for (answer, reason) in
+        reasons
+            .iter()
+            .zip(["queue_full", "queue_full", "wait_exceeded", "wait_exceeded"])
+    {
+        answer.assert_refused(429, reason);
+    }
+}
+
+#[test]
+fn a_client_that_does_not_read_its_page_does_not_hold_the_host() {
+    let site = Site::with_rules("", |_| Reply::new(200, vec![b'x'; 200_000]));
+    let proxy = Courtesy::start("pace.max_wait = '10s'");
+    let mut idler = proxy.begin("GET", &site.url("/idle"), "");
+    site.wait_for("/idle");
+    proxy.get(&site.url("/next")).assert_forwarded(200, 1);
+    assert_eq!(idler.answer().body.len(), 200_000);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_gibibyte_passes_in_little_memory() {
+    const GIB: u64 = 1 << 30;
+    let site = Site::with_rules("", |_| {
+        Reply::takeover(|stream| {
+            write!(stream, "HTTP/1.1 200 OK\r\nContent-Length: {GIB}\r\n\r\n")?;
+            let block = vec![7; 1 << 16];
+            (0..GIB >> 16).try_for_each(|_| stream.write_all(&block))
+        })
+    });
+    let proxy = Courtesy::start("");
+    let mut connection = proxy.begin("GET", &site.url("/big"), "");
+    assert_eq!(connection.head().status, 200);
+    // A proxy that read ahead without a bound would swell now.
+    sleep(ms(1500));
+    assert_eq!(
+        std::io::copy(&mut connection.stream.take(GIB), &mut std::io::sink()).unwrap(),
+        GIB
+    );
+    assert!(
+        proxy.peak_memory() < 64 * 1024,
+        "{} KiB",
+        proxy.peak_memory()
+    );
+}

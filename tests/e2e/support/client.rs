@@ -1,0 +1,204 @@
+//! A client that sends exactly the bytes that a test gives it.
+
+use std::io::{self, BufReader, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::ops::Deref;
+
+use serde_json::Value;
+
+use super::message::Message;
+use super::tls::{self, Stream};
+use super::{Courtesy, PATIENCE};
+
+#[derive(Debug)]
+pub struct Answer {
+    message: Message,
+    pub status: u16,
+    /// False if the body broke off.
+    pub is_complete: bool,
+}
+
+impl Deref for Answer {
+    type Target = Message;
+
+    fn deref(&self) -> &Message {
+        &self.message
+    }
+}
+
+impl Answer {
+    pub fn json(&self) -> Value {
+        serde_json::from_slice(&self.body).unwrap()
+    }
+
+    pub fn number(&self, header: &str) -> f64 {
+        self.header(header).unwrap().parse().unwrap()
+    }
+
+    /// The site's own answer came through whole, after so many attempts.
+    #[track_caller]
+    pub fn assert_forwarded(&self, status: u16, attempts: u32) -> &Self {
+        let found = (
+            self.status,
+            self.header("courtesy-reason"),
+            self.header("courtesy-attempts"),
+        );
+        assert_eq!(
+            found,
+            (status, None, Some(&*attempts.to_string())),
+            "{}",
+            self.text()
+        );
+        assert!(self.is_complete && self.number("courtesy-waited") >= 0.0);
+        self
+    }
+
+    /// A refusal with all its trimmings. Returns its `detail`.
+    #[track_caller]
+    pub fn assert_refused(&self, status: u16, reason: &str) -> String {
+        assert_eq!(
+            (self.status, self.header("courtesy-reason")),
+            (status, Some(reason)),
+            "{}",
+            self.text()
+        );
+        assert_eq!(
+            self.header("content-type"),
+            Some("application/problem+json")
+        );
+        assert_eq!(self.header("cache-control"), Some("no-store"));
+        let error = self
+            .header("proxy-status")
+            .unwrap()
+            .strip_prefix("courtesy; error=")
+            .unwrap();
+        assert_eq!(
+            error == "http_request_denied",
+            matches!(status, 403 | 407 | 429)
+        );
+        let retry_after = self
+            .header("retry-after")
+            .map(|value| value.parse::<u64>().unwrap());
+        assert_eq!(retry_after.is_some(), matches!(status, 429 | 503));
+        assert_eq!(self.json()["reason"], reason);
+        self.json()["detail"].as_str().unwrap().to_owned()
+    }
+}
+
+pub struct Connection {
+    pub stream: BufReader<Box<dyn Stream>>,
+}
+
+impl Connection {
+    pub fn to(address: SocketAddr) -> Self {
+        Self::over(Box::new(dial(address)))
+    }
+
+    fn over(stream: Box<dyn Stream>) -> Self {
+        Self {
+            stream: BufReader::new(stream),
+        }
+    }
+
+    pub fn send(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
+        self.try_send(bytes.as_ref()).unwrap();
+        self
+    }
+
+    pub fn try_send(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.stream.get_mut().write_all(bytes)?;
+        self.stream.get_mut().flush()
+    }
+
+    /// Reads a response's head and leaves its body, if it has one, unread.
+    pub fn head(&mut self) -> Answer {
+        let message = Message::read_head(&mut self.stream).unwrap();
+        Answer {
+            status: message.word(1).parse().unwrap(),
+            message,
+            is_complete: true,
+        }
+    }
+
+    pub fn answer(&mut self) -> Answer {
+        let mut answer = self.head();
+        if !matches!(answer.status, 100..200 | 204 | 304) {
+            answer.is_complete = answer.message.read_body(&mut self.stream, true).is_ok();
+        }
+        answer
+    }
+}
+
+fn dial(address: SocketAddr) -> TcpStream {
+    let tcp = TcpStream::connect(address).unwrap();
+    tcp.set_nodelay(true).unwrap();
+    tcp.set_read_timeout(Some(PATIENCE)).unwrap();
+    tcp.set_write_timeout(Some(PATIENCE)).unwrap();
+    tcp
+}
+
+/// The authority and the rest of a URL, untouched.
+fn split(url: &str) -> (&str, &str) {
+    let rest = url.split_once("://").unwrap().1;
+    rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()))
+}
+
+impl Courtesy {
+    pub fn connect(&self) -> Connection {
+        Connection::to(self.address)
+    }
+
+    /// A tunnel to the host of `url`, with TLS inside if the URL is https.
+    pub fn tunnel(&self, url: &str) -> Connection {
+        let (authority, _) = split(url);
+        let tcp = dial(self.address);
+        let mut outer = Connection::over(Box::new(tcp.try_clone().unwrap()));
+        let answer = outer
+            .send(format!(
+                "CONNECT {authority} HTTP/1.1\r\nHost: {authority}\r\n\r\n"
+            ))
+            .head();
+        assert_eq!(answer.status, 200);
+        if !url.starts_with("https") {
+            return outer;
+        }
+        Connection::over(tls::connect(
+            tcp,
+            authority.rsplit_once(':').unwrap().0,
+            &self.ca_pem(),
+        ))
+    }
+
+    /// Sends a request's head as a scraper would, with `headers` as lines that end in CRLF.
+    pub fn begin(&self, method: &str, url: &str, headers: &str) -> Connection {
+        let (authority, path) = split(url);
+        let (mut connection, target) = if url.starts_with("https") {
+            (self.tunnel(url), path)
+        } else {
+            (self.connect(), url)
+        };
+        connection.send(format!(
+            "{method} {target} HTTP/1.1\r\nHost: {authority}\r\n{headers}\r\n"
+        ));
+        connection
+    }
+
+    pub fn get(&self, url: &str) -> Answer {
+        self.get_with(url, "User-Agent: Mozilla/5.0 Chrome/150\r\n")
+    }
+
+    pub fn get_with(&self, url: &str, headers: &str) -> Answer {
+        self.begin("GET", url, headers).answer()
+    }
+
+    pub fn upload(&self, method: &str, url: &str, body: &[u8]) -> Answer {
+        self.begin(method, url, &format!("Content-Length: {}\r\n", body.len()))
+            .send(body)
+            .answer()
+    }
+
+    pub fn admin_get(&self, path: &str) -> Answer {
+        let request = format!("GET {path} HTTP/1.1\r\nHost: {}\r\n\r\n", self.admin);
+        Connection::to(self.admin).send(request).answer()
+    }
+}

@@ -1,0 +1,61 @@
+mod client;
+mod message;
+mod programs;
+mod proxy;
+mod site;
+mod tls;
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+pub use self::programs::{Finished, bare, finish, program, python};
+pub use self::proxy::{AGENT, Courtesy, Setup};
+pub use self::site::{Hit, Reply, Site};
+
+/// The longest that any test waits for anything.
+pub const PATIENCE: Duration = Duration::from_mins(1);
+
+pub const fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut is_so: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !is_so() {
+        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        thread::sleep(ms(5));
+    }
+}
+
+/// Runs `work(0)`, `work(1)` and so on, all at once.
+pub fn in_parallel<T: Send>(count: usize, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
+    thread::scope(|scope| {
+        let work = &work;
+        let threads: Vec<_> = (0..count)
+            .map(|index| scope.spawn(move || work(index)))
+            .collect();
+        threads
+            .into_iter()
+            .map(|thread| thread.join().unwrap())
+            .collect()
+    })
+}
+
+/// Checks one case after another in its own thread, since cases mostly wait.
+pub fn each<T: Sync>(cases: &[T], check: impl Fn(&T) + Sync) {
+    in_parallel(cases.len(), |index| check(&cases[index]));
+}
+
+/// No hit begins until `gap` after the one before it has ended.
+#[track_caller]
+pub fn assert_spaced(hits: &[Hit], gap: Duration) {
+    assert!(hits.len() > 1, "there is no gap to check in {hits:#?}");
+    for pair in hits.windows(2) {
+        let ended = pair[0].ended.expect("two were in flight");
+        assert!(
+            pair[1].arrived >= ended + gap,
+            "closer than {gap:?}: {pair:#?}"
+        );
+    }
+}

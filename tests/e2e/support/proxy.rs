@@ -1,0 +1,217 @@
+//! Starts the real binary in a folder of its own.
+
+use std::fmt::Write;
+use std::fs::{self, File};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus};
+
+use tempfile::TempDir;
+
+use super::programs::{Finished, bare, finish};
+use super::{eventually, tls};
+
+pub const AGENT: &str = "TestBot/1.0 (+bot@acme.test)";
+
+/// What tests run with, unless they set the same key.
+const BASE: &str = r#"
+identity.name = "TestBot"
+identity.contact = "bot@acme.test"
+server.listen = "127.0.0.1:0"
+server.admin_listen = "127.0.0.1:0"
+server.state_dir = "state"
+pace.delay = 0
+backoff.initial = "50ms"
+upstream.allow_networks = ["127.0.0.0/8", "::1"]
+upstream.extra_roots = ["sites.pem"]
+upstream.resolve."unlisted.test" = "127.0.0.1"
+"#;
+
+/// A folder with a settings file in it.
+pub struct Setup {
+    folder: TempDir,
+}
+
+impl Setup {
+    /// `settings` are dotted keys, then any `[[site]]` entries.
+    pub fn new(settings: &str) -> Self {
+        let setup = Self {
+            folder: TempDir::new().unwrap(),
+        };
+        setup.write("sites.pem", tls::SITE_CA.pem());
+        setup.configure(settings);
+        setup
+    }
+
+    pub fn configure(&self, settings: &str) {
+        let key = |line: &str| line.split('=').next().unwrap().trim().to_owned();
+        let own: Vec<String> = settings
+            .split("[[")
+            .next()
+            .unwrap()
+            .lines()
+            .map(key)
+            .collect();
+        let mut file = String::new();
+        for line in BASE.lines().filter(|line| !own.contains(&key(line))) {
+            writeln!(file, "{line}").unwrap();
+        }
+        for name in tls::NAMES.iter() {
+            writeln!(file, r#"upstream.resolve."{name}" = "127.0.0.1""#).unwrap();
+        }
+        self.write("courtesy.toml", file + settings);
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), content).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    /// `courtesy ARGUMENTS` in this folder, with no settings file.
+    pub fn unconfigured(&self, arguments: &[&str]) -> Command {
+        let mut command = bare(env!("CARGO_BIN_EXE_courtesy"));
+        command
+            .args(arguments)
+            .current_dir(self.folder.path())
+            .env("HOME", self.folder.path());
+        command
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = self.unconfigured(arguments);
+        command.env("COURTESY_CONFIG", "courtesy.toml");
+        command
+    }
+
+    pub fn run(&self, arguments: &[&str]) -> Finished {
+        finish(&mut self.command(arguments))
+    }
+
+    pub fn serve(self) -> Courtesy {
+        let command = self.command(&["serve"]);
+        self.serve_with(command)
+    }
+
+    pub fn serve_with(self, mut command: Command) -> Courtesy {
+        let mut process = Process(
+            command
+                .stderr(File::create(self.path("log")).unwrap())
+                .spawn()
+                .unwrap(),
+        );
+        eventually("the banner", || {
+            assert!(
+                process.0.try_wait().unwrap().is_none(),
+                "{}",
+                self.read("log")
+            );
+            self.read("log").contains("identity")
+        });
+        let address = |label: &str| {
+            let log = self.read("log");
+            let line = log
+                .lines()
+                .find(|line| line.trim().starts_with(label))
+                .unwrap();
+            line.split_once("http://").unwrap().1.parse().unwrap()
+        };
+        Courtesy {
+            address: address("proxy"),
+            admin: address("admin"),
+            process,
+            setup: self,
+        }
+    }
+}
+
+/// Ends with the test, however that ends.
+struct Process(Child);
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.0.kill().ok();
+        self.0.wait().ok();
+    }
+}
+
+pub struct Courtesy {
+    pub address: SocketAddr,
+    pub admin: SocketAddr,
+    process: Process,
+    pub setup: Setup,
+}
+
+impl Courtesy {
+    pub fn start(settings: &str) -> Self {
+        Setup::new(settings).serve()
+    }
+
+    pub fn ca_path(&self) -> PathBuf {
+        self.setup.path("state/certs/ca.pem")
+    }
+
+    pub fn ca_pem(&self) -> String {
+        fs::read_to_string(self.ca_path()).unwrap()
+    }
+
+    pub fn log(&self) -> String {
+        self.setup.read("log")
+    }
+
+    /// How many lines of the log have `words`, once one has.
+    #[track_caller]
+    pub fn log_lines(&self, words: &str) -> usize {
+        eventually(words, || self.log().contains(words));
+        self.log()
+            .lines()
+            .filter(|line| line.contains(words))
+            .count()
+    }
+
+    pub fn signal(&self, name: &str) {
+        let script = format!("kill -{name} {}", self.process.0.id());
+        assert!(
+            Command::new("sh")
+                .args(["-c", &script])
+                .status()
+                .unwrap()
+                .success()
+        );
+    }
+
+    pub fn exit_status(&mut self) -> ExitStatus {
+        eventually("the proxy to exit", || {
+            self.process.0.try_wait().unwrap().is_some()
+        });
+        self.process.0.wait().unwrap()
+    }
+
+    /// The most memory that the process has had resident, in KiB.
+    #[cfg(target_os = "linux")]
+    pub fn peak_memory(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.process.0.id())).unwrap();
+        let line = status
+            .lines()
+            .find(|line| line.starts_with("VmHWM"))
+            .unwrap();
+        line.split_whitespace().nth(1).unwrap().parse().unwrap()
+    }
+}
+
+impl Drop for Courtesy {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("The proxy's log:\n{}", self.log());
+        } else {
+            assert!(!self.log().contains("panicked"), "{}", self.log());
+        }
+    }
+}

@@ -1,0 +1,307 @@
+//! A scripted site on loopback that records what it receives, and when.
+//! One port speaks both plain HTTP and TLS, under any name.
+
+use std::fmt::Write as _;
+use std::io::{self, BufReader, Write};
+use std::net::{Shutdown, SocketAddr, TcpStream};
+use std::ops::Deref;
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use socket2::{Domain, Socket, Type};
+
+use super::message::Message;
+use super::tls::{self, Stream};
+use super::{PATIENCE, eventually};
+
+/// A line of the site's access log.
+#[derive(Debug, Clone)]
+pub struct Hit {
+    message: Message,
+    /// How many requests for the same host and path came before it.
+    pub repeat: usize,
+    pub connection: usize,
+    pub arrived: Instant,
+    /// Taken just before the answer is written, so never after the proxy has seen its end.
+    pub ended: Option<Instant>,
+}
+
+impl Hit {
+    pub fn path(&self) -> &str {
+        self.word(1)
+    }
+
+    pub fn host(&self) -> &str {
+        let host = self.header("host").unwrap();
+        host.rsplit_once(':').map_or(host, |(name, _)| name)
+    }
+
+    pub fn is_robots(&self) -> bool {
+        self.path() == "/robots.txt"
+    }
+}
+
+impl Deref for Hit {
+    type Target = Message;
+
+    fn deref(&self) -> &Message {
+        &self.message
+    }
+}
+
+type Takeover = Box<dyn FnOnce(&mut dyn Stream) -> io::Result<()>>;
+
+#[derive(Default)]
+pub struct Reply {
+    status: u16,
+    headers: String,
+    body: Vec<u8>,
+    delay: Duration,
+    takeover: Option<Takeover>,
+}
+
+impl Reply {
+    pub fn new(status: u16, body: impl Into<Vec<u8>>) -> Self {
+        Self {
+            status,
+            body: body.into(),
+            ..Self::default()
+        }
+    }
+
+    pub fn ok() -> Self {
+        Self::new(200, "page")
+    }
+
+    pub fn status(status: u16) -> Self {
+        Self::new(
+            status,
+            if matches!(status, 204 | 304) {
+                String::new()
+            } else {
+                format!("site says {status}")
+            },
+        )
+    }
+
+    /// A robots.txt with `lines` under `User-agent: *`.
+    pub fn rules(lines: &str) -> Self {
+        Self::new(200, format!("User-agent: *\n{lines}\n"))
+    }
+
+    pub fn redirect(location: &str) -> Self {
+        Self::status(302).header("Location", location)
+    }
+
+    /// Does what it likes with the connection, then closes it.
+    pub fn takeover(act: impl FnOnce(&mut dyn Stream) -> io::Result<()> + 'static) -> Self {
+        Self {
+            takeover: Some(Box::new(act)),
+            ..Self::default()
+        }
+    }
+
+    pub fn raw(bytes: &'static str) -> Self {
+        Self::takeover(|stream| stream.write_all(bytes.as_bytes()))
+    }
+
+    pub fn hang_up() -> Self {
+        Self::raw("")
+    }
+
+    /// Writes `bytes`, then says nothing until the proxy closes the connection.
+    pub fn stall(bytes: &'static str) -> Self {
+        Self::takeover(|stream| {
+            stream.write_all(bytes.as_bytes())?;
+            stream.read_exact(&mut [0])
+        })
+    }
+
+    pub fn header(mut self, name: &str, value: &str) -> Self {
+        write!(self.headers, "{name}: {value}\r\n").unwrap();
+        self
+    }
+
+    pub fn after(mut self, delay: Duration) -> Self {
+        self.delay = delay;
+        self
+    }
+}
+
+struct Shared {
+    script: Box<dyn Fn(&Hit) -> Reply + Send + Sync>,
+    hits: Mutex<Vec<Hit>>,
+}
+
+pub struct Site {
+    pub port: u16,
+    socket: Socket,
+    shared: Arc<Shared>,
+}
+
+impl Site {
+    pub fn start(script: impl Fn(&Hit) -> Reply + Send + Sync + 'static) -> Self {
+        let site = Self::down("127.0.0.1", script);
+        site.come_up();
+        site
+    }
+
+    /// A site whose robots.txt has `rules`, and whose pages follow `script`.
+    pub fn with_rules(
+        rules: &'static str,
+        script: impl Fn(&Hit) -> Reply + Send + Sync + 'static,
+    ) -> Self {
+        Self::start(move |hit| {
+            if hit.is_robots() {
+                Reply::rules(rules)
+            } else {
+                script(hit)
+            }
+        })
+    }
+
+    /// A site whose robots.txt follows `script`, and whose pages are all fine.
+    pub fn with_robots(script: impl Fn(&Hit) -> Reply + Send + Sync + 'static) -> Self {
+        Self::start(move |hit| {
+            if hit.is_robots() {
+                script(hit)
+            } else {
+                Reply::ok()
+            }
+        })
+    }
+
+    pub fn plain() -> Self {
+        Self::with_rules("", |_| Reply::ok())
+    }
+
+    /// Owns a port, but refuses connections until it comes up.
+    pub fn down(ip: &str, script: impl Fn(&Hit) -> Reply + Send + Sync + 'static) -> Self {
+        let address = SocketAddr::new(ip.parse().unwrap(), 0);
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None).unwrap();
+        socket.bind(&address.into()).unwrap();
+        Self {
+            port: socket.local_addr().unwrap().as_socket().unwrap().port(),
+            socket,
+            shared: Arc::new(Shared {
+                script: Box::new(script),
+                hits: Mutex::default(),
+            }),
+        }
+    }
+
+    pub fn come_up(&self) {
+        self.socket.listen(1024).unwrap();
+        let (socket, shared) = (self.socket.try_clone().unwrap(), self.shared.clone());
+        thread::spawn(move || {
+            let connections = std::iter::from_fn(|| socket.accept().ok());
+            for (index, (tcp, _)) in connections.enumerate() {
+                let shared = shared.clone();
+                thread::spawn(move || shared.serve(tcp.into(), index));
+            }
+        });
+    }
+
+    /// `https://shop.test:PORT/path`.
+    pub fn url(&self, path: &str) -> String {
+        self.url_at("https://shop.test", path)
+    }
+
+    pub fn url_at(&self, scheme_and_host: &str, path: &str) -> String {
+        format!("{scheme_and_host}:{}{path}", self.port)
+    }
+
+    pub fn hits(&self) -> Vec<Hit> {
+        self.shared.hits.lock().unwrap().clone()
+    }
+
+    pub fn pages(&self) -> Vec<Hit> {
+        self.hits()
+            .into_iter()
+            .filter(|hit| !hit.is_robots())
+            .collect()
+    }
+
+    pub fn paths(&self) -> Vec<String> {
+        self.hits()
+            .iter()
+            .map(|hit| hit.path().to_owned())
+            .collect()
+    }
+
+    #[track_caller]
+    pub fn wait_for(&self, path: &str) {
+        eventually(path, || self.paths().iter().any(|seen| seen == path));
+    }
+}
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        self.socket.shutdown(Shutdown::Both).ok();
+    }
+}
+
+impl Shared {
+    fn serve(&self, tcp: TcpStream, connection: usize) -> io::Result<()> {
+        tcp.set_nodelay(true)?;
+        tcp.set_read_timeout(Some(PATIENCE))?;
+        let mut first = [0];
+        tcp.peek(&mut first)?;
+        let mut stream = BufReader::new(if first == [0x16] {
+            tls::accept(tcp)
+        } else {
+            Box::new(tcp)
+        });
+        loop {
+            let mut message = Message::read_head(&mut stream)?;
+            let arrived = Instant::now();
+            message.read_body(&mut stream, false)?;
+            let (index, hit) = self.record(message, connection, arrived);
+
+            let reply = (self.script)(&hit);
+            thread::sleep(reply.delay);
+            self.hits.lock().unwrap()[index].ended = Some(Instant::now());
+            if let Some(act) = reply.takeover {
+                act(stream.get_mut())?;
+                return stream.get_mut().flush();
+            }
+            let Reply {
+                status,
+                headers,
+                body,
+                ..
+            } = reply;
+            let head = format!(
+                "HTTP/1.1 {status} Said\r\nContent-Length: {}\r\n{headers}\r\n",
+                body.len()
+            );
+            let body = if hit.word(0) == "HEAD" {
+                &[]
+            } else {
+                &body[..]
+            };
+            stream
+                .get_mut()
+                .write_all(&[head.as_bytes(), body].concat())?;
+            stream.get_mut().flush()?;
+        }
+    }
+
+    fn record(&self, message: Message, connection: usize, arrived: Instant) -> (usize, Hit) {
+        let mut hits = self.hits.lock().unwrap();
+        let mut hit = Hit {
+            message,
+            repeat: 0,
+            connection,
+            arrived,
+            ended: None,
+        };
+        hit.repeat = hits
+            .iter()
+            .filter(|old| (old.host(), old.path()) == (hit.host(), hit.path()))
+            .count();
+        hits.push(hit.clone());
+        (hits.len() - 1, hit)
+    }
+}

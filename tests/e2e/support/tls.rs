@@ -1,0 +1,85 @@
+//! The CA behind the test sites, and TLS for blocking sockets.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::sync::{Arc, LazyLock};
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
+use rustls::{
+    ClientConfig, ClientConnection, RootCertStore, ServerConfig, ServerConnection, StreamOwned,
+};
+
+pub trait Stream: Read + Write + Send {}
+impl<T: Read + Write + Send> Stream for T {}
+
+/// The names that the sites' certificate is good for. Each resolves to 127.0.0.1.
+pub static NAMES: LazyLock<Vec<String>> = LazyLock::new(|| {
+    let long = format!("{}.{}.test", "a".repeat(40), "b".repeat(34));
+    let named = [
+        "shop.test",
+        "other.test",
+        "cdn.test",
+        "xn--bcher-kva.test",
+        &long,
+    ]
+    .map(String::from);
+    named
+        .into_iter()
+        .chain((0..30).map(|index| format!("shop{index}.test")))
+        .collect()
+});
+
+pub static SITE_CA: LazyLock<CertifiedIssuer<'static, KeyPair>> = LazyLock::new(|| {
+    let mut params = CertificateParams::default();
+    params
+        .distinguished_name
+        .push(DnType::CommonName, "Test sites' CA");
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
+});
+
+pub static SITE_CONFIG: LazyLock<Arc<ServerConfig>> = LazyLock::new(|| {
+    let key = KeyPair::generate().unwrap();
+    let names = [&NAMES[..], &["127.0.0.1".into(), "::1".into()]].concat();
+    let leaf = CertificateParams::new(names)
+        .unwrap()
+        .signed_by(&key, &SITE_CA)
+        .unwrap();
+    let key = PrivatePkcs8KeyDer::from(key.serialize_der());
+    let config = ServerConfig::builder_with_provider(default_provider().into())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth();
+    Arc::new(
+        config
+            .with_single_cert(vec![leaf.into()], key.into())
+            .unwrap(),
+    )
+});
+
+pub fn accept(tcp: TcpStream) -> Box<dyn Stream> {
+    Box::new(StreamOwned::new(
+        ServerConnection::new(SITE_CONFIG.clone()).unwrap(),
+        tcp,
+    ))
+}
+
+pub fn connect(tcp: TcpStream, name: &str, trusted_pem: &str) -> Box<dyn Stream> {
+    let mut roots = RootCertStore::empty();
+    roots
+        .add(CertificateDer::from_pem_slice(trusted_pem.as_bytes()).unwrap())
+        .unwrap();
+    let config = ClientConfig::builder_with_provider(default_provider().into())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    let name = name.trim_matches(['[', ']']).to_owned().try_into().unwrap();
+    Box::new(StreamOwned::new(
+        ClientConnection::new(Arc::new(config), name).unwrap(),
+        tcp,
+    ))
+}
