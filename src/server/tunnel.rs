@@ -83,7 +83,7 @@ async fn shake_hands(
     debug!("TLS with a client at {client} for {host} failed: {error}");
     match error.get_ref().and_then(|cause| cause.downcast_ref()) {
         Some(rustls::Error::PeerIncompatible(_) | rustls::Error::NoApplicationProtocol) => {
-            complain(&error)
+            complain(&error);
         }
         // Some clients send an alert, some send it unencrypted, and some just close.
         _ => mention_distrust(server, client, host, "broke off the TLS handshake"),

@@ -77,7 +77,7 @@ impl<T: Transport> AsyncRead for Wire<T> {
         let polled = Pin::new(&mut self.transport).poll_read(context, buffer);
         match self.progress.get() {
             Phase::Idle if buffer.filled().len() > before => {
-                self.enter(Phase::ReadingHead, HEAD_TIMEOUT)
+                self.enter(Phase::ReadingHead, HEAD_TIMEOUT);
             }
             phase @ (Phase::Idle | Phase::ReadingHead) if polled.is_pending() => {
                 ready!(self.timer.as_mut().poll(context));

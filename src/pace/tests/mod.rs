@@ -216,7 +216,7 @@ fn a_host_that_has_failed_for_fifteen_minutes_is_taken_for_dead() {
             p.backoff.breaker_urls,
             p.backoff.breaker_pause,
             p.pace.max_wait,
-        ) = (1, HOUR, HOUR)
+        ) = (1, HOUR, HOUR);
     });
     let record = run(
         policy,
@@ -239,7 +239,7 @@ fn a_dead_host_that_is_also_paused_holds_its_requests() {
             p.backoff.breaker_urls,
             p.backoff.retries,
             p.pace.concurrency,
-        ) = (1, 0, 2)
+        ) = (1, 0, 2);
     });
     let dies = Script {
         latency: 5000,
