@@ -28,6 +28,16 @@ pub fn full(bytes: impl Into<Bytes>) -> Body {
         .boxed_unsync()
 }
 
+pub fn edit_trailers(body: Body, edit: impl Fn(&mut http::HeaderMap) + Send + 'static) -> Body {
+    let edit_frame = move |mut frame: Frame<Bytes>| {
+        if let Some(trailers) = frame.trailers_mut() {
+            edit(trailers);
+        }
+        frame
+    };
+    body.map_frame(edit_frame).boxed_unsync()
+}
+
 /// A body from the network that fails when its sender falls silent.
 pub struct Timed {
     body: Incoming,

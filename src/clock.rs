@@ -62,10 +62,22 @@ pub fn since_epoch() -> Duration {
 /// A wait that starts now, shown as `for 1m, until 2026-01-02T03:04:05Z`.
 pub struct Until(pub Duration);
 
+impl Until {
+    /// `03:04:05 UTC (in 1m)`, to the second.
+    pub fn time_of_day(&self) -> String {
+        let left = Duration::from_secs(self.0.as_secs().saturating_add(1));
+        format!("{} UTC (in {})", self.end().strftime("%T"), Human(left))
+    }
+
+    fn end(&self) -> jiff::Timestamp {
+        jiff::Timestamp::now()
+            .checked_add(self.0)
+            .unwrap_or(jiff::Timestamp::MAX)
+    }
+}
+
 impl fmt::Display for Until {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let end = jiff::Timestamp::now().checked_add(self.0);
-        let end = end.unwrap_or(jiff::Timestamp::MAX);
-        write!(f, "for {}, until {end:.0}", Human(self.0))
+        write!(f, "for {}, until {:.0}", Human(self.0), self.end())
     }
 }

@@ -3,14 +3,21 @@
 //! This crate is the `courtesy` command. Its interface is the command line, the settings and
 //! HTTP, so the library offers nothing but the entry point.
 
+#[cfg(not(unix))]
+compile_error!("Courtesy runs on Linux and macOS; on Windows, use WSL or Docker");
+
 mod admin;
 mod app;
 mod body;
+mod books;
 mod ca;
+mod charter;
+mod chores;
 mod cli;
 mod clock;
 mod config;
 mod duration;
+mod environment;
 mod error;
 mod identity;
 mod listener;
@@ -20,6 +27,7 @@ mod pace;
 mod proxy;
 mod refusal;
 mod robots;
+mod secret;
 mod server;
 mod silence;
 mod target;

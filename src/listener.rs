@@ -40,8 +40,7 @@ impl Listener {
             } else {
                 TcpSocket::new_v6()
             }?;
-            // On Windows this would let two proxies share the port.
-            socket.set_reuseaddr(cfg!(unix))?;
+            socket.set_reuseaddr(true)?;
             socket.bind(address)?;
             let socket = socket.listen(BACKLOG)?;
             Ok(Self {

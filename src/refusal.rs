@@ -129,6 +129,11 @@ impl Refusal {
         self
     }
 
+    /// The robots.txt rule behind it, if one is.
+    pub fn rule(&self) -> Option<&str> {
+        self.citation.as_ref()?.rule.as_deref()
+    }
+
     pub fn citing(mut self, citation: Citation) -> Self {
         self.citation = Some(Box::new(citation));
         self

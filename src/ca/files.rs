@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use rcgen::KeyPair;
@@ -92,15 +93,12 @@ fn read(path: &Path) -> Result<String, CaError> {
 }
 
 /// Creates the file afresh, so that it never has wider permissions than `mode`.
-#[cfg_attr(not(unix), expect(unused_variables))]
 fn write_new(path: &Path, text: &str, mode: u32) -> io::Result<()> {
     if path.exists() {
         fs::remove_file(path)?;
     }
     let mut options = OpenOptions::new();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, mode);
-    let mut file = options.write(true).create_new(true).open(path)?;
+    let mut file = options.mode(mode).write(true).create_new(true).open(path)?;
     file.write_all(text.as_bytes())?;
     file.sync_all()
 }

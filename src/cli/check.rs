@@ -9,16 +9,17 @@ use std::sync::Arc;
 
 use http::{HeaderMap, StatusCode};
 
-use super::{USAGE, complain};
+use super::say;
+use crate::charter::Charter;
 use crate::config::Settings;
-use crate::error::Error;
+use crate::error::{Error, USAGE};
 use crate::pace::Pacer;
 use crate::refusal::Refusal;
 use crate::robots::txt::{self, MAX_SIZE};
 use crate::robots::{Report, Robots, RobotsCopy};
 use crate::target::{Origin, Target};
 use crate::text;
-use crate::upstream::{self, Upstream};
+use crate::upstream::OwnListeners;
 
 #[derive(clap::Args)]
 #[command(after_help = "Exits 0 if all are allowed, 1 if some are denied, 2 on an error.")]
@@ -49,7 +50,7 @@ pub async fn run(arguments: &Arguments, settings: &Settings) -> Result<ExitCode,
         let report = source.report(&url, settings).await;
         worst = worst.max(report.allowed.map_or(USAGE, |allowed| u8::from(!allowed)));
         if let (None, Some(cause)) = (report.allowed, &report.detail) {
-            complain(cause);
+            say(cause);
         }
         if arguments.json {
             writeln!(
@@ -71,6 +72,7 @@ enum Source {
     },
     Sites {
         robots: Arc<Robots>,
+        charter: Arc<Charter>,
         /// So that a long list doesn't wait for a dead site once for each of its URLs.
         failed: HashMap<Origin, Refusal>,
     },
@@ -78,20 +80,10 @@ enum Source {
 
 impl Source {
     fn sites(settings: &Settings) -> Result<Self, Error> {
-        let identity = settings.identity.build()?;
-        let upstream = Upstream::new(
-            settings.upstream.clone(),
-            Vec::new(),
-            upstream::system_resolver,
-        )?;
-        let pacer = Pacer::new(settings.server.max_hosts);
+        let max_hosts = settings.server.max_hosts;
         Ok(Self::Sites {
-            robots: Arc::new(Robots::new(
-                settings,
-                identity,
-                upstream.into(),
-                pacer.into(),
-            )),
+            robots: Robots::new(max_hosts).into(),
+            charter: Charter::new(settings, Pacer::new(max_hosts), OwnListeners::default())?,
             failed: HashMap::new(),
         })
     }
@@ -112,7 +104,7 @@ impl Source {
             .split(|c| !txt::is_name_char(c))
             .next();
         match self.copy(&target.origin, policy.pace.max_wait).await {
-            Ok(copy) => Report::new(url, &target, &copy, name.unwrap_or_default(), policy),
+            Ok(copy) => Report::new(url, &target, &copy, name.unwrap_or_default(), &policy),
             Err(refusal) => Report::failed(url, &refusal),
         }
     }
@@ -135,11 +127,17 @@ impl Source {
                 };
                 Ok(copy.get_or_insert_with(new).clone())
             }
-            Self::Sites { robots, failed } => {
+            Self::Sites {
+                robots,
+                charter,
+                failed,
+            } => {
                 if let Some(refusal) = failed.get(origin) {
                     return Err(refusal.clone());
                 }
-                let result = robots.obtain(origin, max_wait).await.map(|(copy, _)| copy);
+                let result = robots
+                    .obtain(&charter.site(origin.clone()).await?, max_wait)
+                    .await;
                 result.inspect_err(|refusal| drop(failed.insert(origin.clone(), refusal.clone())))
             }
         }

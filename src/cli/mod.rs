@@ -3,8 +3,10 @@
 mod ca;
 mod check;
 mod config;
+mod env;
+mod gateway;
+mod run;
 mod serve;
-mod signals;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -12,12 +14,9 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::config::{Flags, Settings};
-use crate::error::Error;
+use crate::error::{Error, USAGE};
 use crate::log;
 use crate::text::printable;
-
-/// The exit code for wrong input, which clap uses too.
-const USAGE: u8 = 2;
 
 /// A proxy that gives any scraper good manners: robots.txt, pacing, an honest name and backoff
 #[derive(Parser)]
@@ -31,8 +30,12 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a scraper behind a proxy of its own
+    Run(run::Arguments),
     /// Run the proxy and the admin listener
     Serve,
+    /// Print the variables that send a scraper through `serve` or a gateway
+    Env(env::Arguments),
     /// Say whether robots.txt allows URLs, by which rule, and at what pace
     Check(check::Arguments),
     /// Validate the settings, or print the default file
@@ -52,24 +55,26 @@ enum Command {
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     // For `check`, 1 means "denied".
-    let failure = if matches!(cli.command, Command::Check(_)) {
+    let least = if matches!(cli.command, Command::Check(_)) {
         USAGE
     } else {
         1
     };
-    run(cli).unwrap_or_else(|error| {
+    dispatch(cli).unwrap_or_else(|error| {
         // A reader that has had enough, like `head`, needs no complaint.
         if !matches!(&error, Error::Io(cause) if cause.kind() == io::ErrorKind::BrokenPipe) {
-            complain(&error);
+            say(&error);
         }
-        ExitCode::from(if error.is_usage() { USAGE } else { failure })
+        ExitCode::from(error.exit_code().max(least))
     })
 }
 
-fn run(Cli { command, flags }: Cli) -> Result<ExitCode, Error> {
+fn dispatch(Cli { command, flags }: Cli) -> Result<ExitCode, Error> {
     log::start()?;
     match command {
-        Command::Serve => block_on(serve::run(&Settings::load(&flags)?))?,
+        Command::Run(arguments) => return block_on(run::run(&arguments, &flags)),
+        Command::Serve => block_on(serve::run(&flags))?,
+        Command::Env(arguments) => env::run(&arguments, &Settings::load(&flags)?)?,
         Command::Check(arguments) => {
             return block_on(check::run(&arguments, &Settings::load(&flags)?));
         }
@@ -93,12 +98,7 @@ fn block_on<T>(command: impl Future<Output = Result<T, Error>>) -> Result<T, Err
     result
 }
 
-fn complain(problem: &impl ToString) {
-    // With standard error gone there is nowhere left to complain.
-    writeln!(
-        io::stderr(),
-        "courtesy: {}",
-        printable(&problem.to_string())
-    )
-    .ok();
+fn say(news: &(impl ToString + ?Sized)) {
+    // With standard error gone there is nobody left to tell.
+    writeln!(io::stderr(), "courtesy: {}", printable(&news.to_string())).ok();
 }

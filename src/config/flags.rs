@@ -3,7 +3,8 @@
 use super::ConfigError;
 
 // Values stay text until the settings are loaded, so that a flag and its key share one parser.
-#[derive(Debug, Clone, Default, clap::Args)]
+#[derive(Debug, Clone, Default, clap::Args, serde::Serialize, serde::Deserialize)]
+#[serde(default)]
 #[command(next_help_heading = "Settings")]
 pub struct Flags {
     /// The settings file. None is read unless it is named

@@ -18,7 +18,7 @@ use self::identity::IdentitySettings;
 use self::server::ServerSettings;
 pub use self::site::{BackoffPolicy, SitePolicy, Sites, Stance};
 use self::table::{Source, Table};
-pub use self::upstream::UpstreamSettings;
+pub use self::upstream::{Parent, UpstreamSettings};
 use self::values::{ANY_DURATION, duration, number, socket_address};
 use crate::text;
 
@@ -44,20 +44,60 @@ pub struct Settings {
     listen_place: String,
 }
 
-impl Settings {
-    pub fn load(flags: &Flags) -> Result<Self, ConfigError> {
+/// All that settings are made from. A guest hands this to the owner of its state folder.
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
+pub struct Inputs {
+    flags: Flags,
+    source: Source,
+}
+
+impl Inputs {
+    pub fn read(flags: &Flags) -> Result<Self, ConfigError> {
         let path = flags::given(flags.config.as_ref()).map(PathBuf::from);
         let text = path.as_deref().map(read_file).transpose()?;
         let source = Source {
             path: path.unwrap_or_default(),
             text: text.unwrap_or_default(),
         };
-        Self::from_source(&source, flags)
+        Ok(Self {
+            flags: flags.clone(),
+            source,
+        })
     }
 
-    fn from_source(source: &Source, flags: &Flags) -> Result<Self, ConfigError> {
-        let mut settings = Self::default();
+    /// The settings of `courtesy run`, which waits out any pause rather than lose a URL.
+    pub fn settings_for_run(&self) -> Result<Settings, ConfigError> {
         let mut policy = SitePolicy::default();
+        policy.pace.max_wait = site::AS_LONG_AS_A_PAUSE;
+        Settings::from_source(&self.source, &self.flags, policy)
+    }
+
+    /// The same inputs, for a process that has another working folder and another home.
+    pub fn anchored(mut self, state_dir: &Path) -> Self {
+        self.source.path = std::path::absolute(&self.source.path).unwrap_or(self.source.path);
+        self.flags.state_dir = Some(state_dir.to_string_lossy().into_owned());
+        self
+    }
+}
+
+impl Settings {
+    pub fn load(flags: &Flags) -> Result<Self, ConfigError> {
+        Self::from_source(&Inputs::read(flags)?.source, flags, SitePolicy::default())
+    }
+
+    /// A guest's settings under those of its host: the stricter manners, and the routes of both.
+    pub fn hosted_by(mut self, host: &Self) -> Self {
+        self.sites.host = Some(host.sites.clone().into());
+        self.upstream.add_routes(&host.upstream);
+        self
+    }
+
+    fn from_source(
+        source: &Source,
+        flags: &Flags,
+        mut policy: SitePolicy,
+    ) -> Result<Self, ConfigError> {
+        let mut settings = Self::default();
         let entries = source.parse()?;
         Table::top(source, &entries).read_whole(|file| {
             file.section("identity", |table| settings.identity.read(table))?;

@@ -16,6 +16,7 @@ pub struct ServerSettings {
     pub admin_listen: SocketAddr,
     pub(super) state_dir: Option<PathBuf>,
     ca_dir: Option<PathBuf>,
+    pub heartbeat: bool,
     pub max_hosts: usize,
     pub anonymous: bool,
     pub drain: Duration,
@@ -28,6 +29,7 @@ impl Default for ServerSettings {
             admin_listen: (Ipv4Addr::LOCALHOST, 3129).into(),
             state_dir: None,
             ca_dir: None,
+            heartbeat: true,
             max_hosts: 1_000_000,
             anonymous: false,
             drain: Duration::from_secs(30),
@@ -47,6 +49,7 @@ impl ServerSettings {
             &mut self.max_hosts,
             one(number(1..=1_000_000_000)),
         )?;
+        table.set("heartbeat", &mut self.heartbeat, one(boolean))?;
         table.set("anonymous", &mut self.anonymous, one(boolean))?;
         table.set("drain", &mut self.drain, one(duration(ANY_DURATION)))
     }
@@ -58,6 +61,7 @@ impl ServerSettings {
             Some(state.join("courtesy"))
         };
         let folder = self.state_dir.clone().or_else(platform_folder);
+        let folder = folder.map(|folder| std::path::absolute(&folder).unwrap_or(folder));
         folder.ok_or_else(|| ConfigError {
             place: "server.state_dir".into(),
             problem: "this user has no home folder; name a folder with --state-dir".into(),

@@ -12,6 +12,8 @@ use crate::refusal::{Reason, Refusal};
 use crate::robots::txt::Pattern;
 use crate::target::Host;
 
+/// Stands for `max_pause` in `max_wait` until the whole policy has been read.
+pub(super) const AS_LONG_AS_A_PAUSE: Duration = Duration::MAX;
 pub(super) const CONCURRENCY: std::ops::RangeInclusive<usize> = 1..=10_000;
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -22,6 +24,8 @@ pub struct SitePolicy {
     /// Paths that the owner has allowed, whatever robots.txt says.
     pub permit: Vec<Pattern>,
     pub block: bool,
+    /// The scraper's own service, which gets no manners and no interception.
+    pub passthrough: bool,
     pub reason: Option<String>,
 }
 
@@ -106,6 +110,26 @@ impl SitePolicy {
         Err(Reason::SiteBlocked.because(detail))
     }
 
+    fn finish(mut self) -> Arc<Self> {
+        if self.pace.max_wait == AS_LONG_AS_A_PAUSE {
+            self.pace.max_wait = self.backoff.max_pause;
+        }
+        self.passthrough &= !self.block;
+        Arc::new(self)
+    }
+
+    /// This policy, made no less polite than `other`.
+    fn tightened_by(&self, other: &Self) -> Self {
+        let mut policy = self.clone();
+        policy.pace.delay = self.pace.delay.max(other.pace.delay);
+        policy.pace.concurrency = self.pace.concurrency.min(other.pace.concurrency);
+        if other.block {
+            (policy.block, policy.passthrough) = (true, false);
+            policy.reason.clone_from(&other.reason);
+        }
+        policy
+    }
+
     /// Reads the three sections that the top of the file and a `[[site]]` have in common.
     pub(super) fn read(&mut self, table: &mut Table<'_>) -> Result<(), ConfigError> {
         table.section("robots", |table| self.robots.read(table))?;
@@ -165,6 +189,8 @@ impl BackoffPolicy {
 pub struct Sites {
     pub default: Arc<SitePolicy>,
     entries: Vec<Entry>,
+    /// For a guest: the sites of the process that serves it.
+    pub(super) host: Option<Arc<Sites>>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -179,15 +205,20 @@ impl Sites {
         // The first match wins, but any block wins over all.
         entries.sort_by_key(|entry| !entry.policy.block);
         Ok(Self {
-            default: Arc::new(default),
+            default: default.finish(),
             entries,
+            host: None,
         })
     }
 
-    pub fn policy(&self, host: &Host) -> &Arc<SitePolicy> {
+    pub fn policy(&self, host: &Host) -> Arc<SitePolicy> {
         let names_host = |entry: &&Entry| entry.hosts.iter().any(|pattern| pattern.matches(host));
         let entry = self.entries.iter().find(names_host);
-        entry.map_or(&self.default, |entry| &entry.policy)
+        let own = entry.map_or(&self.default, |entry| &entry.policy);
+        match &self.host {
+            Some(sites) => own.tightened_by(&sites.policy(host)).into(),
+            None => own.clone(),
+        }
     }
 }
 
@@ -199,6 +230,7 @@ impl Entry {
         policy.read(table)?;
         table.set("permit", &mut policy.permit, many(permitted_path))?;
         table.set("block", &mut policy.block, one(boolean))?;
+        table.set("passthrough", &mut policy.passthrough, one(boolean))?;
         policy.reason = table
             .get("reason", values::text)?
             .filter(|text| !text.trim().is_empty());
@@ -211,7 +243,10 @@ impl Entry {
         if !policy.permit.is_empty() {
             require_owner(table, "permit", &hosts, &policy)?;
         }
-        let policy = Arc::new(policy);
+        if policy.passthrough {
+            require_owner(table, "passthrough", &hosts, &policy)?;
+        }
+        let policy = policy.finish();
         Ok(Self { hosts, policy })
     }
 }

@@ -8,6 +8,7 @@ use toml::de::{DeTable, DeValue};
 use super::ConfigError;
 
 /// A settings file's name and text.
+#[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct Source {
     pub path: PathBuf,
     pub text: String,

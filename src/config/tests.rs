@@ -8,14 +8,14 @@ fn load(text: &str, flags: &Flags) -> Result<Settings, ConfigError> {
         path: "etc/courtesy.toml".into(),
         text: text.to_owned(),
     };
-    Settings::from_source(&source, flags)
+    Settings::from_source(&source, flags, SitePolicy::default())
 }
 
 fn settings(text: &str) -> Settings {
     load(text, &Flags::default()).unwrap()
 }
 
-fn policy<'a>(settings: &'a Settings, host: &str) -> &'a SitePolicy {
+fn policy(settings: &Settings, host: &str) -> std::sync::Arc<SitePolicy> {
     settings.sites.policy(&Host::parse(host).unwrap())
 }
 
@@ -78,6 +78,21 @@ fn each_mistake_names_its_line_its_key_and_the_mend() {
             "2: upstream.resolve.shop",
             "in quotes",
         ),
+        (
+            "[[site]]\nhosts = ['a.test']\npassthrough = true",
+            "3: site.passthrough",
+            "reason =",
+        ),
+        (
+            "[[site]]\nhosts = ['*.com']\npassthrough = true\nreason = 'x'",
+            "2: site.hosts",
+            "own hosts",
+        ),
+        (
+            "[upstream]\nproxy = 'socks5://me:hunter2@p.test'",
+            "2: upstream.proxy",
+            "http://",
+        ),
         ("[site]\nhosts = ['a.test']", "1: site", "[[site]]"),
         ("\n[[site]]\nblock = true", "2: site.hosts", "hosts = ["),
         (
@@ -108,7 +123,10 @@ fn each_mistake_names_its_line_its_key_and_the_mend() {
     ] {
         let error = load(text, &Flags::default()).unwrap_err();
         assert_eq!(error.place, format!("etc/courtesy.toml:{place}"), "{error}");
-        assert!(error.problem.contains(mend), "{error}");
+        assert!(
+            error.problem.contains(mend) && !error.problem.contains("hunter2"),
+            "{error}"
+        );
     }
 }
 
@@ -174,13 +192,16 @@ fn the_first_site_wins_but_any_block_wins_over_all() {
         Duration::from_secs(5)
     );
     assert!(policy(&settings, "xn--bcher-kva.shop.test").block);
-    assert_eq!(policy(&settings, "shop.test"), &SitePolicy::default());
+    assert_eq!(*policy(&settings, "shop.test"), SitePolicy::default());
 }
 
 #[test]
 fn relative_paths_start_at_the_file() {
     let server = settings("[server]\nstate_dir = 'state'").server;
-    assert_eq!(server.ca_dir().unwrap(), Path::new("etc/state/certs"));
+    assert_eq!(
+        server.ca_dir().unwrap(),
+        std::path::absolute("etc/state/certs").unwrap()
+    );
 }
 
 #[test]

@@ -5,7 +5,10 @@ use std::net::IpAddr;
 use std::path::Path;
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::HeaderValue;
 use ipnet::IpNet;
+use percent_encoding::percent_decode_str;
 use rustls::pki_types::CertificateDer;
 use toml::de::DeValue;
 
@@ -14,7 +17,7 @@ use super::values::{self, ABOVE_ZERO, duration, many, one};
 use super::{ConfigError, hosts};
 use crate::ca;
 use crate::duration::MINUTE;
-use crate::target::Host;
+use crate::target::{Host, Origin, Scheme, Target};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct UpstreamSettings {
@@ -23,6 +26,32 @@ pub struct UpstreamSettings {
     pub allow_networks: Vec<IpNet>,
     pub extra_roots: Vec<CertificateDer<'static>>,
     pub resolve: HashMap<Host, IpAddr>,
+    pub proxy: Option<Parent>,
+}
+
+/// The proxy through which every site is reached.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Parent {
+    pub origin: Origin,
+    pub authorization: Option<HeaderValue>,
+}
+
+impl Parent {
+    fn parse(text: &str) -> Option<Self> {
+        let (url, origin) = (
+            url::Url::parse(text).ok()?,
+            Target::parse(text).ok()?.origin,
+        );
+        let credentials = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+        let encoded = BASE64_STANDARD.encode(percent_decode_str(&credentials).collect::<Vec<u8>>());
+        let mut value = HeaderValue::try_from(format!("Basic {encoded}")).ok()?;
+        value.set_sensitive(true);
+        let authorization = (credentials != ":").then_some(value);
+        (origin.scheme == Scheme::Http).then_some(Self {
+            origin,
+            authorization,
+        })
+    }
 }
 
 impl Default for UpstreamSettings {
@@ -33,11 +62,21 @@ impl Default for UpstreamSettings {
             allow_networks: Vec::new(),
             extra_roots: Vec::new(),
             resolve: HashMap::new(),
+            proxy: None,
         }
     }
 }
 
 impl UpstreamSettings {
+    pub(super) fn add_routes(&mut self, other: &Self) {
+        self.allow_networks.extend(&other.allow_networks);
+        self.extra_roots.extend(other.extra_roots.iter().cloned());
+        for (host, address) in &other.resolve {
+            self.resolve.entry(host.clone()).or_insert(*address);
+        }
+        self.proxy = self.proxy.take().or_else(|| other.proxy.clone());
+    }
+
     pub(super) fn read(&mut self, table: &mut Table<'_>) -> Result<(), ConfigError> {
         let path = values::path_from(table.source().folder());
         table.set(
@@ -57,6 +96,9 @@ impl UpstreamSettings {
         )?;
         let root_files = table.get("extra_roots", many(|text| roots(&path(text)?)))?;
         self.extra_roots = root_files.unwrap_or_default().concat();
+        // The value is not quoted back, since it may hold a password.
+        let mend = r#"write it like "http://parent.example:8080", with any user:password@ before the host"#;
+        self.proxy = table.get("proxy", one(|text| Parent::parse(text).ok_or(mend.into())))?;
         table.section("resolve", |table| {
             self.resolve = table.pairs(fixed_address)?;
             Ok(())

@@ -42,12 +42,13 @@ impl Gate {
         }
     }
 
-    pub fn host(&self) -> &Host {
-        &self.host
-    }
-
     pub fn paused_until(&self) -> Moment {
         self.inner.lock().state.paused_until()
+    }
+
+    /// The end of the pause or of the open breaker, whichever is later.
+    pub fn closed_until(&self) -> Moment {
+        self.inner.lock().state.closed_until()
     }
 
     /// Takes in the answer to a request that took no turn.

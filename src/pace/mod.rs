@@ -23,6 +23,7 @@ pub use self::outcome::Outcome;
 pub use self::queue::{Cause, Denial};
 pub use self::state::Purpose;
 pub use self::ticket::{Application, Lease, Terms, Ticket};
+use crate::chores;
 use crate::clock::{Moment, Until};
 use crate::duration::{HOUR, Human};
 use crate::refusal::{Reason, Refusal};
@@ -30,6 +31,7 @@ use crate::target::{Host, Target};
 
 /// How long an idle host's strikes and successes are remembered while there is room.
 const MEMORY: Duration = HOUR;
+const SWEEP_INTERVAL: Duration = Duration::from_mins(5);
 /// A full table is searched for idle hosts no more often than this.
 const CROWDED_SWEEP_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -55,13 +57,17 @@ pub struct Pacer {
 }
 
 impl Pacer {
-    pub fn new(max_hosts: usize) -> Self {
-        Self {
+    pub fn new(max_hosts: usize) -> Arc<Self> {
+        let pacer = Arc::new(Self {
             gates: DashMap::new(),
             count: AtomicUsize::new(0),
             max_hosts,
             next_crowded_sweep: Mutex::default(),
-        }
+        });
+        chores::every(SWEEP_INTERVAL, &pacer, |pacer| {
+            pacer.forget_idle_for(MEMORY);
+        });
+        pacer
     }
 
     pub fn gate(&self, host: &Host) -> Result<Arc<Gate>, Refusal> {
@@ -76,11 +82,6 @@ impl Pacer {
             Arc::new(Gate::new(host.clone()))
         });
         Ok(gate.clone())
-    }
-
-    /// Forgets the hosts that have long been idle.
-    pub fn sweep(&self) {
-        self.forget_idle_for(MEMORY);
     }
 
     fn is_full(&self) -> bool {
@@ -108,8 +109,9 @@ impl Pacer {
         let now = Moment::now();
         self.gates.retain(|_, gate| {
             // Every ticket, lease and timer holds its gate, and the shard's lock bars new ones.
-            let idle_from =
-                Arc::get_mut(gate).and_then(|gate| gate.inspect(|inner| inner.state.idle_from()));
+            let idle_from = (Arc::strong_count(gate) == 1)
+                .then(|| gate.inspect(|inner| inner.state.idle_from()))
+                .flatten();
             let is_idle = idle_from.is_some_and(|from| from + idle <= now);
             self.count
                 .fetch_sub(usize::from(is_idle), Ordering::Relaxed);

@@ -86,16 +86,6 @@ impl Ticket {
         })
     }
 
-    pub fn gate(&self) -> &Arc<Gate> {
-        &self.gate
-    }
-
-    /// How long the request has been held in all.
-    pub fn waited(&self) -> Duration {
-        let current = self.held_since.map(|since| Moment::now() - since);
-        self.waited + current.unwrap_or_default()
-    }
-
     /// Waits for a turn. Cancel-safe.
     pub async fn turn(&mut self) -> Result<Lease, Denial> {
         let decision = poll_fn(|context| {
@@ -108,8 +98,10 @@ impl Ticket {
             })
         })
         .await;
-        self.waited = self.waited();
-        self.held_since = None;
+        self.waited += self
+            .held_since
+            .take()
+            .map_or(Duration::ZERO, |since| Moment::now() - since);
         Ok(Lease {
             id: decision?,
             gate: self.gate.clone(),

@@ -1,17 +1,16 @@
 //! One attempt at a site, under one lease.
 
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::SystemTime;
 
 use http::Response;
 
+use super::case::Case;
 use super::outgoing::Outgoing;
 use crate::body::Body;
 use crate::pace::{Lease, Outcome};
-use crate::target::Origin;
-use crate::upstream::{Failure, Upstream, Wanted};
+use crate::upstream::{Failure, Wanted};
 
 pub enum Attempt {
     Answered(Response<Body>, Outcome),
@@ -22,21 +21,22 @@ pub enum Attempt {
 
 /// The host has heard how it went by the time this returns. The lease comes back still held.
 pub async fn make(
-    upstream: &Arc<Upstream>,
-    origin: &Origin,
+    case: Case<'_>,
     wanted: Wanted,
     outgoing: &mut Outgoing,
     lease: Lease,
 ) -> (Attempt, Lease) {
+    let (upstream, receipt) = (case.site.charter.upstream.clone(), case.receipt.clone());
     lease.dial();
-    let connection = match upstream.connect(origin, wanted).await {
+    let connection = match upstream.connect(&case.site.origin, wanted).await {
         Ok(connection) if lease.confirm() => connection,
         Ok(_) => return (Attempt::Interrupted, lease),
         Err(failure) => return conclude(Err(failure), lease),
     };
-    let (upstream, request) = (upstream.clone(), outgoing.next_request());
+    let request = outgoing.next_request();
     // Once sent, it is read to its headers even if its client leaves, so a 429 is never missed.
     Unstoppable::new(async move {
+        receipt.sending();
         let on_written = lease.is_spaced_by_start().then_some(|| lease.written());
         let result = upstream.send(connection, request, on_written).await;
         conclude(result, lease)

@@ -3,10 +3,10 @@
 use http::header::{self, HeaderMap};
 use http::request::Parts;
 use http::uri::Authority;
-use http::{Method, Version};
+use http::{Method, Uri, Version};
 
 use crate::refusal::{Reason, Refusal};
-use crate::target::{self, Host, Origin, Target};
+use crate::target::{self, Host, Origin, Scheme, Target};
 
 /// Also leaves `head` with a Host header that names the same place.
 pub fn resolve(head: &mut Parts, tunnel: Option<&Origin>) -> Result<Target, Refusal> {
@@ -85,4 +85,22 @@ fn host_header(headers: &HeaderMap) -> Result<Option<(Host, Option<u16>)>, Refus
         Reason::BadRequest.because("Send one Host header, with a host and at most a port in it.")
     };
     parsed.map(Some).ok_or_else(wrong)
+}
+
+/// The target of a CONNECT, taken for https.
+pub fn of_connect(uri: &Uri) -> Result<Target, Refusal> {
+    let authority = uri.authority().filter(|_| uri.scheme().is_none());
+    let Some((host, Some(port))) = authority.map(target::split_authority).transpose()? else {
+        return Err(
+            Reason::BadRequest.because("CONNECT takes a host and a port, like shop.example:443.")
+        );
+    };
+    Ok(Target::new(
+        Origin {
+            scheme: Scheme::Https,
+            host,
+            port,
+        },
+        uri,
+    ))
 }

@@ -2,15 +2,17 @@
 
 use std::time::Duration;
 
-use http::{Response, StatusCode, Version, header};
+use http::{Response, StatusCode, header};
 use http_body_util::BodyExt;
 use tokio::time::timeout;
 
 use super::attempt::{self, Attempt};
+use super::case::Case;
 use super::headers;
 use super::outgoing::Outgoing;
-use super::visit::{Case, Visit};
+use super::visit::Visit;
 use crate::body::{Body, Buffered, Finishing};
+use crate::charter::Site;
 use crate::refusal::{Reason, Refusal};
 use crate::upstream::{Failure, Wanted};
 
@@ -23,29 +25,18 @@ pub async fn run(
     mut visit: Visit<'_>,
     mut outgoing: Outgoing,
 ) -> Result<Response<Body>, Refusal> {
-    let Case {
-        proxy,
-        target,
-        policy,
-    } = case;
+    let Site { origin, policy, .. } = case.site;
     let mut wanted = outgoing.connection();
     let mut attempts = 0;
     let mut last_result = None;
-    let mut response = loop {
-        let lease = match proxy.unless_stopping(visit.turn()).await {
+    let response = loop {
+        let lease = match case.hold(visit.turn()).await {
             Ok(lease) => lease,
             Err(refusal) if overrules_last_result(&refusal) => return Err(refusal),
             Err(refusal) => break last_result.unwrap_or(Err(refusal))?,
         };
         // Each arm lines the request up again before the lease drops, so that it keeps its place.
-        let (attempt, lease) = attempt::make(
-            &proxy.upstream,
-            &target.origin,
-            wanted,
-            &mut outgoing,
-            lease,
-        )
-        .await;
+        let (attempt, lease) = attempt::make(case, wanted, &mut outgoing, lease).await;
         match attempt {
             Attempt::Interrupted => visit.ticket.rejoin(),
             Attempt::Failed(failure @ Failure::Stale { .. })
@@ -59,7 +50,7 @@ pub async fn run(
                 let outcome = failure
                     .outcome()
                     .filter(|_| outgoing.may_follow_failure(&failure));
-                let refusal = failure.refusal(&target.origin);
+                let refusal = failure.refusal(origin);
                 if !outcome.is_some_and(|outcome| visit.ticket.retry(outcome)) {
                     return Err(refusal);
                 }
@@ -77,9 +68,8 @@ pub async fn run(
         }
     };
 
-    *response.version_mut() = Version::HTTP_11;
-    headers::clean_response(response.headers_mut());
-    headers::add_receipt(response.headers_mut(), visit.ticket.waited(), attempts);
+    let mut response = headers::clean_response(response);
+    headers::add_receipt(response.headers_mut(), case.receipt.waited(), attempts);
     Ok(response)
 }
 

@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
+use http::{Response, StatusCode, Version};
+use hyper::body::Body as _;
 
+use crate::body::{self, Body};
 use crate::duration;
 use crate::refusal::{Reason, Refusal};
 
@@ -28,15 +31,35 @@ pub fn max_wait(headers: &HeaderMap) -> Result<Option<Duration>, Refusal> {
 
 /// Removes what is meant for us, and what would tell the site another story about who is asking.
 pub fn clean_request(headers: &mut HeaderMap) {
+    cross(headers, |name| {
+        name.starts_with("sec-ch-ua") || matches!(name, "from" | "forwarded" | "x-forwarded-for")
+    });
+}
+
+/// For a passthrough host, which is the client's own.
+pub fn clean_own_request(headers: &mut HeaderMap) {
+    cross(headers, |_| false);
+}
+
+fn cross(headers: &mut HeaderMap, is_private: impl Fn(&str) -> bool) {
     let takes_trailers = has_token(headers, &header::TE, "trailers");
+    // No other upgrade is passed on: after `h2c`, requests would reach the site unjudged.
+    let wants_websocket = has_token(headers, &header::CONNECTION, "upgrade")
+        && has_token(headers, &header::UPGRADE, "websocket");
     clean(headers, |name| {
-        name.starts_with("proxy-")
-            || name.starts_with("sec-ch-ua")
-            || matches!(name, "from" | "forwarded" | "x-forwarded-for")
+        name.starts_with("proxy-") || is_private(name)
     });
     if takes_trailers {
         headers.insert(header::TE, HeaderValue::from_static("trailers"));
     }
+    if wants_websocket {
+        name_websocket(headers);
+    }
+}
+
+fn name_websocket(headers: &mut HeaderMap) {
+    headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
+    headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
 }
 
 /// Trailers must not smuggle in what the head may not say.
@@ -45,10 +68,22 @@ pub fn clean_request_trailers(trailers: &mut HeaderMap) {
     trailers.remove(header::USER_AGENT);
 }
 
-pub fn clean_response(headers: &mut HeaderMap) {
-    clean(headers, |name| {
-        name.starts_with("proxy-") && name != "proxy-status"
-    });
+/// Makes a site's response fit for a client that speaks HTTP/1.1.
+pub fn clean_response(mut response: Response<Body>) -> Response<Body> {
+    let is_private = |name: &str| name.starts_with("proxy-") && name != "proxy-status";
+    clean(response.headers_mut(), is_private);
+    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+        name_websocket(response.headers_mut());
+    }
+    let was_http2 = std::mem::replace(response.version_mut(), Version::HTTP_11) == Version::HTTP_2;
+    if !response.headers().contains_key(header::TRAILER) || response.body().is_end_stream() {
+        return response;
+    }
+    // HTTP/1.1 has trailers only in a body of unstated length, which an edited body is.
+    if was_http2 {
+        response.headers_mut().remove(header::CONTENT_LENGTH);
+    }
+    response.map(|body| body::edit_trailers(body, move |trailers| clean(trailers, is_private)))
 }
 
 pub fn add_receipt(headers: &mut HeaderMap, waited: Duration, attempts: u32) {
@@ -60,7 +95,7 @@ pub fn add_receipt(headers: &mut HeaderMap, waited: Duration, attempts: u32) {
 }
 
 /// Whether a header that is a comma-separated list has `token` in it.
-pub fn has_token(headers: &HeaderMap, name: &HeaderName, token: &str) -> bool {
+fn has_token(headers: &HeaderMap, name: &HeaderName, token: &str) -> bool {
     let mut items = (headers.get_all(name).iter())
         .flat_map(|value| value.as_bytes().split(|byte| *byte == b','));
     items.any(|item| item.trim_ascii().eq_ignore_ascii_case(token.as_bytes()))

@@ -5,10 +5,10 @@ use std::time::Duration;
 use http::request::Parts;
 use http::{Method, Request, StatusCode, header};
 use http_body_util::BodyExt;
-use hyper::body::{Body as _, Frame, Incoming};
+use hyper::body::{Body as _, Incoming};
 
 use super::headers;
-use crate::body::{Body, Buffered, Timed};
+use crate::body::{self, Body, Buffered, Timed};
 use crate::config::BackoffPolicy;
 use crate::identity::Identity;
 use crate::pace::Outcome;
@@ -29,11 +29,12 @@ pub struct Outgoing {
 
 impl Outgoing {
     /// Reads the body before the request is held: a client's leaving shows only after that.
+    /// Without an `identity` the request is for the client's own service, and keeps its name.
     pub async fn read(
         mut head: Parts,
         body: Incoming,
         target: &Target,
-        identity: &Identity,
+        identity: Option<&Identity>,
     ) -> Result<Self, Refusal> {
         let mut codings = head.headers.get_all(header::TRANSFER_ENCODING).iter();
         if codings.any(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"chunked")) {
@@ -42,17 +43,24 @@ impl Outgoing {
             return Err(Reason::BadRequest.because(detail));
         }
         let was_chunked = body.size_hint().exact().is_none();
-        let mut body = Timed::new(body, UPLOAD_SILENCE).map_frame(without_private_trailers);
+        let mut body = Timed::new(body, UPLOAD_SILENCE).boxed_unsync();
+        if was_chunked {
+            body = body::edit_trailers(body, headers::clean_request_trailers);
+        }
         let start = Buffered::read(&mut body, REPLAY_BUFFER).await;
         let start =
             start.map_err(|error| Failure::Upload(error.to_string()).refusal(&target.origin))?;
 
         head.uri = target.path.clone().into();
-        headers::clean_request(&mut head.headers);
+        if let Some(identity) = identity {
+            headers::clean_request(&mut head.headers);
+            identity.stamp(&mut head.headers);
+        } else {
+            headers::clean_own_request(&mut head.headers);
+        }
         head.headers
             .entry(header::HOST)
             .or_insert_with(|| target.origin.host_header());
-        identity.stamp(&mut head.headers);
         if start.is_whole && start.trailers.is_none() {
             head.headers.remove(header::TRAILER);
             if was_chunked {
@@ -60,12 +68,14 @@ impl Outgoing {
                     .insert(header::CONTENT_LENGTH, start.data.len().into());
             }
         }
-        let rest = (!start.is_whole).then(|| body.boxed_unsync());
+        let rest = (!start.is_whole).then_some(body);
         Ok(Self { head, start, rest })
     }
 
     pub fn connection(&self) -> Wanted {
-        if self.start.is_whole {
+        if self.head.headers.contains_key(header::UPGRADE) {
+            Wanted::Upgradable
+        } else if self.start.is_whole {
             Wanted::Any
         } else {
             Wanted::Fresh
@@ -103,11 +113,4 @@ impl Outgoing {
         let is_intact = self.start.is_whole || self.rest.is_some();
         self.is_repeatable() || (is_intact && failure.left_request_unsent())
     }
-}
-
-fn without_private_trailers(mut frame: Frame<bytes::Bytes>) -> Frame<bytes::Bytes> {
-    if let Some(trailers) = frame.trailers_mut() {
-        headers::clean_request_trailers(trailers);
-    }
-    frame
 }

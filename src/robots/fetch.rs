@@ -11,8 +11,9 @@ use super::copy::{self, RobotsCopy};
 use super::record::Record;
 use super::{Progress, Robots, download};
 use crate::body::Body;
+use crate::charter::Site;
 use crate::clock::Moment;
-use crate::config::{SitePolicy, Stance};
+use crate::config::Stance;
 use crate::duration::Human;
 use crate::pace::{Lease, Outcome, Ticket};
 use crate::refusal::{Citation, Reason, Refusal};
@@ -25,8 +26,7 @@ const MAX_REDIRECTS: usize = 5;
 
 pub struct Fetch {
     pub robots: Arc<Robots>,
-    pub origin: Origin,
-    pub policy: Arc<SitePolicy>,
+    pub site: Site,
     pub record: Record,
     pub ticket: Ticket,
     pub progress: watch::Sender<Progress>,
@@ -66,7 +66,7 @@ impl Fetch {
             self.lease = None;
             self.progress.send_replace(Progress::Retrying(refusal));
         };
-        self.robots.fetches.remove(&self.origin);
+        self.robots.fetches.remove(&self.site.origin);
         self.lease = None;
         self.progress.send_replace(Progress::Done(result));
     }
@@ -74,7 +74,7 @@ impl Fetch {
     async fn attempt(&mut self) -> Result<Arc<RobotsCopy>, Miss> {
         let unwanted = unwanted(
             &self.robots,
-            &self.origin,
+            &self.site.origin,
             &self.progress,
             self.in_background,
         );
@@ -83,17 +83,18 @@ impl Fetch {
             () = unwanted => return Err(Miss::Abandoned),
             turn = self.ticket.turn() => turn,
         };
-        self.lease = Some(turn.map_err(|denial| Miss::NoTurn(denial.refusal(&self.origin.host)))?);
+        self.lease =
+            Some(turn.map_err(|denial| Miss::NoTurn(denial.refusal(&self.site.origin.host)))?);
 
-        let mut url = self.origin.robots_txt();
+        let mut url = self.site.origin.robots_txt();
         let mut visited = Vec::new();
         loop {
-            let limit = self.policy.robots.timeout;
-            self.wait_for_host(&url).await?;
-            let step = timeout(limit, self.step(&url)).await.map_err(|_| {
+            let limit = self.site.policy.robots.timeout;
+            let hop = self.wait_for_host(&url).await?;
+            let step = timeout(limit, self.step(&hop, &url)).await.map_err(|_| {
                 Miss::Failure(Reason::UpstreamTimeout.because(format!(
                     "{} did not arrive within {}. Try again later, or raise robots.timeout.",
-                    self.origin.robots_txt(),
+                    self.site.origin.robots_txt(),
                     Human(limit)
                 )))
             });
@@ -111,15 +112,21 @@ impl Fetch {
     }
 
     /// A hop takes no turn, but it respects its host's block and pause.
-    async fn wait_for_host(&mut self, url: &Target) -> Result<(), Miss> {
+    async fn wait_for_host(&mut self, url: &Target) -> Result<Site, Miss> {
         let host = &url.origin.host;
-        if self.robots.sites.policy(host).block {
-            let cause = format!("it redirects to {host}, which a [[site]] entry blocks");
-            return Err(Miss::Failure(self.unreachable(&cause)));
-        }
-        let gate = self.robots.pacer.gate(host).map_err(Miss::NoTurn)?;
-        let gives_up = Moment::now() + self.policy.pace.max_wait;
-        while let until = gate.paused_until()
+        let hop =
+            self.site
+                .charter
+                .site(url.origin.clone())
+                .await
+                .map_err(|refusal| match refusal.reason {
+                    Reason::SiteBlocked => Miss::Failure(self.unreachable(&format!(
+                        "it redirects to {host}, which a [[site]] entry blocks"
+                    ))),
+                    _ => Miss::Failure(refusal),
+                })?;
+        let gives_up = Moment::now() + self.site.policy.pace.max_wait;
+        while let until = hop.gate.paused_until()
             && until > Moment::now()
         {
             // One host never delays another.
@@ -132,25 +139,21 @@ impl Fetch {
             self.progress.send_replace(Progress::Retrying(refusal));
             tokio::select! {
                 () = until.reached() => {}
-                () = unwanted(&self.robots, &self.origin, &self.progress, self.in_background) => {
-                    self.record.fail(Moment::now(), &self.policy);
-                    self.robots.remember(&self.origin, &self.record);
+                () = unwanted(&self.robots, &self.site.origin, &self.progress, self.in_background) => {
+                    self.record.fail(Moment::now(), &self.site.policy);
+                    self.robots.remember(&self.site.origin, &self.record);
                     return Err(Miss::Abandoned);
                 }
             }
         }
-        Ok(())
+        Ok(hop)
     }
 
-    async fn step(&self, url: &Target) -> Result<Step, Miss> {
+    async fn step(&self, hop: &Site, url: &Target) -> Result<Step, Miss> {
         let failed = |failure: Failure| Miss::Failure(failure.refusal(&url.origin));
-        let gate = self
-            .robots
-            .pacer
-            .gate(&url.origin.host)
-            .map_err(Miss::NoTurn)?;
+
         let held = self.record.copy().filter(|copy| copy.url == *url);
-        let is_open = || gate.paused_until() <= Moment::now();
+        let is_open = || hop.gate.paused_until() <= Moment::now();
         let Some(response) = self.get(url, held, is_open).await.map_err(failed)? else {
             return Ok(Step::Interrupted);
         };
@@ -160,10 +163,10 @@ impl Fetch {
             match self
                 .lease
                 .as_ref()
-                .filter(|_| url.origin.host == self.origin.host)
+                .filter(|_| Arc::ptr_eq(&hop.gate, &self.site.gate))
             {
                 Some(lease) => lease.report(outcome),
-                None => gate.overhear(outcome, &self.robots.sites.policy(&url.origin.host).backoff),
+                None => hop.gate.overhear(outcome, &hop.policy.backoff),
             }
             // Every 5xx is retried here, since nothing can be crawled without the file.
             let outcome = if outcome == Outcome::Lasting {
@@ -197,13 +200,14 @@ impl Fetch {
         held: Option<&Arc<RobotsCopy>>,
         is_open: impl Fn() -> bool,
     ) -> Result<Option<Response<Body>>, Failure> {
-        let (upstream, mut wanted) = (&self.robots.upstream, Wanted::Any);
+        let (upstream, mut wanted) = (&self.site.charter.upstream, Wanted::Any);
         loop {
             let connection = upstream.connect(&url.origin, wanted).await?;
             if !is_open() {
                 return Ok(None);
             }
-            let request = download::request(url, &self.robots.identity, held.map(Arc::as_ref));
+            let request =
+                download::request(url, &self.site.charter.identity, held.map(Arc::as_ref));
             match upstream.send(connection, request, None::<fn()>).await {
                 Err(Failure::Stale { .. }) => wanted = Wanted::Fresh,
                 result => return result.map(Some),
@@ -212,12 +216,12 @@ impl Fetch {
     }
 
     fn succeed(&mut self, fetched: Arc<RobotsCopy>) -> Arc<RobotsCopy> {
-        let (origin, name) = (&self.origin, self.robots.identity.name());
+        let (origin, name) = (&self.site.origin, self.site.charter.identity.name());
         if self.record.is_failing() {
             info!("{origin}/robots.txt can be fetched again");
         }
-        let gap = |copy: &Arc<RobotsCopy>| copy::gap(&copy.rules(name), &self.policy);
-        let old_gap = self.record.copy().map_or(self.policy.pace.delay, gap);
+        let gap = |copy: &Arc<RobotsCopy>| copy::gap(&copy.rules(name), &self.site.policy);
+        let old_gap = self.record.copy().map_or(self.site.policy.pace.delay, gap);
         let copy = self.record.confirm(Moment::now(), fetched);
         if gap(&copy) > old_gap {
             info!(
@@ -234,35 +238,35 @@ impl Fetch {
         let now = Moment::now();
         let fallback = self.record.fallback(now).cloned();
         if !self.record.is_failing() {
-            let meanwhile = match (&fallback, self.policy.robots.on_unreachable) {
+            let meanwhile = match (&fallback, self.site.policy.robots.on_unreachable) {
                 (Some(_), _) => "its last good copy serves",
                 (None, Stance::Allow) => "it is crawled without rules if that lasts",
                 (None, Stance::Deny) => "nothing is crawled there",
             };
             warn!(
                 "{}: robots.txt unreachable, so {meanwhile}. {}",
-                self.origin,
+                self.site.origin,
                 printable(&refusal.detail)
             );
         }
-        self.record.fail(now, &self.policy);
-        self.robots.remember(&self.origin, &self.record);
+        self.record.fail(now, &self.site.policy);
+        self.robots.remember(&self.site.origin, &self.record);
         fallback
     }
 
     fn stand_in(&mut self, refusal: &Refusal) -> Option<Arc<RobotsCopy>> {
-        let is_allowed = self.policy.robots.on_unreachable == Stance::Allow;
+        let is_allowed = self.site.policy.robots.on_unreachable == Stance::Allow;
         (is_allowed && refusal.reason != Reason::AddressForbidden).then(|| {
             let copy = self.without_rules(StatusCode::SERVICE_UNAVAILABLE);
             self.record.make_do(Moment::now(), copy.clone());
-            self.robots.remember(&self.origin, &self.record);
+            self.robots.remember(&self.site.origin, &self.record);
             copy
         })
     }
 
     fn without_rules(&self, status: StatusCode) -> Arc<RobotsCopy> {
         Arc::new(RobotsCopy::new(
-            self.origin.robots_txt(),
+            self.site.origin.robots_txt(),
             status,
             &HeaderMap::new(),
             b"",
@@ -270,13 +274,13 @@ impl Fetch {
     }
 
     fn unreachable(&self, cause: &str) -> Refusal {
-        let url = self.origin.robots_txt();
-        let wait = self.ticket.gate().paused_until() - Moment::now();
+        let url = self.site.origin.robots_txt();
+        let wait = self.site.gate.paused_until() - Moment::now();
         let refusal = Reason::RobotsUnreachable.because(format!(
             "{url} can't be fetched: {cause}. Without it the site's rules are unknown; try again later."
         ));
         refusal
-            .retry_after(wait.max(self.policy.backoff.initial))
+            .retry_after(wait.max(self.site.policy.backoff.initial))
             .citing(Citation::file(&url))
     }
 }

@@ -18,13 +18,11 @@ pub use self::copy::{RobotsCopy, Verdict, gap};
 use self::fetch::Fetch;
 use self::record::{Record, Standing};
 pub use self::report::Report;
+use crate::charter::Site;
 use crate::clock::Moment;
-use crate::config::{Settings, SitePolicy, Sites};
-use crate::identity::Identity;
-use crate::pace::{Application, Gate, Pacer, Purpose, Terms, Ticket};
+use crate::pace::{Purpose, Terms, Ticket};
 use crate::refusal::Refusal;
 use crate::target::Origin;
-use crate::upstream::Upstream;
 
 /// The copies may take this much memory for each of `max_hosts`, and never less than the floor.
 const BYTES_A_HOST: u64 = 2048;
@@ -36,10 +34,6 @@ pub struct Robots {
     records: moka::sync::Cache<Origin, Record>,
     /// Apart from the records, which may be evicted at any time.
     fetches: DashMap<Origin, watch::Sender<Progress>>,
-    upstream: Arc<Upstream>,
-    pacer: Arc<Pacer>,
-    sites: Sites,
-    identity: Identity,
 }
 
 #[derive(Debug, Clone)]
@@ -51,55 +45,37 @@ enum Progress {
 }
 
 impl Robots {
-    pub fn new(
-        settings: &Settings,
-        identity: Identity,
-        upstream: Arc<Upstream>,
-        pacer: Arc<Pacer>,
-    ) -> Self {
+    pub fn new(max_hosts: usize) -> Self {
         let weigh = |_: &Origin, record: &Record| {
             let file = record.copy().map_or(0, |copy| copy.bytes.len());
             u32::try_from(RECORD_OVERHEAD + 2 * file).unwrap_or(u32::MAX)
         };
         Self {
             records: moka::sync::Cache::builder()
-                .max_capacity(MIN_BYTES.max(BYTES_A_HOST * settings.server.max_hosts as u64))
+                .max_capacity(MIN_BYTES.max(BYTES_A_HOST * max_hosts as u64))
                 .weigher(weigh)
                 .eviction_policy(EvictionPolicy::lru())
                 .build(),
             fetches: DashMap::new(),
-            upstream,
-            pacer,
-            sites: settings.sites.clone(),
-            identity,
         }
     }
 
     /// The copy that holds right now, unless the site has to be asked first.
-    pub fn current(
-        self: &Arc<Self>,
-        origin: &Origin,
-        gate: &Arc<Gate>,
-        policy: &Arc<SitePolicy>,
-    ) -> Option<Arc<RobotsCopy>> {
-        let record = self.records.get(origin)?;
-        match record.standing(Moment::now(), policy) {
+    pub fn current(self: &Arc<Self>, site: &Site) -> Option<Arc<RobotsCopy>> {
+        let record = self.records.get(&site.origin)?;
+        match record.standing(Moment::now(), &site.policy) {
             Standing::Unknown => None,
             Standing::Fresh(copy) | Standing::Stale { copy, due: false } => Some(copy.clone()),
             Standing::Stale { copy, due: true } => {
-                self.fetch(origin, gate, policy);
+                self.fetch(site);
                 Some(copy.clone())
             }
         }
     }
 
     /// Joins the fetch that is under way, or starts one.
-    pub fn fetch(
-        self: &Arc<Self>,
-        origin: &Origin,
-        gate: &Arc<Gate>,
-        policy: &Arc<SitePolicy>,
-    ) -> Pending {
+    pub fn fetch(self: &Arc<Self>, site: &Site) -> Pending {
+        let Site { origin, policy, .. } = site;
         let vacancy = match self.fetches.entry(origin.clone()) {
             Entry::Occupied(fetch) => return Pending(fetch.get().subscribe()),
             Entry::Vacant(vacancy) => vacancy,
@@ -115,33 +91,28 @@ impl Robots {
             Standing::Unknown => false,
         };
 
-        let rules = record.copy().map(|copy| copy.rules(self.identity.name()));
-        let application = Application {
-            client: "".into(),
-            origin,
-            purpose: Purpose::Robots,
-            policy: policy.clone(),
-            // Those who wait keep their own time, and the fetch ends when the last has left.
-            max_wait: if in_background {
-                policy.pace.max_wait
-            } else {
-                Duration::MAX
-            },
-            terms: Some(Terms {
-                gap: gap(&rules.unwrap_or_default(), policy),
-                not_before: record.next_attempt,
-            }),
+        let rules = record
+            .copy()
+            .map(|copy| copy.rules(site.charter.identity.name()));
+        let terms = Terms {
+            gap: gap(&rules.unwrap_or_default(), policy),
+            not_before: record.next_attempt,
         };
-        let ticket = match Ticket::join(gate.clone(), application) {
+        // Those who wait keep their own time, and the fetch ends when the last has left.
+        let max_wait = if in_background {
+            policy.pace.max_wait
+        } else {
+            Duration::MAX
+        };
+        let ticket = match site.join("".into(), Purpose::Robots, max_wait, Some(terms)) {
             Ok(ticket) => ticket,
-            Err(denial) => return done(Err(denial.refusal(&origin.host))),
+            Err(refusal) => return done(Err(refusal)),
         };
         let (progress, pending) = watch::channel(Progress::Started);
         vacancy.insert(progress.clone());
         let fetch = Fetch {
             robots: self.clone(),
-            origin: origin.clone(),
-            policy: policy.clone(),
+            site: site.clone(),
             record,
             ticket,
             progress,
@@ -152,31 +123,18 @@ impl Robots {
         Pending(pending)
     }
 
-    /// The copy that holds and how long it took, for a caller who wants no turn of its own.
+    /// The copy that holds, for a caller who wants no turn of its own.
     pub async fn obtain(
         self: &Arc<Self>,
-        origin: &Origin,
+        site: &Site,
         max_wait: Duration,
-    ) -> Result<(Arc<RobotsCopy>, Duration), Refusal> {
-        let (gate, policy) = (
-            self.pacer.gate(&origin.host)?,
-            self.sites.policy(&origin.host),
-        );
-        if let Some(copy) = self.current(origin, &gate, policy) {
-            return Ok((copy, Duration::ZERO));
+    ) -> Result<Arc<RobotsCopy>, Refusal> {
+        if let Some(copy) = self.current(site) {
+            return Ok(copy);
         }
-        let application = Application {
-            client: "".into(),
-            origin,
-            purpose: Purpose::Page((&origin.robots_txt()).into()),
-            policy: policy.clone(),
-            max_wait,
-            terms: None,
-        };
-        let ticket = Ticket::join(gate.clone(), application);
-        let mut ticket = ticket.map_err(|denial| denial.refusal(&origin.host))?;
-        let copy = self.fetch(origin, &gate, policy).wait(&mut ticket).await?;
-        Ok((copy, ticket.waited()))
+        let purpose = Purpose::Page((&site.origin.robots_txt()).into());
+        let mut ticket = site.join("".into(), purpose, max_wait, None)?;
+        self.fetch(site).wait(site, &mut ticket).await
     }
 
     fn remember(&self, origin: &Origin, record: &Record) {
@@ -189,7 +147,11 @@ pub struct Pending(watch::Receiver<Progress>);
 
 impl Pending {
     /// Waits for the copy, for as long as the request's own `ticket`, which has no terms yet, may.
-    pub async fn wait(mut self, ticket: &mut Ticket) -> Result<Arc<RobotsCopy>, Refusal> {
+    pub async fn wait(
+        mut self,
+        site: &Site,
+        ticket: &mut Ticket,
+    ) -> Result<Arc<RobotsCopy>, Refusal> {
         let denial = tokio::select! {
             biased;
             _ = self.0.wait_for(|progress| matches!(progress, Progress::Done(_))) => None,
@@ -197,7 +159,7 @@ impl Pending {
         };
         match (self.0.borrow().clone(), denial) {
             (Progress::Retrying(refusal), _) => Err(refusal),
-            (_, Some(denial)) => Err(denial.refusal(ticket.gate().host())),
+            (_, Some(denial)) => Err(denial.refusal(&site.origin.host)),
             (Progress::Done(result), None) => result,
             (Progress::Started, None) => Err(Refusal::shutting_down()),
         }

@@ -1,8 +1,10 @@
 //! The side that faces clients: connections, tunnels and TLS.
 
+mod heartbeat;
 mod reply;
 mod session;
 mod socket;
+mod splice;
 mod tunnel;
 mod wire;
 
@@ -36,10 +38,9 @@ impl Server {
     }
 
     pub async fn serve(self: Arc<Self>, tcp: TcpStream, client: IpAddr) {
-        if let Ending::Tunnel { socket, host, port } =
-            session::serve(&self, Socket::new(tcp), None).await
+        if let Ending::Tunnel(socket, origin) = session::serve(&self, Socket::new(tcp), None).await
         {
-            tunnel::serve(&self, socket, host, port, client).await;
+            tunnel::serve(&self, socket, origin, client).await;
         }
     }
 }

@@ -1,6 +1,7 @@
 //! A response's body on its way to the client.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
@@ -11,12 +12,12 @@ use crate::body::{Body, BodyError};
 
 pub struct Reply {
     body: Body,
-    progress: Progress,
+    progress: Arc<Progress>,
     failure: Option<BodyError>,
 }
 
 impl Reply {
-    pub fn new(body: Body, progress: Progress) -> Self {
+    pub fn new(body: Body, progress: Arc<Progress>) -> Self {
         Self {
             body,
             progress,

@@ -5,23 +5,27 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{Method, Request, Response, Version};
+use http::{Method, Request, Response, StatusCode, Version};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
+use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::Server;
+use super::heartbeat::Style;
 use super::reply::Reply;
 use super::socket::{Socket, Transport};
+use super::splice::splice;
 use super::wire::{HEAD_TIMEOUT, Phase, Progress, Wire};
-use crate::body::{self, Body};
+use crate::body;
 use crate::duration::Human;
+use crate::proxy::{Caller, Tunnel};
 use crate::refusal::{Reason, Refusal};
-use crate::target::{self, Host, Origin};
+use crate::target::Origin;
 
 const MAX_HEAD_SIZE: usize = 128 * 1024;
 const MAX_HEADERS: usize = 200;
@@ -36,23 +40,21 @@ pub enum Ending {
     /// The client left without a request.
     Unused,
     Closed,
-    Tunnel {
-        socket: Socket,
-        host: Host,
-        port: u16,
-    },
+    Tunnel(Socket, Origin),
 }
 
 struct Session {
     server: Arc<Server>,
     tunnel: Option<Origin>,
-    progress: Progress,
-    last_request: Mutex<Option<LastRequest>>,
+    progress: Arc<Progress>,
+    sequel: Mutex<Option<Sequel>>,
 }
 
-struct LastRequest {
-    version: Version,
-    connect: Option<(Host, u16)>,
+/// What is to follow the last request.
+enum Sequel {
+    Http(Version),
+    Tunnel(Tunnel),
+    WebSocket(OnUpgrade),
 }
 
 pub async fn serve(
@@ -63,11 +65,12 @@ pub async fn serve(
     let session = Arc::new(Session {
         server: server.clone(),
         tunnel,
-        progress: Progress::default(),
-        last_request: Mutex::default(),
+        progress: Arc::default(),
+        sequel: Mutex::default(),
     });
     let service = service_fn(|request: Request<Incoming>| {
-        session.progress.set(Phase::Serving);
+        let (since, heartbeat) = (Instant::now(), Style::for_request(&request));
+        session.progress.set(Phase::Serving { since, heartbeat });
         Box::pin(session.clone().answer(request))
     });
     let mut connection = http1::Builder::new()
@@ -96,34 +99,31 @@ pub async fn serve(
         owes_refusal,
         ..
     } = io.into_inner();
-    let last_request = session.last_request.lock().take();
-    match (result, last_request) {
+    let sequel = session.sequel.lock().take();
+    match (result, sequel) {
         (Err(error), _) if owes_refusal || error.is_parse() => {
             let refusal = malformed(&error);
-            server.proxy.mention(session.tunnel.as_ref(), &refusal);
-            Box::pin(close(transport, &refusal.to_wire())).await;
+            let last_words = refusal.to_wire();
+            server.proxy.note_refusal(refusal);
+            Box::pin(close(transport, &last_words)).await;
         }
         (_, None) => return Ending::Unused,
-        (
-            Ok(()),
-            Some(LastRequest {
-                connect: Some((host, port)),
-                ..
-            }),
-        ) => {
+        (Ok(()), Some(Sequel::Http(_))) => Box::pin(close(transport, b"")).await,
+        (Ok(()), Some(Sequel::Tunnel(Tunnel::Intercepted(origin)))) => {
             let mut socket = transport.into_socket();
             socket.put_back(&read_buf);
-            return Ending::Tunnel { socket, host, port };
+            return Ending::Tunnel(socket, origin);
         }
-        (Ok(()), _) => Box::pin(close(transport, b"")).await,
+        (Ok(()), Some(Sequel::Tunnel(Tunnel::Untouched(site)))) => {
+            Box::pin(splice(transport, &read_buf, site)).await;
+        }
+        (Ok(()), Some(Sequel::WebSocket(upgrade))) => {
+            if let Ok(Ok(site)) = timeout(LINGER, upgrade).await {
+                Box::pin(splice(transport, &read_buf, TokioIo::new(site))).await;
+            }
+        }
         // In HTTP/1.0 a plain close can mean that the body is complete.
-        (
-            Err(_),
-            Some(LastRequest {
-                version: Version::HTTP_10,
-                ..
-            }),
-        ) => transport.into_socket().reset(),
+        (Err(_), Some(Sequel::Http(Version::HTTP_10))) => transport.into_socket().reset(),
         (Err(_), _) => {}
     }
     Ending::Closed
@@ -134,43 +134,29 @@ impl Session {
         self: Arc<Self>,
         request: Request<Incoming>,
     ) -> Result<Response<Reply>, Infallible> {
-        let version = request.version();
-        *self.last_request.lock() = Some(LastRequest {
-            version,
-            connect: None,
-        });
-        let response = if request.method() == Method::CONNECT && self.tunnel.is_none() {
-            self.open_tunnel(&request)
+        let proxy = &self.server.proxy;
+        self.expect(Sequel::Http(request.version()));
+        let mut response = if request.method() == Method::CONNECT && self.tunnel.is_none() {
+            let opened = Box::pin(proxy.open_tunnel(&request.into_parts().0)).await;
+            let refusal = opened
+                .map(|tunnel| self.expect(Sequel::Tunnel(tunnel)))
+                .err();
+            refusal.unwrap_or_else(|| Response::new(body::full("")))
         } else {
-            self.server
-                .proxy
-                .handle(request, self.tunnel.as_ref())
-                .await
+            let caller = Caller {
+                tunnel: self.tunnel.as_ref(),
+                wants_heartbeat: &self.progress.wants_heartbeat,
+            };
+            proxy.handle(request, caller).await
         };
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            self.expect(Sequel::WebSocket(hyper::upgrade::on(&mut response)));
+        }
         Ok(response.map(|body| Reply::new(body, self.progress.clone())))
     }
 
-    /// Says yes at once, without touching the site: only inside a tunnel can clients read a no.
-    fn open_tunnel(&self, request: &Request<Incoming>) -> Response<Body> {
-        match connect_target(request.uri()) {
-            Ok(target) => {
-                let (version, connect) = (request.version(), Some(target));
-                *self.last_request.lock() = Some(LastRequest { version, connect });
-                Response::new(body::full(""))
-            }
-            Err(refusal) => self.server.proxy.refuse(None, &refusal),
-        }
-    }
-}
-
-fn connect_target(uri: &http::Uri) -> Result<(Host, u16), Refusal> {
-    let authority = uri.authority().filter(|_| uri.scheme().is_none());
-    match authority.map(target::split_authority).transpose()? {
-        Some((host, Some(port))) => Ok((host, port)),
-        _ => {
-            Err(Reason::BadRequest
-                .because("CONNECT takes a host and a port, like shop.example:443."))
-        }
+    fn expect(&self, sequel: Sequel) {
+        *self.sequel.lock() = Some(sequel);
     }
 }
 

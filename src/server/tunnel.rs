@@ -23,7 +23,8 @@ const TLS_HANDSHAKE: u8 = 0x16;
 /// Node finishes the handshake before it checks the certificate, and then hangs up within this.
 const HASTY_EXIT: Duration = Duration::from_millis(100);
 
-pub async fn serve(server: &Arc<Server>, socket: Socket, host: Host, port: u16, client: IpAddr) {
+pub async fn serve(server: &Arc<Server>, socket: Socket, origin: Origin, client: IpAddr) {
+    let Origin { host, port, .. } = origin;
     let origin = |scheme| {
         Some(Origin {
             scheme,

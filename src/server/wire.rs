@@ -1,9 +1,10 @@
 //! Stands between hyper and the client, to do what a hyper service can't: time the wait for a
-//! request, and replace hyper's bare answers to malformed ones.
+//! request, replace hyper's bare answers to malformed ones, and send heartbeats.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, Sleep, sleep};
 
+use super::heartbeat::{self, Style};
 use super::socket::Transport;
 
 /// How long a request's head may take, from its first byte or from the connection's start.
@@ -24,46 +26,104 @@ pub enum Phase {
     #[default]
     Idle,
     ReadingHead,
-    Serving,
+    Serving {
+        since: Instant,
+        heartbeat: Option<Style>,
+    },
     /// The response is complete, but may not have left hyper's buffer.
     Finishing,
 }
 
 /// Where a connection is in its current request. The service moves it on, and the wire acts on it.
-#[derive(Clone, Default)]
-pub struct Progress(Arc<Mutex<Phase>>);
+#[derive(Default)]
+pub struct Progress {
+    phase: Mutex<Phase>,
+    pub wants_heartbeat: AtomicBool,
+}
 
 impl Progress {
     pub fn get(&self) -> Phase {
-        *self.0.lock()
+        *self.phase.lock()
     }
 
     pub fn set(&self, phase: Phase) {
-        *self.0.lock() = phase;
+        *self.phase.lock() = phase;
     }
 }
 
 pub struct Wire<T> {
     pub transport: T,
-    progress: Progress,
+    progress: Arc<Progress>,
+    /// Times the wait for a request, or for the next beat.
     timer: Pin<Box<Sleep>>,
     /// Whether hyper has tried to answer a request that it could not parse.
     pub owes_refusal: bool,
+    /// The beats sent ahead of the response that is awaited.
+    beats: Option<(Style, usize)>,
+    /// Our own bytes, which go before any more of hyper's.
+    unsent: &'static [u8],
+    /// How many of hyper's next bytes the client has had already.
+    sent_early: usize,
 }
 
-impl<T> Wire<T> {
-    pub fn new(transport: T, progress: Progress) -> Self {
+impl<T: Transport> Wire<T> {
+    pub fn new(transport: T, progress: Arc<Progress>) -> Self {
         Self {
             transport,
             progress,
             timer: Box::pin(sleep(HEAD_TIMEOUT)),
             owes_refusal: false,
+            beats: None,
+            unsent: b"",
+            sent_early: 0,
         }
     }
 
     fn enter(&mut self, phase: Phase, limit: Duration) {
         self.progress.set(phase);
         self.timer.as_mut().reset(Instant::now() + limit);
+    }
+
+    fn poll_unsent(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while !self.unsent.is_empty() {
+            match ready!(Pin::new(&mut self.transport).poll_write(context, self.unsent))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                written => self.unsent = &self.unsent[written..],
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// Lines up a beat if one is due. Beats start only while the request is held, but then go on
+    /// until its response.
+    fn line_up_beat(&mut self, context: &mut Context<'_>) -> bool {
+        let (style, sent) = match (self.beats, self.progress.get()) {
+            (Some(beats), _) => beats,
+            (
+                None,
+                Phase::Serving {
+                    since,
+                    heartbeat: Some(style),
+                },
+            ) if self.progress.wants_heartbeat.load(Ordering::Relaxed) => {
+                if self.timer.deadline() != since + heartbeat::INTERVAL {
+                    self.timer.as_mut().reset(since + heartbeat::INTERVAL);
+                }
+                (style, 0)
+            }
+            _ => return false,
+        };
+        let Some(beat) = style
+            .beat(sent)
+            .filter(|_| self.timer.as_mut().poll(context).is_ready())
+        else {
+            return false;
+        };
+        (self.unsent, self.beats) = (beat, Some((style, sent + 1)));
+        self.timer
+            .as_mut()
+            .reset(Instant::now() + heartbeat::INTERVAL);
+        true
     }
 }
 
@@ -104,9 +164,20 @@ impl<T: Transport> AsyncWrite for Wire<T> {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        let offered = || slices.iter().map(|slice| slice.len()).sum();
         if matches!(self.progress.get(), Phase::Idle | Phase::ReadingHead) {
             self.owes_refusal = true;
-            return Poll::Ready(Ok(slices.iter().map(|slice| slice.len()).sum()));
+            return Poll::Ready(Ok(offered()));
+        }
+        ready!(self.poll_unsent(context))?;
+        if let Some((style, sent)) = self.beats.take() {
+            (self.unsent, self.sent_early) = style.ending(sent);
+            ready!(self.poll_unsent(context))?;
+        }
+        if self.sent_early > 0 {
+            let skipped = self.sent_early.min(offered());
+            self.sent_early -= skipped;
+            return Poll::Ready(Ok(skipped));
         }
         Pin::new(&mut self.transport).poll_write_vectored(context, slices)
     }
@@ -115,8 +186,13 @@ impl<T: Transport> AsyncWrite for Wire<T> {
         true
     }
 
-    /// hyper flushes only once it has written all that it had buffered.
+    /// hyper flushes each time that it has polled the service, and only once it has written all
+    /// that it had buffered. So here nothing of its own can be cut into.
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(self.poll_unsent(context))?;
+        while self.line_up_beat(context) {
+            ready!(self.poll_unsent(context))?;
+        }
         ready!(Pin::new(&mut self.transport).poll_flush(context))?;
         if self.progress.get() == Phase::Finishing {
             self.enter(Phase::Idle, IDLE_TIMEOUT);

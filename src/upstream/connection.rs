@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::{self, HeaderValue};
-use http::{Request, Response, Uri, Version};
+use http::{Request, Response, StatusCode, Uri, Version};
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
 use hyper::client::conn::{TrySendError, http1, http2};
@@ -15,11 +15,12 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use parking_lot::Mutex;
 use tokio::task::AbortHandle;
 
-use super::Failure;
 use super::dial::Dialled;
 use super::meter::{Meter, Metered};
+use super::{Failure, parent};
 use crate::body::{Body, BodyError};
 use crate::clock::Moment;
+use crate::config::Parent;
 use crate::target::Origin;
 
 const MAX_HEAD_SIZE: u32 = 256 * 1024;
@@ -36,6 +37,7 @@ pub struct Connection {
     pub(super) origin: Origin,
     pub(super) is_reused: bool,
     sender: Sender,
+    parent: Option<Parent>,
     meter: Arc<Meter>,
     task: AbortHandle,
 }
@@ -76,6 +78,7 @@ impl Connection {
             origin,
             is_reused: false,
             sender,
+            parent: dialled.parent,
             meter,
             task,
         })
@@ -133,7 +136,19 @@ impl Connection {
         }
     }
 
-    async fn exchange(&mut self, request: Request<Body>) -> Result<Response<Incoming>, Failure> {
+    async fn exchange(
+        &mut self,
+        mut request: Request<Body>,
+    ) -> Result<Response<Incoming>, Failure> {
+        let asked_upgrade = request.headers().contains_key(header::UPGRADE);
+        if let Some(parent) = &self.parent {
+            *request.uri_mut() = absolute(
+                &self.origin,
+                self.origin.authority().as_bytes(),
+                request.uri(),
+            )?;
+            parent::authorize(parent, &mut request);
+        }
         let result = match &mut self.sender {
             Sender::Http1(sender) => sender.try_send_request(for_http1(request)).await,
             Sender::Http2(sender) => {
@@ -143,6 +158,16 @@ impl Connection {
             }
         };
         let response = result.map_err(|error| self.diagnose(error))?;
+        match response.status() {
+            // Taken for the site's answer, it would mean that there is no robots.txt.
+            status @ StatusCode::PROXY_AUTHENTICATION_REQUIRED if self.parent.is_some() => {
+                return Err(Failure::Parent(status));
+            }
+            StatusCode::SWITCHING_PROTOCOLS if !asked_upgrade => {
+                return Err(Failure::Protocol("it switches protocols unasked".into()));
+            }
+            _ => {}
+        }
         let mut codings = response.headers().get_all(header::TRANSFER_ENCODING).iter();
         if codings.any(|coding| {
             !["chunked", "identity"]
@@ -229,13 +254,15 @@ fn for_http1(mut request: Request<Body>) -> Request<Body> {
 fn for_http2(request: Request<Body>, origin: &Origin) -> Result<Request<Body>, Failure> {
     let (mut head, body) = request.into_parts();
     let host = head.headers.remove(header::HOST);
-    let uri = Uri::builder()
-        .scheme(origin.scheme.as_str())
-        .authority(host.as_ref().map_or(&[][..], HeaderValue::as_bytes))
-        .path_and_query(head.uri.path_and_query().map_or("/", |path| path.as_str()));
-    head.uri = uri
-        .build()
-        .map_err(|error| Failure::Protocol(error.to_string()))?;
+    let authority = host.as_ref().map_or(&[][..], HeaderValue::as_bytes);
+    head.uri = absolute(origin, authority, &head.uri)?;
     head.version = Version::HTTP_2;
     Ok(Request::from_parts(head, body))
+}
+
+fn absolute(origin: &Origin, authority: &[u8], path: &Uri) -> Result<Uri, Failure> {
+    let mut parts = path.clone().into_parts();
+    parts.scheme = origin.scheme.as_str().parse().ok();
+    parts.authority = authority.try_into().ok();
+    Uri::from_parts(parts).map_err(|error| Failure::Protocol(error.to_string()))
 }

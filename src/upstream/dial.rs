@@ -15,9 +15,9 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsConnector;
 
-use super::Failure;
-use super::guard::Guard;
-use crate::config::UpstreamSettings;
+use super::guard::{Guard, OwnListeners};
+use super::{Failure, parent};
+use crate::config::{Parent, UpstreamSettings};
 use crate::target::{Origin, Scheme};
 
 /// The head start that each address gets over the next (RFC 8305, section 5).
@@ -42,6 +42,8 @@ pub fn system_resolver(name: String) -> Lookup {
 pub struct Dialled {
     pub stream: Box<dyn Stream>,
     pub speaks_http2: bool,
+    /// The stream ends at this parent proxy, not at the site.
+    pub parent: Option<Parent>,
 }
 
 pub struct Dialler {
@@ -54,7 +56,7 @@ pub struct Dialler {
 impl Dialler {
     pub fn new(
         settings: UpstreamSettings,
-        own_listeners: Vec<SocketAddr>,
+        own_listeners: OwnListeners,
         resolver: Resolver,
     ) -> Result<Self, rustls::Error> {
         let provider = crate::tls::provider();
@@ -82,16 +84,24 @@ impl Dialler {
 
     pub async fn dial(&self, origin: &Origin, offer_http2: bool) -> Result<Dialled, Failure> {
         self.in_time(async {
-            let tcp = self.connect(origin).await?;
-            if origin.scheme == Scheme::Http {
-                return Ok(Dialled {
-                    stream: Box::new(tcp),
-                    speaks_http2: false,
-                });
+            if origin.scheme == Scheme::Https {
+                return self
+                    .shake_hands(origin, self.reach(origin).await?, offer_http2)
+                    .await;
             }
-            self.shake_hands(origin, tcp, offer_http2).await
+            // Parents commonly allow CONNECT only to port 443, so plain requests go to them as they are.
+            Ok(Dialled {
+                stream: Box::new(self.first_hop(origin).await?),
+                speaks_http2: false,
+                parent: self.settings.proxy.clone(),
+            })
         })
         .await
+    }
+
+    /// A bare stream to the origin's host and port.
+    pub async fn tunnel(&self, origin: &Origin) -> Result<Box<dyn Stream>, Failure> {
+        self.in_time(self.reach(origin)).await
     }
 
     async fn in_time<T>(
@@ -102,13 +112,38 @@ impl Dialler {
         (timeout(limit, work).await).unwrap_or(Err(Failure::ConnectTimeout(limit)))
     }
 
-    async fn connect(&self, origin: &Origin) -> Result<TcpStream, Failure> {
-        let addresses = self.permitted_addresses(origin).await?;
-        race(addresses).await.map_err(Failure::Connect)
+    async fn reach(&self, origin: &Origin) -> Result<Box<dyn Stream>, Failure> {
+        let tcp = self.first_hop(origin).await?;
+        match &self.settings.proxy {
+            Some(parent) => parent::tunnel(tcp, parent, origin).await,
+            None => Ok(Box::new(tcp)),
+        }
+    }
+
+    /// Connects to the site, or to the parent once the site has been judged.
+    async fn first_hop(&self, origin: &Origin) -> Result<TcpStream, Failure> {
+        let addresses = self.addresses(origin, Guard::judge).await?;
+        let Some(parent) = &self.settings.proxy else {
+            return race(addresses).await.map_err(Failure::Connect);
+        };
+        let unreachable = |cause: &dyn std::fmt::Display| {
+            let at = parent.origin.authority();
+            Failure::Connect(io::Error::other(format!(
+                "the parent proxy at {at} can't be reached: {cause}"
+            )))
+        };
+        let addresses = self.addresses(&parent.origin, Guard::refuse_loop).await;
+        let addresses =
+            addresses.map_err(|failure| unreachable(&failure.refusal(&parent.origin)))?;
+        race(addresses).await.map_err(|error| unreachable(&error))
     }
 
     /// The very addresses that were judged are dialled, so a second lookup can't swap them.
-    async fn permitted_addresses(&self, origin: &Origin) -> Result<Vec<SocketAddr>, Failure> {
+    async fn addresses(
+        &self,
+        origin: &Origin,
+        judge: fn(&Guard, SocketAddr) -> Result<(), Failure>,
+    ) -> Result<Vec<SocketAddr>, Failure> {
         let host = &origin.host;
         let ips = match self
             .settings
@@ -126,7 +161,7 @@ impl Dialler {
         let mut permitted = Vec::new();
         for ip in ips {
             let address = SocketAddr::new(ip.to_canonical(), origin.port);
-            match self.guard.judge(address) {
+            match judge(&self.guard, address) {
                 Ok(()) => permitted.push(address),
                 Err(refused) => failure = refused,
             }
@@ -141,7 +176,7 @@ impl Dialler {
     async fn shake_hands(
         &self,
         origin: &Origin,
-        tcp: TcpStream,
+        stream: Box<dyn Stream>,
         offer_http2: bool,
     ) -> Result<Dialled, Failure> {
         let name = match origin.host.ip() {
@@ -153,12 +188,13 @@ impl Dialler {
         if offer_http2 {
             protocols.insert(0, b"h2".to_vec());
         }
-        let tls = self.tls.with_alpn(protocols).connect(name, tcp).await;
+        let tls = self.tls.with_alpn(protocols).connect(name, stream).await;
         let tls =
             tls.map_err(|error| error.downcast().map_or_else(Failure::Connect, Failure::Tls))?;
         Ok(Dialled {
             speaks_http2: tls.get_ref().1.alpn_protocol() == Some(b"h2"),
             stream: Box::new(tls),
+            parent: None,
         })
     }
 }
@@ -206,7 +242,7 @@ mod tests {
         let origin = Target::parse(&format!("http://shop.test:{port}/"))
             .unwrap()
             .origin;
-        let dialled = Dialler::new(settings, Vec::new(), resolver)
+        let dialled = Dialler::new(settings, OwnListeners::default(), resolver)
             .unwrap()
             .dial(&origin, true)
             .await;

@@ -16,6 +16,8 @@ pub enum Failure {
     OwnListener,
     Dns(io::Error),
     Connect(io::Error),
+    /// The parent proxy turned the request down with this status.
+    Parent(http::StatusCode),
     Tls(rustls::Error),
     ConnectTimeout(Duration),
     ReadTimeout(Duration),
@@ -34,7 +36,11 @@ impl Failure {
     /// What this says about the host; nothing, when it is not the host's doing.
     pub fn outcome(&self) -> Option<Outcome> {
         match self {
-            Self::Forbidden(_) | Self::OwnListener | Self::Stale { .. } | Self::Upload(_) => None,
+            Self::Forbidden(_)
+            | Self::OwnListener
+            | Self::Parent(_)
+            | Self::Stale { .. }
+            | Self::Upload(_) => None,
             Self::Dns(_) | Self::Connect(_) | Self::Broken(_) => Some(Outcome::Transient),
             Self::Tls(_) | Self::ConnectTimeout(_) | Self::ReadTimeout(_) | Self::Protocol(_) => {
                 Some(Outcome::Lasting)
@@ -70,6 +76,9 @@ impl Failure {
             )),
             Self::Connect(error) => Reason::UpstreamConnect.because(format!(
                 "No connection to {origin} could be made: {error}. Try again later."
+            )),
+            Self::Parent(status) => Reason::UpstreamConnect.because(format!(
+                "The parent proxy answered {status} for {origin}. Check upstream.proxy and its password."
             )),
             Self::Tls(error) => Reason::UpstreamTls.because(format!(
                 "TLS with {origin} failed: {error}. {}",

@@ -1,8 +1,10 @@
 //! Keeps clients from reaching, through us, what the internet can't reach.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::sync::Arc;
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
+use parking_lot::RwLock;
 
 use super::Failure;
 
@@ -38,23 +40,29 @@ const SPECIAL_V6: &[Ipv6Net] = &[v6(0x2001, 0, 23), v6(0x2001, 0xdb8, 32), v6(0x
 const NAT64: Ipv6Net = v6(0x64, 0xff9b, 96);
 const SIX_TO_FOUR: Ipv6Net = v6(0x2002, 0, 16);
 
+/// Where this process listens. Guests' listeners come and go.
+pub type OwnListeners = Arc<RwLock<Vec<SocketAddr>>>;
+
 #[derive(Debug)]
 pub struct Guard {
     pub allowed: Vec<IpNet>,
     /// Refused whatever `allowed` says: one would loop, the other would open the admin routes.
-    pub own_listeners: Vec<SocketAddr>,
+    pub own_listeners: OwnListeners,
 }
 
 impl Guard {
-    pub fn judge(&self, address: SocketAddr) -> Result<(), Failure> {
-        let ip = address.ip().to_canonical();
-        if self
-            .own_listeners
-            .iter()
-            .any(|listener| reaches(ip, address.port(), *listener))
-        {
+    pub fn refuse_loop(&self, address: SocketAddr) -> Result<(), Failure> {
+        let is_reached =
+            |listener: &SocketAddr| reaches(address.ip().to_canonical(), address.port(), *listener);
+        if self.own_listeners.read().iter().any(is_reached) {
             return Err(Failure::OwnListener);
         }
+        Ok(())
+    }
+
+    pub fn judge(&self, address: SocketAddr) -> Result<(), Failure> {
+        self.refuse_loop(address)?;
+        let ip = address.ip().to_canonical();
         if is_global(ip) || self.allowed.iter().any(|network| network.contains(&ip)) {
             return Ok(());
         }
@@ -95,7 +103,7 @@ mod tests {
                 .iter()
                 .map(|network| network.parse().unwrap())
                 .collect(),
-            own_listeners: vec![listener.parse().unwrap()],
+            own_listeners: Arc::new(vec![listener.parse().unwrap()].into()),
         };
         guard
             .judge(SocketAddr::new(ip.parse().unwrap(), port))

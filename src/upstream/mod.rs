@@ -5,9 +5,9 @@ mod dial;
 mod failure;
 mod guard;
 mod meter;
+mod parent;
 mod pool;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,16 +17,19 @@ use tokio::time::timeout;
 
 pub use self::connection::Connection;
 use self::dial::Dialler;
-pub use self::dial::{Resolver, system_resolver};
+pub use self::dial::Stream;
 pub use self::failure::Failure;
+pub use self::guard::OwnListeners;
 use self::pool::Pool;
 use crate::body::{Body, Finishing, Timed};
 use crate::config::UpstreamSettings;
-use crate::open_files;
 use crate::target::Origin;
+use crate::{chores, open_files};
 
 /// How long a pooled connection gets to finish with its last request.
 const READY_TIMEOUT: Duration = Duration::from_millis(100);
+
+const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 
 /// What kind of connection a request can use.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,6 +37,8 @@ pub enum Wanted {
     Any,
     /// One from the pool may turn out closed, and this request can't afford that.
     Fresh,
+    /// A new one in HTTP/1.1, to be upgraded.
+    Upgradable,
 }
 
 pub struct Upstream {
@@ -44,13 +49,17 @@ pub struct Upstream {
 impl Upstream {
     pub fn new(
         settings: UpstreamSettings,
-        own_listeners: Vec<SocketAddr>,
-        resolver: Resolver,
+        own_listeners: OwnListeners,
     ) -> Result<Self, rustls::Error> {
-        Ok(Self {
-            dialler: Dialler::new(settings, own_listeners, resolver)?,
-            pool: Arc::new(Pool::new(open_files::limit())),
-        })
+        let pool = Arc::new(Pool::new(open_files::limit()));
+        chores::every(SWEEP_INTERVAL, &pool, Pool::sweep);
+        let dialler = Dialler::new(settings, own_listeners, dial::system_resolver)?;
+        Ok(Self { dialler, pool })
+    }
+
+    /// A bare stream to a passthrough host.
+    pub async fn tunnel(&self, origin: &Origin) -> Result<Box<dyn Stream>, Failure> {
+        Box::pin(self.dialler.tunnel(origin)).await
     }
 
     pub async fn connect(&self, origin: &Origin, wanted: Wanted) -> Result<Connection, Failure> {
@@ -63,7 +72,10 @@ impl Upstream {
         }
         // Boxed, or every held request would carry the room for a TLS handshake.
         Box::pin(async {
-            let dialled = self.dialler.dial(origin, true).await?;
+            let dialled = self
+                .dialler
+                .dial(origin, wanted != Wanted::Upgradable)
+                .await?;
             let connection = Connection::open(origin.clone(), dialled).await;
             connection.map_err(|error| Failure::Connect(std::io::Error::other(error)))
         })
@@ -90,10 +102,5 @@ impl Upstream {
                 Err(failure)
             }
         }
-    }
-
-    /// Closes the connections that have been idle for too long.
-    pub fn sweep(&self) {
-        self.pool.sweep();
     }
 }

@@ -215,7 +215,7 @@ fn held_requests_are_refused_at_shutdown_and_those_in_flight_finish() {
     let mut held = proxy.begin("GET", &site.url("/held"), "");
     let _idle = proxy.tunnel(&site.url("/"));
     std::thread::sleep(ms(300));
-    proxy.signal("TERM");
+    proxy.process.signal(Signal::TERM);
     held.answer().assert_refused(503, "shutting_down");
     assert_eq!(
         (
@@ -226,6 +226,6 @@ fn held_requests_are_refused_at_shutdown_and_those_in_flight_finish() {
     );
     in_flight.answer().assert_forwarded(200, 1);
     drop((held, in_flight));
-    assert!(proxy.exit_status().success());
+    assert_eq!(proxy.process.exit_code(), Some(0));
     assert_eq!(site.pages().len(), 1);
 }

@@ -1,15 +1,19 @@
 //! The real binary between real sockets. What counts is the site's record of what it received.
 //!
 //! Lower bounds on time are exact. Upper bounds are generous, because machines are noisy.
-#![cfg(unix)]
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod backoff;
 mod certificates;
+mod clients;
 mod commands;
 mod forwarding;
+mod heartbeat;
+mod http2;
 mod pace;
-mod real_clients;
+mod protocols;
 mod refusals;
 mod robots;
+mod routes;
+mod run;
 mod support;

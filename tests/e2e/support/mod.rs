@@ -8,9 +8,14 @@ mod tls;
 use std::thread;
 use std::time::{Duration, Instant};
 
-pub use self::programs::{Finished, bare, finish, program, python};
+pub use self::client::{Answer, Connection};
+pub use self::programs::{
+    Finished, Process, bare, finish, program, program_from, python, repository_file, skip,
+};
 pub use self::proxy::{AGENT, Courtesy, Setup};
 pub use self::site::{Hit, Reply, Site};
+pub use self::tls::SITE_CONFIG;
+pub use rustix::process::Signal;
 
 /// The longest that any test waits for anything.
 pub const PATIENCE: Duration = Duration::from_mins(1);

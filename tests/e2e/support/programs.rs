@@ -3,8 +3,10 @@
 use std::env;
 use std::ffi::OsStr;
 use std::io::{self, Read, Seek, Write};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::Instant;
+
+use rustix::process::{Pid, Signal, kill_process};
 
 use super::{PATIENCE, ms};
 
@@ -34,6 +36,43 @@ impl Finished {
     }
 }
 
+/// A process that ends with the test, however that ends.
+pub struct Process(Child);
+
+impl Process {
+    pub fn spawn(command: &mut Command) -> Self {
+        Self(command.spawn().unwrap())
+    }
+
+    pub fn id(&self) -> u32 {
+        self.0.id()
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.0.try_wait().unwrap().is_none()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.0), signal).unwrap();
+    }
+
+    pub fn exit_code(&mut self) -> Option<i32> {
+        let start = Instant::now();
+        while self.is_running() && start.elapsed() < 3 * PATIENCE {
+            std::thread::sleep(ms(10));
+        }
+        self.0.kill().unwrap();
+        self.0.wait().unwrap().code()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.0.kill().ok();
+        self.0.wait().ok();
+    }
+}
+
 /// A command that inherits no proxy, trust or Courtesy variable from whoever runs the tests.
 pub fn bare(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
@@ -49,12 +88,7 @@ pub fn finish(command: &mut Command) -> Finished {
     command
         .stdout(files[0].try_clone().unwrap())
         .stderr(files[1].try_clone().unwrap());
-    let (mut child, start) = (command.spawn().unwrap(), Instant::now());
-    while child.try_wait().unwrap().is_none() && start.elapsed() < 3 * PATIENCE {
-        std::thread::sleep(ms(10));
-    }
-    child.kill().unwrap();
-    let code = child.wait().unwrap().code();
+    let code = Process::spawn(command).exit_code();
     let [stdout, stderr] = files.map(|mut file| {
         let mut text = String::new();
         file.rewind()
@@ -69,29 +103,42 @@ pub fn finish(command: &mut Command) -> Finished {
     }
 }
 
-/// `name`, if it runs with `probe`. Otherwise the test is skipped aloud, or fails when
-/// `E2E_REQUIRE_CLIENTS` is set.
-pub fn program(name: &str, probe: &[&str]) -> Option<String> {
-    if bare(name)
+/// The program in the variable `E2E_<KEY>`, else `name`, if it runs with `probe`. Otherwise the
+/// test is skipped aloud, or fails when `E2E_REQUIRE_CLIENTS` is set.
+pub fn program_from(key: &str, name: &str, probe: &[&str]) -> Option<String> {
+    let name = env::var(format!("E2E_{key}")).unwrap_or(name.into());
+    if bare(&name)
         .args(probe)
         .output()
         .is_ok_and(|output| output.status.success())
     {
-        return Some(name.to_owned());
+        return Some(name);
     }
     let missing = format!("`{name} {}` does not work here", probe.join(" "));
     assert!(env::var_os("E2E_REQUIRE_CLIENTS").is_none(), "{missing}");
-    // Not `eprintln!`, which the harness would swallow.
-    let note = format!(
-        "skipped {}: {missing}\n",
-        std::thread::current().name().unwrap()
-    );
-    io::stderr().write_all(note.as_bytes()).unwrap();
+    skip(&missing);
     None
 }
 
-/// A Python that has `module`: the one in `E2E_PYTHON`, or `python3`.
+pub fn skip(why: &str) {
+    // Not `eprintln!`, which the harness would swallow.
+    let note = format!(
+        "skipped {}: {why}\n",
+        std::thread::current().name().unwrap_or("a case")
+    );
+    io::stderr().write_all(note.as_bytes()).unwrap();
+}
+
+pub fn program(name: &str, probe: &[&str]) -> Option<String> {
+    program_from(&name.to_uppercase().replace('-', "_"), name, probe)
+}
+
+/// A Python that has `module`.
 pub fn python(module: &str) -> Option<String> {
-    let name = env::var("E2E_PYTHON").unwrap_or("python3".into());
-    program(&name, &["-c", &format!("import {module}")])
+    program_from("PYTHON", "python3", &["-c", &format!("import {module}")])
+}
+
+/// The absolute path of a file in the repository.
+pub fn repository_file(path: &str) -> String {
+    format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))
 }

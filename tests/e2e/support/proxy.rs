@@ -4,11 +4,11 @@ use std::fmt::Write;
 use std::fs::{self, File};
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::process::{Child, Command, ExitStatus};
+use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::programs::{Finished, bare, finish};
+use super::programs::{Finished, Process, bare, finish};
 use super::{eventually, tls};
 
 pub const AGENT: &str = "TestBot/1.0 (+bot@acme.test)";
@@ -95,25 +95,21 @@ impl Setup {
         finish(&mut self.command(arguments))
     }
 
+    /// `courtesy run -- COMMAND`.
+    pub fn crawl(&self, command: &[&str]) -> Finished {
+        self.run(&[&["run", "--"], command].concat())
+    }
+
     pub fn serve(self) -> Courtesy {
         let command = self.command(&["serve"]);
         self.serve_with(command)
     }
 
     pub fn serve_with(self, mut command: Command) -> Courtesy {
-        let mut process = Process(
-            command
-                .stderr(File::create(self.path("log")).unwrap())
-                .spawn()
-                .unwrap(),
-        );
+        let mut process = Process::spawn(command.stderr(File::create(self.path("log")).unwrap()));
         eventually("the banner", || {
-            assert!(
-                process.0.try_wait().unwrap().is_none(),
-                "{}",
-                self.read("log")
-            );
-            self.read("log").contains("identity")
+            assert!(process.is_running(), "{}", self.read("log"));
+            self.read("log").contains("courtesy env")
         });
         let address = |label: &str| {
             let log = self.read("log");
@@ -132,20 +128,10 @@ impl Setup {
     }
 }
 
-/// Ends with the test, however that ends.
-struct Process(Child);
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        self.0.kill().ok();
-        self.0.wait().ok();
-    }
-}
-
 pub struct Courtesy {
     pub address: SocketAddr,
     pub admin: SocketAddr,
-    process: Process,
+    pub process: Process,
     pub setup: Setup,
 }
 
@@ -176,28 +162,10 @@ impl Courtesy {
             .count()
     }
 
-    pub fn signal(&self, name: &str) {
-        let script = format!("kill -{name} {}", self.process.0.id());
-        assert!(
-            Command::new("sh")
-                .args(["-c", &script])
-                .status()
-                .unwrap()
-                .success()
-        );
-    }
-
-    pub fn exit_status(&mut self) -> ExitStatus {
-        eventually("the proxy to exit", || {
-            self.process.0.try_wait().unwrap().is_some()
-        });
-        self.process.0.wait().unwrap()
-    }
-
     /// The most memory that the process has had resident, in KiB.
     #[cfg(target_os = "linux")]
     pub fn peak_memory(&self) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.process.0.id())).unwrap();
+        let status = fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
         let line = status
             .lines()
             .find(|line| line.starts_with("VmHWM"))

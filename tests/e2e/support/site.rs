@@ -59,6 +59,7 @@ pub struct Reply {
     body: Vec<u8>,
     delay: Duration,
     takeover: Option<Takeover>,
+    tunnel: Option<u16>,
 }
 
 impl Reply {
@@ -98,6 +99,14 @@ impl Reply {
     pub fn takeover(act: impl FnOnce(&mut dyn Stream) -> io::Result<()> + 'static) -> Self {
         Self {
             takeover: Some(Box::new(act)),
+            ..Self::default()
+        }
+    }
+
+    /// Acts as a proxy: joins the connection to `port` on loopback.
+    pub fn tunnel(port: u16) -> Self {
+        Self {
+            tunnel: Some(port),
             ..Self::default()
         }
     }
@@ -246,7 +255,7 @@ impl Shared {
     fn serve(&self, tcp: TcpStream, connection: usize) -> io::Result<()> {
         tcp.set_nodelay(true)?;
         tcp.set_read_timeout(Some(PATIENCE))?;
-        let mut first = [0];
+        let (raw, mut first) = (tcp.try_clone()?, [0]);
         tcp.peek(&mut first)?;
         let mut stream = BufReader::new(if first == [0x16] {
             tls::accept(tcp)
@@ -262,6 +271,9 @@ impl Shared {
             let reply = (self.script)(&hit);
             thread::sleep(reply.delay);
             self.hits.lock().unwrap()[index].ended = Some(Instant::now());
+            if let Some(port) = reply.tunnel {
+                return join(&raw, port);
+            }
             if let Some(act) = reply.takeover {
                 act(stream.get_mut())?;
                 return stream.get_mut().flush();
@@ -304,4 +316,17 @@ impl Shared {
         hits.push(hit.clone());
         (hits.len() - 1, hit)
     }
+}
+
+fn join(mut client: &TcpStream, port: u16) -> io::Result<()> {
+    let site = TcpStream::connect(("127.0.0.1", port))?;
+    client.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
+    super::each(
+        &[(client, &site), (&site, client)],
+        |&(mut from, mut to)| {
+            io::copy(&mut from, &mut to).ok();
+            to.shutdown(Shutdown::Both).ok();
+        },
+    );
+    Ok(())
 }

@@ -1,0 +1,32 @@
+//! `courtesy env`.
+
+use std::io::{self, Write};
+
+use super::gateway::GatewayFlags;
+use crate::config::Settings;
+use crate::environment::{Environment, Gateway, Shell};
+use crate::error::Error;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The syntax to print
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    shell: Shell,
+    #[command(flatten)]
+    gateway: GatewayFlags,
+}
+
+pub fn run(arguments: &Arguments, settings: &Settings) -> Result<(), Error> {
+    let gateway = match arguments.gateway.gateway()? {
+        Some(gateway) => gateway,
+        None if settings.server.listen.port() == 0 => {
+            return Err(Error::Usage(
+                "server.listen has port 0, so the proxy's port is unknown; give it with --listen"
+                    .into(),
+            ));
+        }
+        None => Gateway::local(settings.server.listen, settings)?,
+    };
+    let script = Environment::prepare(gateway, settings)?.script(arguments.shell);
+    Ok(io::stdout().write_all(script.as_bytes())?)
+}

@@ -1,0 +1,51 @@
+//! `--proxy` and `--ca`, with which `run` and `env` use a team's gateway.
+
+use std::path::PathBuf;
+
+use crate::ca;
+use crate::environment::Gateway;
+use crate::error::Error;
+use crate::target::{Scheme, Target};
+
+#[derive(clap::Args)]
+pub struct GatewayFlags {
+    /// Use this gateway and start nothing, like http://NAME:TOKEN@gateway:3128
+    #[arg(
+        long,
+        value_name = "URL",
+        env = "COURTESY_PROXY",
+        hide_env_values = true
+    )]
+    #[expect(clippy::doc_markdown, rustdoc::bare_urls, reason = "this is help text")]
+    proxy: Option<String>,
+
+    /// The gateway's CA certificate, from its /ca.pem
+    #[arg(long, value_name = "FILE", env = "COURTESY_CA")]
+    ca: Option<String>,
+}
+
+impl GatewayFlags {
+    pub fn gateway(&self) -> Result<Option<Gateway>, Error> {
+        let given = |flag: &Option<String>| flag.clone().filter(|text| !text.trim().is_empty());
+        let usage = |problem: &str| Error::Usage(problem.to_owned());
+        let (url, path) = match (given(&self.proxy), given(&self.ca)) {
+            (None, None) => return Ok(None),
+            (Some(url), Some(path)) => (url, PathBuf::from(path)),
+            _ => {
+                return Err(usage(
+                    "--proxy and --ca go together; the gateway serves its CA at /ca.pem on its admin listener",
+                ));
+            }
+        };
+        // The URL is not quoted back, since it may hold a token.
+        let origin = Target::parse(&url).ok().map(|target| target.origin);
+        let origin = origin.filter(|origin| origin.scheme == Scheme::Http);
+        Ok(Some(Gateway {
+            origin: origin
+                .ok_or_else(|| usage("--proxy takes a URL like http://NAME:TOKEN@gateway:3128"))?,
+            url: url.trim().trim_end_matches('/').to_owned(),
+            certificates: ca::read_certificates(&path)
+                .map_err(|error| usage(&format!("--ca: {error}")))?,
+        }))
+    }
+}

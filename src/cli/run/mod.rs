@@ -1,0 +1,116 @@
+//! `courtesy run`.
+
+mod child;
+mod relay;
+mod status_line;
+mod summary;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use tracing::{error, info, warn};
+
+use self::child::Child;
+use self::status_line::StatusLine;
+use super::gateway::GatewayFlags;
+use super::say;
+use crate::app::Seat;
+use crate::books::Update;
+use crate::clock::Until;
+use crate::config::{Flags, Inputs};
+use crate::environment::{Environment, Gateway};
+use crate::error::Error;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    gateway: GatewayFlags,
+    /// The scraper and its arguments, after --
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+pub async fn run(arguments: &Arguments, flags: &Flags) -> Result<ExitCode, Error> {
+    let inputs = Inputs::read(flags)?;
+    let settings = inputs.settings_for_run()?;
+    if let Some(gateway) = arguments.gateway.gateway()? {
+        let origin = gateway.origin.clone();
+        let mut child = Child::spawn(
+            &arguments.command,
+            &Environment::prepare(gateway, &settings)?,
+        )?;
+        let code = child.wait(|| ()).await?;
+        say(&format!(
+            "the gateway at {origin} has the record of this crawl"
+        ));
+        return Ok(code);
+    }
+
+    let identity = settings.identity.build()?;
+    let mut seat = Seat::take(&inputs, 0).await?;
+    let (proxy_address, admin_address) = seat.addresses();
+    let environment = Environment::prepare(Gateway::local(proxy_address, &settings)?, &settings)?;
+    info!(
+        "crawling as {}; admin listener at http://{admin_address}",
+        identity.user_agent()
+    );
+    if let Some(warning) = identity.warning() {
+        warn!("{warning}");
+    }
+
+    let status_line = StatusLine::default();
+    let mut child = Child::spawn(&arguments.command, &environment)?;
+    let mut total = Update::default();
+    let code = tokio::select! {
+        code = child.wait(|| status_line.clear()) => code?,
+        never = follow(&mut seat, &inputs, &mut total, &status_line) => never,
+    };
+    total.add(seat.close().await);
+    drop(status_line);
+    summary::print(&total);
+
+    if let Seat::Owner(app, _) = &seat {
+        if app.has_guests() {
+            say("staying until the other runs that share this state folder end");
+        }
+        tokio::select! {
+            () = app.guests_gone() => {}
+            () = child.interrupted() => {}
+        }
+        app.stop_soon().await;
+    }
+    Ok(code)
+}
+
+/// Keeps `total` and the status line up to date, and a proxy on the scraper's port. It never ends.
+async fn follow<T>(
+    seat: &mut Seat,
+    inputs: &Inputs,
+    total: &mut Update,
+    status_line: &StatusLine,
+) -> T {
+    loop {
+        while let Some(update) = seat.next_update().await {
+            // An owner has its own log for this.
+            if matches!(seat, Seat::Guest(_)) {
+                for (host, left) in update
+                    .paused
+                    .iter()
+                    .filter(|(host, _)| !total.paused.contains_key(*host))
+                {
+                    warn!("{host} is paused {}", Until(*left));
+                }
+            }
+            total.add(update);
+            status_line.show(&summary::status(total));
+        }
+        warn!("the Courtesy that owned the state folder has gone; carrying on without it");
+        match Seat::take(inputs, seat.addresses().0.port()).await {
+            Ok(new) => *seat = new,
+            Err(problem) => {
+                error!("the scraper has no proxy any more: {problem}");
+                return std::future::pending().await;
+            }
+        }
+    }
+}

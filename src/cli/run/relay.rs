@@ -1,0 +1,70 @@
+//! Catches the signals that are meant for the scraper, and passes each on once.
+
+use std::io;
+
+use rustix::process::{Pid, kill_process};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2};
+use signal_hook::iterator::exfiltrator::WithOrigin;
+use signal_hook::iterator::{Handle, SignalsInfo};
+use signal_hook::low_level::siginfo::{Cause, Origin};
+use tokio::sync::mpsc;
+
+pub struct Relay {
+    handle: Handle,
+    signals: mpsc::Receiver<Signal>,
+}
+
+pub struct Signal(Origin);
+
+impl Relay {
+    pub fn start() -> io::Result<Self> {
+        // Not tokio's signals, which can't tell a key press from a `kill`.
+        let mut caught =
+            SignalsInfo::<WithOrigin>::new([SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGTSTP])?;
+        let (handle, (sender, signals)) = (caught.handle(), mpsc::channel(16));
+        std::thread::spawn(move || {
+            caught
+                .forever()
+                .try_for_each(|origin| sender.blocking_send(Signal(origin)))
+        });
+        Ok(Self { handle, signals })
+    }
+
+    /// Only after the spawn, so that a scraper under `nohup` goes on ignoring it.
+    pub fn add_hangup(&self) -> io::Result<()> {
+        self.handle.add_signal(SIGHUP)
+    }
+
+    pub async fn next(&mut self) -> Option<Signal> {
+        self.signals.recv().await
+    }
+}
+
+impl Signal {
+    pub fn is_request_to_end(&self) -> bool {
+        matches!(self.0.signal, SIGINT | SIGTERM | SIGQUIT)
+    }
+
+    pub fn pass_on(self, child: Option<u32>, before_suspending: impl Fn()) {
+        let Origin {
+            signal,
+            cause,
+            process,
+            ..
+        } = self.0;
+        let has_no_sender = cause == Cause::Kernel || process.is_none();
+        // A key press reaches the whole job, and Scrapy takes a second Ctrl-C for "stop at once".
+        let is_key_press = has_no_sender && matches!(signal, SIGINT | SIGQUIT | SIGTSTP);
+        let child = child
+            .and_then(|id| Pid::from_raw(id.try_into().ok()?))
+            .filter(|_| !is_key_press);
+        if let Some((child, signal)) = child.zip(rustix::process::Signal::from_named_raw(signal)) {
+            // It may have just ended.
+            kill_process(child, signal).ok();
+        }
+        if signal == SIGTSTP {
+            before_suspending();
+            signal_hook::low_level::raise(SIGSTOP).ok();
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! A line of our own at the foot of the terminal.
+//!
+//! The scraper writes to the terminal directly, so nothing can be printed in step with it.
+//! Instead the last row is taken out of the scrolling region, where its output never comes.
+
+use std::cell::RefCell;
+use std::io::{self, Write};
+
+use rustix::{process, termios};
+
+const SAVE_CURSOR: &str = "\x1b7";
+const RESTORE_CURSOR: &str = "\x1b8";
+/// Down a row, scrolling if need be, and up again: now the cursor is not on the last row.
+const MAKE_ROOM: &str = "\x1bD\x1b[A";
+
+#[derive(Default)]
+pub struct StatusLine {
+    /// The row that it is on and what it says.
+    shown: RefCell<Option<(u16, String)>>,
+}
+
+impl StatusLine {
+    pub fn show(&self, text: &str) {
+        let Some((rows, columns)) = foreground_terminal_size().filter(|(rows, _)| *rows > 2) else {
+            return;
+        };
+        let text: String = text.chars().take(usize::from(columns) - 1).collect();
+        let before = self.shown.replace(Some((rows, text.clone())));
+        let prelude = match before {
+            Some(before) if before == (rows, text.clone()) => return,
+            Some((old_rows, _)) if old_rows == rows => String::new(),
+            Some((old_rows, _)) if old_rows < rows => release(old_rows) + MAKE_ROOM,
+            _ => MAKE_ROOM.to_owned(),
+        };
+        let last_scrolling = rows - 1;
+        emit(&format!(
+            "{prelude}{SAVE_CURSOR}\x1b[1;{last_scrolling}r\x1b[{rows};1H\x1b[0m\x1b[2K\x1b[7m{text}{RESTORE_CURSOR}"
+        ));
+    }
+
+    /// Gives the terminal its last row back.
+    pub fn clear(&self) {
+        if let Some((row, _)) = self.shown.take() {
+            emit(&release(row));
+        }
+    }
+}
+
+impl Drop for StatusLine {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}
+
+fn release(row: u16) -> String {
+    format!("{SAVE_CURSOR}\x1b[r\x1b[{row};1H\x1b[2K{RESTORE_CURSOR}")
+}
+
+/// In one write, which the scraper's output can't cut into.
+fn emit(sequence: &str) {
+    io::stderr().write_all(sequence.as_bytes()).ok();
+}
+
+/// Rows and columns, if standard error is a capable terminal that no other job has taken over.
+fn foreground_terminal_size() -> Option<(u16, u16)> {
+    let size = termios::tcgetwinsize(io::stderr()).ok()?;
+    let is_background =
+        termios::tcgetpgrp(io::stderr()).is_ok_and(|group| group != process::getpgrp());
+    let is_dumb = std::env::var_os("TERM").is_some_and(|kind| kind == "dumb");
+    let size = if size.ws_row == 0 || size.ws_col == 0 {
+        (24, 80)
+    } else {
+        (size.ws_row, size.ws_col)
+    };
+    (!is_background && !is_dumb).then_some(size)
+}

@@ -1,0 +1,93 @@
+//! A run's tally in words.
+
+use std::cmp::Reverse;
+use std::fmt::Write;
+
+use crate::books::{Counts, Update};
+use crate::cli::say;
+use crate::clock::Until;
+use crate::duration::Human;
+
+/// The busiest hosts get a line each, and the rest share one.
+const MAX_HOSTS_SHOWN: usize = 100;
+
+pub fn status(total: &Update) -> String {
+    let all = sum(total.hosts.values());
+    let mut line = format!(
+        "courtesy: {} done, {} held, {} refused",
+        all.answered + all.tunnelled,
+        total.held,
+        all.refusals()
+    );
+    if let Some((host, left)) = total.paused.iter().max_by_key(|(_, left)| **left) {
+        let others = match total.paused.len() - 1 {
+            0 => String::new(),
+            count => format!(" (and {count} more)"),
+        };
+        write!(
+            line,
+            "; {host}{others} paused until {}",
+            Until(*left).time_of_day()
+        )
+        .ok();
+    }
+    line
+}
+
+pub fn print(total: &Update) {
+    let all = sum(total.hosts.values());
+    if all.requests() == 0 {
+        say(
+            "warning: the command sent nothing through the proxy. If it did crawl, its HTTP client probably \
+             ignores the proxy variables and went direct, or does not trust the CA; see docs/clients.md. \
+             Loopback addresses go direct unless --allow-network covers them.",
+        );
+    }
+    say(&format!(
+        "{} requests in all: {}",
+        all.requests(),
+        describe(&all)
+    ));
+    let mut hosts: Vec<_> = total.hosts.iter().collect();
+    hosts.sort_by_key(|(_, counts)| Reverse(counts.requests()));
+    let (shown, rest) = hosts.split_at(hosts.len().min(MAX_HOSTS_SHOWN));
+    for (host, counts) in shown {
+        print_host(host, counts);
+    }
+    if !rest.is_empty() {
+        print_host(
+            &format!("{} more hosts", rest.len()),
+            &sum(rest.iter().map(|(_, counts)| *counts)),
+        );
+    }
+    for (host, left) in total.paused.iter().take(MAX_HOSTS_SHOWN) {
+        say(&format!("{host} stays paused {}", Until(*left)));
+    }
+}
+
+fn print_host(host: &str, counts: &Counts) {
+    say(&format!("  {host}: {}", describe(counts)));
+    for (kind, count) in &counts.refused {
+        say(&format!("    {count} {kind}"));
+    }
+}
+
+fn describe(counts: &Counts) -> String {
+    let mut parts = vec![
+        format!("{} sent", counts.sent),
+        format!("{} refused", counts.refusals()),
+    ];
+    for (count, what) in [
+        (counts.tunnelled, "passed through"),
+        (counts.abandoned, "abandoned by the scraper"),
+    ] {
+        parts.extend((count > 0).then(|| format!("{count} {what}")));
+    }
+    format!("{}, waited {}", parts.join(", "), Human(counts.waited))
+}
+
+fn sum<'a>(hosts: impl Iterator<Item = &'a Counts>) -> Counts {
+    let mut all = Counts::default();
+    hosts.for_each(|counts| all.add(counts));
+    all
+}

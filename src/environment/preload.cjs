@@ -1,0 +1,73 @@
+// Sends fetch and node:http through the proxy on a Node that has no NODE_USE_ENV_PROXY.
+// Courtesy loads it through NODE_OPTIONS.
+"use strict";
+
+const proxyUrl = process.env.HTTPS_PROXY;
+if (proxyUrl && !process.allowedNodeEnvironmentFlags.has("--use-env-proxy")) {
+  install(new URL(proxyUrl));
+}
+
+function install(proxy) {
+  const http = require("node:http");
+  const https = require("node:https");
+  const net = require("node:net");
+  const tls = require("node:tls");
+  const unbracket = (host) => host.replace(/^\[|\]$/g, "");
+  const direct = (process.env.NO_PROXY ?? "").split(",");
+
+  function tunnel(host, port, done) {
+    if (direct.includes(host) || direct.includes(`${host}:${port}`)) {
+      done(null, net.connect(port, host));
+      return;
+    }
+    const path = `${net.isIPv6(host) ? `[${host}]` : host}:${port}`;
+    const headers = { host: path };
+    if (proxy.username) {
+      const credentials = decodeURIComponent(`${proxy.username}:${proxy.password}`);
+      headers["proxy-authorization"] = `Basic ${Buffer.from(credentials).toString("base64")}`;
+    }
+    const to = { host: unbracket(proxy.hostname), port: proxy.port || 80, agent: false };
+    http
+      .request({ ...to, method: "CONNECT", path, headers })
+      .on("error", done)
+      .on("connect", (response, socket) => {
+        if (response.statusCode === 200) {
+          done(null, socket);
+        } else {
+          socket.destroy();
+          done(new Error(`the proxy refused a tunnel to ${path}: ${response.statusCode}`));
+        }
+      })
+      .end();
+  }
+
+  function connect(secure, host, port, options, done) {
+    tunnel(host, port, (error, socket) => {
+      if (error || !secure) {
+        done(error, socket);
+      } else {
+        const servername = net.isIP(host) ? undefined : host;
+        done(null, tls.connect({ servername, ...options, host, socket }));
+      }
+    });
+  }
+
+  for (const module of [http, https]) {
+    module.globalAgent.createConnection = (options, done) =>
+      options.socketPath
+        ? net.connect(options.socketPath)
+        : connect(module === https, options.host, options.port, options, done);
+  }
+
+  // Node exports no dispatcher class, but it leaves an instance here once fetch's types are touched.
+  const dispatcher = Symbol.for("undici.globalDispatcher.1");
+  const Agent = globalThis.Headers && globalThis[dispatcher]?.constructor;
+  if (Agent) {
+    globalThis[dispatcher] = new Agent({
+      connect({ protocol, hostname, port }, done) {
+        const secure = protocol === "https:";
+        connect(secure, unbracket(hostname), port || (secure ? 443 : 80), {}, done);
+      },
+    });
+  }
+}

@@ -1,0 +1,76 @@
+//! One request with all that it is judged by.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Poll;
+
+use tracing::warn;
+
+use super::Proxy;
+use crate::books::Receipt;
+use crate::charter::{Client, Site};
+use crate::clock::{self, Moment, Until};
+use crate::pace::Terms;
+use crate::refusal::Refusal;
+use crate::robots::{self, RobotsCopy, Verdict};
+use crate::target::Target;
+
+#[derive(Clone, Copy)]
+pub struct Case<'a> {
+    pub proxy: &'a Proxy,
+    pub client: &'a Client,
+    pub site: &'a Site,
+    pub target: &'a Target,
+    pub receipt: &'a Arc<Receipt>,
+    /// Tells the client's connection when to keep it waiting.
+    pub wants_heartbeat: &'a AtomicBool,
+}
+
+impl Case<'_> {
+    pub fn judge(self, copy: &RobotsCopy) -> Result<Terms, Refusal> {
+        let (name, Site { origin, policy, .. }) = (self.client.identity.name(), self.site);
+        let rules = copy.rules(name);
+        if let Some(refusal) =
+            Verdict::of(self.target, copy, &rules, policy).refusal(self.target, name)
+        {
+            return Err(refusal);
+        }
+        let mut terms = Terms {
+            gap: robots::gap(&rules, policy),
+            not_before: Moment::EPOCH,
+        };
+        if policy.robots.visit_time
+            && let closed_for = rules.opens_in(clock::since_epoch())
+            && !closed_for.is_zero()
+        {
+            terms.not_before = Moment::now() + closed_for;
+            if self.proxy.mentioned.is_news(origin) {
+                warn!(
+                    "{origin} is outside its Visit-time: paused {}",
+                    Until(closed_for)
+                );
+            }
+        }
+        Ok(terms)
+    }
+
+    /// Waits as a held request: on the record, with a heartbeat, and only until shutdown.
+    pub async fn hold<T>(
+        self,
+        wait: impl Future<Output = Result<T, Refusal>>,
+    ) -> Result<T, Refusal> {
+        let mut wait = pin!(wait);
+        if let Poll::Ready(result) =
+            std::future::poll_fn(|context| Poll::Ready(wait.as_mut().poll(context))).await
+        {
+            return result;
+        }
+        let _held = self.receipt.hold();
+        self.wants_heartbeat
+            .store(self.site.charter.heartbeat, Ordering::Relaxed);
+        let result = self.proxy.stopping.run_until_cancelled(wait).await;
+        self.wants_heartbeat.store(false, Ordering::Relaxed);
+        result.unwrap_or_else(|| Err(Refusal::shutting_down()))
+    }
+}

@@ -1,0 +1,51 @@
+//! Tokens, and the hashes by which they are known.
+
+use std::fmt;
+
+use aws_lc_rs::{constant_time, digest, rand};
+
+/// 43 of 62 characters are 256 bits.
+const TOKEN_LENGTH: usize = 43;
+
+/// Alphanumeric, because some clients don't decode the password in a proxy URL.
+pub fn new_token() -> std::io::Result<String> {
+    let mut token = String::new();
+    while token.len() < TOKEN_LENGTH {
+        let mut bytes = [0; 256];
+        rand::fill(&mut bytes)
+            .map_err(|_| std::io::Error::other("the system gives no random numbers"))?;
+        token.extend(
+            bytes
+                .into_iter()
+                .filter(u8::is_ascii_alphanumeric)
+                .map(char::from),
+        );
+    }
+    token.truncate(TOKEN_LENGTH);
+    Ok(token)
+}
+
+/// A SHA-256 hash. It compares in constant time, and displays as hex.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Sha256([u8; 32]);
+
+impl Sha256 {
+    pub fn of(bytes: impl AsRef<[u8]>) -> Self {
+        let mut hash = Self::default();
+        hash.0
+            .copy_from_slice(digest::digest(&digest::SHA256, bytes.as_ref()).as_ref());
+        hash
+    }
+}
+
+impl PartialEq for Sha256 {
+    fn eq(&self, other: &Self) -> bool {
+        constant_time::verify_slices_are_equal(&self.0, &other.0).is_ok()
+    }
+}
+
+impl fmt::Display for Sha256 {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+    }
+}

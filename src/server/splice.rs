@@ -1,0 +1,52 @@
+//! Two streams joined back to back: a WebSocket, or a passthrough tunnel.
+
+use std::io;
+use std::pin::pin;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use crate::clock::Moment;
+use crate::upstream::Stream;
+
+/// How long both sides may be silent.
+const IDLE_TIMEOUT: Duration = Duration::from_mins(15);
+const BUFFER_SIZE: usize = 16 * 1024;
+
+/// `read_ahead` is what the client had already sent.
+pub async fn splice(client: impl Stream, read_ahead: &[u8], site: impl Stream) {
+    let ((from_client, to_client), (from_site, to_site)) =
+        (tokio::io::split(client), tokio::io::split(site));
+    let last_moved = Mutex::new(Moment::now());
+    let mut both_ways = pin!(async {
+        tokio::try_join!(
+            copy(read_ahead.chain(from_client), to_site, &last_moved),
+            copy(from_site, to_client, &last_moved)
+        )
+    });
+    while let idle_ends = { *last_moved.lock() + IDLE_TIMEOUT }
+        && idle_ends > Moment::now()
+    {
+        tokio::select! {
+            // Whichever side broke, closing both is all there is to do.
+            _ = &mut both_ways => return,
+            () = idle_ends.reached() => {}
+        }
+    }
+}
+
+async fn copy(
+    mut from: impl AsyncRead + Unpin,
+    mut to: impl AsyncWrite + Unpin,
+    last_moved: &Mutex<Moment>,
+) -> io::Result<()> {
+    let mut buffer = Vec::with_capacity(BUFFER_SIZE);
+    while from.read_buf(&mut buffer).await? > 0 {
+        to.write_all(&buffer).await?;
+        to.flush().await?;
+        buffer.clear();
+        *last_moved.lock() = Moment::now();
+    }
+    to.shutdown().await
+}

@@ -1,0 +1,61 @@
+//! Tunnels through a parent proxy.
+
+use std::io;
+
+use http::{Request, header};
+use hyper::client::conn::http1;
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
+
+use super::{Failure, Stream};
+use crate::body::{self, Body};
+use crate::config::Parent;
+use crate::target::Origin;
+
+pub fn authorize(parent: &Parent, request: &mut Request<Body>) {
+    if let Some(value) = &parent.authorization {
+        request
+            .headers_mut()
+            .insert(header::PROXY_AUTHORIZATION, value.clone());
+    }
+}
+
+/// The parent is given the name, not the address, because its own rules go by names.
+pub async fn tunnel(
+    tcp: TcpStream,
+    parent: &Parent,
+    origin: &Origin,
+) -> Result<Box<dyn Stream>, Failure> {
+    let broken = |cause: &dyn std::fmt::Display| {
+        Failure::Connect(io::Error::other(format!(
+            "the parent proxy opened no tunnel: {cause}"
+        )))
+    };
+    let authority = format!("{}:{}", origin.host, origin.port);
+    let request = Request::connect(&authority)
+        .header(header::HOST, &authority)
+        .body(body::full(""));
+    let mut request = request.map_err(|error| broken(&error))?;
+    authorize(parent, &mut request);
+
+    let handshake = http1::Builder::new()
+        .title_case_headers(true)
+        .handshake(TokioIo::new(tcp));
+    let (mut sender, driver) = handshake.await.map_err(|error| broken(&error))?;
+    tokio::spawn(driver.with_upgrades());
+    let response = sender
+        .send_request(request)
+        .await
+        .map_err(|error| broken(&error))?;
+    match response.status() {
+        status if status.is_success() => {
+            let upgraded = hyper::upgrade::on(response)
+                .await
+                .map_err(|error| broken(&error))?;
+            Ok(Box::new(TokioIo::new(upgraded)))
+        }
+        // The parent could not reach the site, which may pass.
+        status if status.is_server_error() => Err(broken(&status)),
+        status => Err(Failure::Parent(status)),
+    }
+}

@@ -1,0 +1,452 @@
+//! `courtesy run` and `courtesy env`.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+
+use crate::support::*;
+
+fn variables(lines: &str) -> HashMap<&str, &str> {
+    lines
+        .lines()
+        .filter_map(|line| line.split_once('='))
+        .collect()
+}
+
+/// A `run` whose scraper only tells its proxy's address and waits, so that the test can crawl for it.
+struct Run<'a> {
+    setup: &'a Setup,
+    name: &'static str,
+    process: Process,
+    address: std::net::SocketAddr,
+}
+
+impl<'a> Run<'a> {
+    fn start(setup: &'a Setup, name: &'static str, flags: &[&str]) -> Self {
+        // It ends by itself when the test's folder goes.
+        let scraper = r#"echo "$HTTP_PROXY" > $0.new; mv $0.new $0.proxy; while [ -e $0.proxy ]; do sleep 0.05; done"#;
+        let mut command = setup.command(
+            &[
+                &["run", "--name", name],
+                flags,
+                &["--", "sh", "-c", scraper, name],
+            ]
+            .concat(),
+        );
+        let process = Process::spawn(command.stderr(File::create(setup.path(name)).unwrap()));
+        eventually("the scraper", || {
+            setup.path(&format!("{name}.proxy")).exists()
+        });
+        let address = setup
+            .read(&format!("{name}.proxy"))
+            .trim()
+            .trim_start_matches("http://")
+            .parse()
+            .unwrap();
+        Self {
+            setup,
+            name,
+            process,
+            address,
+        }
+    }
+
+    fn get(&self, url: &str) -> Answer {
+        Connection::to(self.address)
+            .send(format!("GET {url} HTTP/1.1\r\n\r\n"))
+            .answer()
+    }
+
+    /// Ends the scraper, and returns the run's own output.
+    fn end_scraper(&self) -> String {
+        fs::remove_file(self.setup.path(&format!("{}.proxy", self.name))).unwrap();
+        eventually("the summary", || {
+            self.setup.read(self.name).contains("in all")
+        });
+        std::thread::sleep(ms(100));
+        self.setup.read(self.name)
+    }
+}
+
+#[test]
+fn the_command_keeps_its_streams_and_its_exit_code() {
+    let setup = Setup::new("");
+    setup.write("input", "from stdin");
+    let mut command = setup.command(&["run", "--", "sh", "-c", "cat; echo oops >&2; exit 7"]);
+    let finished = finish(command.stdin(File::open(setup.path("input")).unwrap()));
+    assert_eq!(finished.assert_exit(7).stdout, "from stdin");
+    assert!(finished.stderr.contains("oops\n") && !finished.stderr.contains('\x1b'));
+    assert!(finished.stderr.contains("sent nothing through the proxy"));
+
+    setup.crawl(&["sh", "-c", "kill -9 $$"]).assert_exit(137);
+    assert!(
+        setup
+            .crawl(&["no-such-scraper"])
+            .assert_exit(127)
+            .stderr
+            .contains("no-such-scraper")
+    );
+    finish(&mut setup.unconfigured(&["run", "--", "true"])).assert_complains(2, &["--contact"]);
+}
+
+#[test]
+fn signals_are_passed_on() {
+    each(
+        &[
+            (Signal::INT, "INT"),
+            (Signal::TERM, "TERM"),
+            (Signal::USR1, "USR1"),
+        ],
+        |&(signal, name)| {
+            let setup = Setup::new("");
+            let scraper = format!(
+                "trap 'exit 9' {name}; touch ready; while [ -e ready ]; do sleep 0.05; done"
+            );
+            let mut command = setup.command(&["run", "--", "sh", "-c", &scraper]);
+            let mut run = Process::spawn(command.stderr(File::create(setup.path("log")).unwrap()));
+            eventually("the scraper", || setup.path("ready").exists());
+            run.signal(signal);
+            assert_eq!(run.exit_code(), Some(9));
+            assert!(setup.read("log").contains("in all"));
+        },
+    );
+}
+
+#[test]
+fn the_summary_has_each_hosts_counts_and_each_rule() {
+    let site = Site::with_rules("Disallow: /private\nDisallow: /\x1b[2J", |hit| {
+        match (hit.path(), hit.repeat) {
+            ("/busy", 0) => Reply::status(429).header("Retry-After", "1"),
+            _ => Reply::ok(),
+        }
+    });
+    let setup = Setup::new("");
+    let run = Run::start(&setup, "OneBot", &[]);
+    for url in [
+        site.url("/busy"),
+        site.url("/private/1"),
+        site.url("/private/2"),
+        site.url("/%1b[2J"),
+        site.url_at("https://other.test", "/"),
+    ] {
+        run.get(&url);
+    }
+    let output = run.end_scraper();
+    for line in [
+        "5 requests in all: 3 sent, 3 refused",
+        "shop.test: 2 sent, 3 refused, waited 1",
+        "2 robots_disallowed (Disallow: /private)",
+        "other.test: 1 sent, 0 refused",
+    ] {
+        assert!(output.contains(line), "{line:?} in {output}");
+    }
+    assert!(!output.contains("sent nothing") && !output.contains('\x1b'));
+}
+
+#[test]
+fn run_waits_out_a_pause_that_serve_would_not() {
+    let site = Site::with_rules("", |_| Reply::status(429).header("Retry-After", "200"));
+    let setup = Setup::new("");
+    let run = Run::start(&setup, "OneBot", &[]);
+    let mut held = Connection::to(run.address);
+    held.send(format!(
+        "GET {} HTTP/1.1\r\nUser-Agent: Wget/1\r\n\r\n",
+        site.url("/")
+    ));
+    let first_bytes = std::io::BufRead::fill_buf(&mut held.stream).unwrap();
+    assert!(first_bytes.starts_with(b"HTTP/1.1 100"));
+}
+
+#[test]
+fn two_runs_share_the_pace_under_their_own_names_whichever_ends_first() {
+    each(&[0, 1], |&first_to_end| {
+        let (site, setup) = (Site::plain(), Setup::new("pace.delay = '200ms'"));
+        let mut runs = [
+            Run::start(&setup, "OwnerBot", &[]),
+            Run::start(&setup, "GuestBot", &[]),
+        ];
+        in_parallel(6, |index| {
+            runs[index % 2].get(&site.url(&format!("/{}", runs[index % 2].name)))
+        });
+        assert!(runs[first_to_end].end_scraper().contains("3 sent"));
+
+        let other = &runs[1 - first_to_end];
+        other
+            .get(&site.url(&format!("/{}", other.name)))
+            .assert_forwarded(200, 1);
+        assert!(other.end_scraper().contains("4 sent"));
+        assert_eq!(
+            runs.each_mut().map(|run| run.process.exit_code()),
+            [Some(0); 2]
+        );
+        assert_eq!(site.hits().len(), 1 + 7);
+        assert_spaced(&site.pages(), ms(200));
+        assert!(site.pages().iter().all(|hit| {
+            hit.header("user-agent")
+                .unwrap()
+                .starts_with(&hit.path()[1..])
+        }));
+    });
+}
+
+#[test]
+fn a_run_beside_a_serve_keeps_the_stricter_manners_of_the_two() {
+    let site = Site::plain();
+    let proxy =
+        Courtesy::start("pace.delay = '300ms'\n[[site]]\nhosts = ['cdn.test']\nblock = true");
+    proxy
+        .setup
+        .write("own.toml", "[[site]]\nhosts = ['other.test']\nblock = true");
+    let flags = [
+        "--config",
+        "own.toml",
+        "--state-dir",
+        "state",
+        "--contact",
+        "me@acme.test",
+        "--delay",
+        "0",
+    ];
+    let run = Run::start(&proxy.setup, "GuestBot", &flags);
+    in_parallel(4, |index| {
+        if index == 0 {
+            proxy.get(&site.url("/"))
+        } else {
+            run.get(&site.url("/"))
+        }
+    });
+    assert_eq!(site.pages().len(), 4);
+    assert_spaced(&site.pages(), ms(300));
+    for host in ["https://cdn.test", "https://other.test"] {
+        run.get(&site.url_at(host, "/"))
+            .assert_refused(403, "site_blocked");
+    }
+    proxy
+        .setup
+        .run(&["serve"])
+        .assert_complains(1, &["state folder", "--state-dir"]);
+}
+
+#[test]
+fn a_guest_outlives_an_owner_that_is_killed() {
+    let (site, setup) = (Site::plain(), Setup::new(""));
+    let (mut owner, guest) = (
+        Run::start(&setup, "OwnerBot", &[]),
+        Run::start(&setup, "GuestBot", &[]),
+    );
+    owner.process.signal(Signal::KILL);
+    owner.process.exit_code();
+    eventually("the guest's own proxy", || {
+        std::net::TcpStream::connect(guest.address).is_ok()
+    });
+    guest.get(&site.url("/")).assert_forwarded(200, 1);
+    assert!(guest.end_scraper().contains("1 sent"));
+}
+
+#[test]
+fn on_a_terminal_the_status_line_keeps_out_of_the_scrapers_way() {
+    let (Some(python), Some(curl)) = (python("pyte"), program("curl", &["--version"])) else {
+        return;
+    };
+    let site = Site::with_rules("", |_| Reply::status(429).header("Retry-After", "600"));
+    let setup = Setup::new("");
+    let scraper = r#"trap 'echo " interrupted"; sleep 0.5; exit 3' INT
+        for n in $(seq 30); do printf "line $n"; sleep 0.03; echo " is whole"; done; "$0" -s "$1""#;
+    let mut command = bare(python);
+    command.args([
+        &repository_file("tests/clients/terminal.py"),
+        env!("CARGO_BIN_EXE_courtesy"),
+        "run",
+        "--config",
+    ]);
+    let finished = finish(command.arg(setup.path("courtesy.toml")).args([
+        "--",
+        "sh",
+        "-c",
+        scraper,
+        &curl,
+        &site.url("/"),
+    ]));
+
+    let (during, after) = finished.assert_exit(3).stdout.split_once("-----").unwrap();
+    assert!(
+        during.contains("line 28 is whole\nline 29 is whole\nline 30 is whole\n"),
+        "{during}"
+    );
+    assert!(
+        during
+            .lines()
+            .last()
+            .unwrap()
+            .starts_with("courtesy: 0 done, 1 held, 0 refused; shop.test paused until")
+    );
+    assert_eq!(after.matches("interrupted").count(), 1, "{after}");
+    assert!(
+        after.contains("in all")
+            && !after.contains("1 held")
+            && after.contains("scrolls whole: True"),
+        "{after}"
+    );
+}
+
+#[test]
+fn the_environment_adds_to_what_the_user_has_and_writes_only_to_the_state_folder() {
+    let setup = Setup::new("upstream.allow_networks = []\nserver.listen = '0.0.0.0:4000'");
+    setup.write(".wgetrc", "tries = 3\nhttps_proxy = http://elsewhere.test");
+    let inherited = [
+        ("NO_PROXY", "*"),
+        ("all_proxy", "socks5://elsewhere.test"),
+        ("PYTHONPATH", "/their/modules"),
+        ("NODE_OPTIONS", "--no-warnings"),
+        ("JAVA_TOOL_OPTIONS", "-Xmx1g"),
+        ("REQUESTS_CA_BUNDLE", "sites.pem"),
+    ];
+    let apply = r#"eval "$("$0" env)"; env > once; eval "$("$0" env)"; env > twice"#;
+    let mut shell = bare("sh");
+    shell
+        .args(["-c", apply, env!("CARGO_BIN_EXE_courtesy")])
+        .current_dir(setup.path(""))
+        .envs(inherited);
+    finish(
+        shell
+            .env("HOME", setup.path(""))
+            .env("COURTESY_CONFIG", "courtesy.toml"),
+    )
+    .assert_exit(0);
+
+    let (once, twice) = (setup.read("once"), setup.read("twice"));
+    let found = variables(&once);
+    assert_eq!(found, variables(&twice));
+    for name in [
+        "HTTP_PROXY",
+        "HTTPS_PROXY",
+        "http_proxy",
+        "https_proxy",
+        "all_proxy",
+    ] {
+        assert_eq!(found[name], "http://127.0.0.1:4000");
+    }
+    assert_eq!(
+        [found["NO_PROXY"], found["no_proxy"]],
+        ["127.0.0.1:4000,localhost,127.0.0.1,::1"; 2]
+    );
+    assert!(
+        found["PYTHONPATH"].ends_with(":/their/modules")
+            && found["NODE_OPTIONS"].starts_with("--no-warnings --require")
+    );
+    assert!(found["JAVA_TOOL_OPTIONS"].starts_with("-Xmx1g -Dhttp.proxyHost=127.0.0.1"));
+    let (wgetrc, bundle) = (
+        setup.read(found["WGETRC"]),
+        setup.read(found["SSL_CERT_FILE"]),
+    );
+    assert!(wgetrc.starts_with("tries = 3\n") && !wgetrc.contains("elsewhere"));
+    assert!(
+        bundle.contains(&setup.read("sites.pem"))
+            && bundle.contains(&setup.read("state/certs/ca.pem"))
+    );
+    assert!(
+        bundle.matches("BEGIN").count() > 2,
+        "the system's roots are missing"
+    );
+
+    let mut files: Vec<_> = fs::read_dir(setup.path(""))
+        .unwrap()
+        .map(|entry| entry.unwrap().file_name())
+        .collect();
+    files.sort();
+    assert_eq!(
+        files,
+        [
+            ".wgetrc",
+            "courtesy.toml",
+            "once",
+            "sites.pem",
+            "state",
+            "twice"
+        ]
+    );
+}
+
+#[test]
+fn the_users_own_sitecustomize_still_runs() {
+    let Some(python) = python("sys") else {
+        return;
+    };
+    let setup = Setup::new("");
+    setup.write("theirs/sitecustomize.py", "print('theirs ran')\nMARK = 7\n");
+    let mut command = setup.command(&[
+        "run",
+        "--",
+        &python,
+        "-B",
+        "-c",
+        "import sitecustomize; print(sitecustomize.MARK)",
+    ]);
+    assert_eq!(
+        finish(command.env("PYTHONPATH", "theirs"))
+            .assert_exit(0)
+            .stdout,
+        "theirs ran\n7\n"
+    );
+}
+
+#[test]
+fn each_shell_reads_back_a_hostile_path_as_text() {
+    let name = "it's $(touch pwned) \\ `x`";
+    for (shell, program, apply) in [
+        ("sh", Some("sh".into()), r#"eval "$(cat script)""#),
+        ("fish", program("fish", &["--version"]), "source script"),
+    ] {
+        let Some(program) = program else { continue };
+        let setup = Setup::new("server.listen = '127.0.0.1:4000'");
+        setup.write(
+            "script",
+            &setup
+                .run(&["env", "--shell", shell, "--state-dir", name])
+                .assert_exit(0)
+                .stdout,
+        );
+        let mut command = bare(program);
+        command
+            .args(["-c", &format!("{apply}; printenv SSL_CERT_FILE")])
+            .current_dir(setup.path(""))
+            .env("HOME", setup.path(""));
+        let path = finish(&mut command)
+            .assert_exit(0)
+            .stdout
+            .trim_end()
+            .to_owned();
+        assert!(path.contains(name) && fs::exists(path).unwrap() && !setup.path("pwned").exists());
+    }
+}
+
+#[test]
+fn with_a_gateway_nothing_is_started_and_no_contact_is_needed() {
+    let Some(curl) = program("curl", &["--version"]) else {
+        return;
+    };
+    let (site, gateway, laptop) = (Site::plain(), Courtesy::start(""), Setup::new(""));
+    laptop.write("team.pem", gateway.ca_pem());
+    let url = format!("http://me:hunter2@{}", gateway.address);
+    let flags = ["--proxy", &url, "--ca", "team.pem", "--state-dir", "state"];
+    let finished = finish(laptop.unconfigured(&["run"]).args(flags).args([
+        "--",
+        &curl,
+        "-sS",
+        &site.url("/"),
+    ]));
+    assert!(finished.assert_exit(0).stdout == "page" && !finished.stderr.contains("hunter2"));
+    assert!(!laptop.path("state/certs").exists());
+
+    let printed = finish(
+        laptop
+            .unconfigured(&["env", "--shell", "dotenv"])
+            .args(flags),
+    );
+    assert_eq!(
+        variables(&printed.assert_exit(0).stdout)["HTTPS_PROXY"],
+        url
+    );
+    laptop
+        .run(&["env", "--proxy", &url])
+        .assert_complains(2, &["--ca"]);
+}
