@@ -48,7 +48,7 @@ impl Charter {
     }
 
     /// All that is needed to visit an origin, unless it is blocked.
-    pub async fn site(self: &Arc<Self>, origin: Origin) -> Result<Site, Refusal> {
+    pub fn site(self: &Arc<Self>, origin: Origin) -> Result<Site, Refusal> {
         let policy = self.sites.policy(&origin.host);
         policy.check_block(&origin.host)?;
         Ok(Site {

@@ -136,7 +136,7 @@ impl Source {
                     return Err(refusal.clone());
                 }
                 let result = robots
-                    .obtain(&charter.site(origin.clone()).await?, max_wait)
+                    .obtain(&charter.site(origin.clone())?, max_wait)
                     .await;
                 result.inspect_err(|refusal| drop(failed.insert(origin.clone(), refusal.clone())))
             }

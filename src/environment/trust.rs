@@ -49,9 +49,9 @@ pub fn java_store(roots: &[CertificateDer<'_>]) -> Vec<u8> {
     const DATA: &[u64] = &[1, 2, 840, 113_549, 1, 7, 1];
     let bags = yasna::construct_der(|writer| {
         writer.write_sequence(|bags| {
-            roots
-                .iter()
-                .for_each(|root| certificate_bag(bags.next(), root));
+            for root in roots {
+                certificate_bag(bags.next(), root);
+            }
         });
     });
     let safe = yasna::construct_der(|writer| {

@@ -90,7 +90,7 @@ impl Proxy {
             return Box::pin(pass_through(&charter, head, body, target, receipt)).await;
         }
 
-        let site = &charter.site(target.origin.clone()).await?;
+        let site = &charter.site(target.origin.clone())?;
         receipt.visiting(site);
         let case = Case {
             proxy: self,

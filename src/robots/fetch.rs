@@ -114,17 +114,16 @@ impl Fetch {
     /// A hop takes no turn, but it respects its host's block and pause.
     async fn wait_for_host(&mut self, url: &Target) -> Result<Site, Miss> {
         let host = &url.origin.host;
-        let hop =
-            self.site
-                .charter
-                .site(url.origin.clone())
-                .await
-                .map_err(|refusal| match refusal.reason {
-                    Reason::SiteBlocked => Miss::Failure(self.unreachable(&format!(
-                        "it redirects to {host}, which a [[site]] entry blocks"
-                    ))),
-                    _ => Miss::Failure(refusal),
-                })?;
+        let hop = self
+            .site
+            .charter
+            .site(url.origin.clone())
+            .map_err(|refusal| match refusal.reason {
+                Reason::SiteBlocked => Miss::Failure(self.unreachable(&format!(
+                    "it redirects to {host}, which a [[site]] entry blocks"
+                ))),
+                _ => Miss::Failure(refusal),
+            })?;
         let gives_up = Moment::now() + self.site.policy.pace.max_wait;
         while let until = hop.gate.paused_until()
             && until > Moment::now()

@@ -82,7 +82,7 @@ fn each_server_sent_event_arrives_before_the_next_is_written() {
             stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n")?;
             (0..3).try_for_each(|event| {
                 barrier.wait();
-                write!(stream, "data: {event}\n\n")
+                stream.write_all(format!("data: {event}\n\n").as_bytes())
             })
         })
     });
