@@ -3,60 +3,94 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::config::{Settings, SitePolicy, Sites};
-use crate::error::Error;
+use crate::client::{Client, Clients, Credentials};
+use crate::clock::Moment;
+use crate::config::{ConfigError, Grouping, Settings, SitePolicy, Sites};
 use crate::identity::Identity;
-use crate::pace::{Application, Gate, Pacer, Purpose, Terms, Ticket};
+use crate::pace::{Application, Gate, Pacer, Purpose, Terms, Ticket, Unit};
 use crate::refusal::Refusal;
-use crate::target::Origin;
-use crate::upstream::{OwnListeners, Upstream};
+use crate::secret::Sha256;
+use crate::target::{Host, Origin};
+use crate::upstream::Upstream;
 
 pub struct Charter {
     pub sites: Sites,
     /// The top-level identity, under which robots.txt is fetched.
     pub identity: Identity,
-    pub anonymous: Arc<Client>,
+    pub clients: Clients,
+    pub admin_token: Option<Sha256>,
     pub heartbeat: bool,
     pub upstream: Arc<Upstream>,
-    pacer: Arc<Pacer>,
+    pub pacer: Arc<Pacer>,
 }
 
-/// Someone who crawls through the proxy.
-pub struct Client {
-    pub name: Arc<str>,
-    pub identity: Identity,
+/// On what a request or a tunnel was let in. A reload may void it.
+#[derive(Debug, Clone)]
+pub struct Pass {
+    pub credentials: Option<Credentials>,
+    pub origin: Origin,
 }
 
 impl Charter {
     pub fn new(
         settings: &Settings,
         pacer: Arc<Pacer>,
-        own_listeners: OwnListeners,
-    ) -> Result<Arc<Self>, Error> {
-        let identity = settings.identity.build()?;
-        Ok(Arc::new(Self {
+        upstream: Arc<Upstream>,
+    ) -> Result<Self, ConfigError> {
+        Ok(Self {
             sites: settings.sites.clone(),
-            anonymous: Arc::new(Client {
-                name: "anonymous".into(),
-                identity: identity.clone(),
-            }),
-            identity,
+            identity: settings.identity.build()?,
+            clients: Clients::new(settings)?,
+            admin_token: settings.server.admin_token,
             heartbeat: settings.server.heartbeat,
-            upstream: Upstream::new(settings.upstream.clone(), own_listeners)?.into(),
+            upstream,
             pacer,
-        }))
+        })
+    }
+
+    /// Whether a pass holds under these settings, and for whom.
+    pub fn honour(&self, pass: &Pass) -> Result<&Client, Refusal> {
+        let (client, host) = (
+            self.clients.authenticate(pass.credentials.as_ref())?,
+            &pass.origin.host,
+        );
+        client.check_host(host)?;
+        self.sites.policy(host).check_block(host)?;
+        Ok(client)
     }
 
     /// All that is needed to visit an origin, unless it is blocked.
-    pub fn site(self: &Arc<Self>, origin: Origin) -> Result<Site, Refusal> {
-        let policy = self.sites.policy(&origin.host);
-        policy.check_block(&origin.host)?;
+    pub async fn site(self: &Arc<Self>, origin: Origin) -> Result<Site, Refusal> {
+        let (host, policy) = (&origin.host, self.sites.policy(&origin.host));
+        policy.check_block(host)?;
+        let gate = self.pacer.gate(self.unit(host, &policy).await)?;
+        // What the host asked for before it was put in a group still holds.
+        if gate.unit.as_str() != host.as_str()
+            && let Some(own) = self.pacer.find(&host.into())
+            && own.closed_until() > gate.closed_until().max(Moment::now())
+        {
+            gate.merge(own.status().history);
+        }
         Ok(Site {
             charter: self.clone(),
-            gate: self.pacer.gate(&origin.host)?,
+            gate,
             origin,
             policy,
         })
+    }
+
+    /// With whom a host keeps its pace.
+    pub async fn unit(&self, host: &Host, policy: &SitePolicy) -> Unit {
+        match &policy.pace.group {
+            Grouping::Host => host.into(),
+            Grouping::Domain => Unit::domain_of(host),
+            Grouping::Shared(unit) => unit.clone(),
+            // A name that doesn't resolve stands alone, and its dial says what is wrong.
+            Grouping::Ip => match Box::pin(self.upstream.address_of(host)).await {
+                Some(address) => (&Host::from(address)).into(),
+                None => host.into(),
+            },
+        }
     }
 }
 

@@ -1,10 +1,12 @@
 //! Time as the rules of etiquette see it: a plain number that they are handed.
 
 use std::fmt;
-use std::ops::{Add, Sub};
+use std::ops::{Add, Neg, Sub};
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, SystemTime};
 
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use crate::duration::Human;
@@ -16,7 +18,9 @@ static ANCHOR: LazyLock<(Instant, Moment)> = LazyLock::new(|| {
 });
 
 /// Nanoseconds since the Unix epoch, on a clock that never steps. Arithmetic saturates.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Moment(u64);
 
 impl Moment {
@@ -25,6 +29,25 @@ impl Moment {
     pub fn now() -> Self {
         let (start, moment) = *ANCHOR;
         moment + start.elapsed()
+    }
+
+    pub fn ago(age: Duration) -> Self {
+        Self::EPOCH + (Self::now() - Self::EPOCH).saturating_sub(age)
+    }
+
+    /// The same moment on another clock. The epoch stands for "never" on all of them.
+    pub fn shifted(self, shift: Shift) -> Self {
+        if self == Self::EPOCH {
+            self
+        } else {
+            Self(self.0.saturating_add_signed(shift.0))
+        }
+    }
+
+    /// As a date, to the microsecond. `shift` is [`Shift::to_wall`].
+    pub fn date(self, shift: Shift) -> jiff::Timestamp {
+        let micros = (self.shifted(shift).0 / 1000).cast_signed();
+        jiff::Timestamp::from_microsecond(micros).unwrap_or(jiff::Timestamp::MAX)
     }
 
     /// Sleeps until this moment.
@@ -51,6 +74,44 @@ impl Sub for Moment {
 
     fn sub(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+}
+
+/// How far another clock is ahead of ours, in nanoseconds.
+#[derive(Debug, Clone, Copy)]
+pub struct Shift(i64);
+
+impl Shift {
+    /// The wall clock drifts from ours when it is set, and while a laptop sleeps.
+    pub fn to_wall() -> Self {
+        static WALL: OtherClock = OtherClock(AtomicI64::new(0));
+        WALL.observe(Moment::now(), Moment::EPOCH + since_epoch(), Moment::now())
+    }
+}
+
+impl Neg for Shift {
+    type Output = Self;
+
+    fn neg(self) -> Self {
+        Self(self.0.saturating_neg())
+    }
+}
+
+/// Our best knowledge of another clock.
+#[derive(Default)]
+pub struct OtherClock(AtomicI64);
+
+impl OtherClock {
+    /// Takes in that it read `reading` at some time between two moments of ours. The shift moves
+    /// only if that proves it wrong, so a moment that goes there and back stays the same.
+    pub fn observe(&self, before: Moment, reading: Moment, after: Moment) -> Shift {
+        let ahead_of = |ours: Moment| reading.0.wrapping_sub(ours.0).cast_signed();
+        let old = self.0.load(Ordering::Relaxed);
+        let new = old.max(ahead_of(after)).min(ahead_of(before));
+        if new != old {
+            self.0.store(new, Ordering::Relaxed);
+        }
+        Shift(new)
     }
 }
 

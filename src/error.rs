@@ -7,6 +7,7 @@ use crate::ca::CaError;
 use crate::config::ConfigError;
 use crate::listener::ListenError;
 use crate::log::LevelError;
+use crate::store::DatabaseError;
 
 /// The exit code for wrong input, which clap uses too.
 pub const USAGE: u8 = 2;
@@ -21,6 +22,10 @@ pub enum Error {
     Usage(String),
     #[error(transparent)]
     Ca(#[from] CaError),
+    #[error(transparent)]
+    Database(#[from] DatabaseError),
+    #[error("can't write the audit log to {path}: {source}; name another file in server.audit_log")]
+    AuditLog { path: PathBuf, source: io::Error },
     #[error(transparent)]
     Listen(#[from] ListenError),
     #[error(

@@ -8,12 +8,14 @@ compile_error!("Courtesy runs on Linux and macOS; on Windows, use WSL or Docker"
 
 mod admin;
 mod app;
+mod audit;
 mod body;
 mod books;
 mod ca;
 mod charter;
 mod chores;
 mod cli;
+mod client;
 mod clock;
 mod config;
 mod duration;
@@ -22,6 +24,7 @@ mod error;
 mod identity;
 mod listener;
 mod log;
+mod metrics;
 mod open_files;
 mod pace;
 mod proxy;
@@ -30,6 +33,7 @@ mod robots;
 mod secret;
 mod server;
 mod silence;
+mod store;
 mod target;
 #[cfg(test)]
 mod testing;

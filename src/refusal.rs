@@ -18,11 +18,14 @@ pub enum Reason {
     RobotsDisallowed,
     RobotsForbidden,
     SiteBlocked,
+    ClientForbidden,
     AddressForbidden,
+    AuthRequired,
     HostMismatch,
     WaitExceeded,
     HostPaused,
     QueueFull,
+    ClientRateExceeded,
     UpstreamDns,
     UpstreamConnect,
     UpstreamTls,
@@ -45,10 +48,13 @@ impl Reason {
             Self::RobotsForbidden => (403, "robots_forbidden", POLICY),
             Self::SiteBlocked => (403, "site_blocked", POLICY),
             Self::AddressForbidden => (403, "address_forbidden", POLICY),
+            Self::ClientForbidden => (403, "client_forbidden", POLICY),
+            Self::AuthRequired => (407, "auth_required", POLICY),
             Self::HostMismatch => (421, "host_mismatch", "http_request_error"),
             Self::WaitExceeded => (429, "wait_exceeded", POLICY),
             Self::HostPaused => (429, "host_paused", POLICY),
             Self::QueueFull => (429, "queue_full", POLICY),
+            Self::ClientRateExceeded => (429, "client_rate_exceeded", POLICY),
             Self::UpstreamDns => (502, "upstream_dns", "dns_error"),
             Self::UpstreamConnect => (502, "upstream_connect", "destination_unavailable"),
             Self::UpstreamTls => (502, "upstream_tls", "tls_protocol_error"),
@@ -163,6 +169,12 @@ impl Refusal {
         headers.insert(header::CONTENT_TYPE, fixed("application/problem+json"));
         // A browser shows this on the site's own origin, and it quotes the site's text.
         headers.insert(header::X_CONTENT_TYPE_OPTIONS, fixed("nosniff"));
+        if self.reason == Reason::AuthRequired {
+            headers.insert(
+                header::PROXY_AUTHENTICATE,
+                fixed(r#"Basic realm="Courtesy", charset="UTF-8""#),
+            );
+        }
         if matches!(status.as_u16(), 429 | 503) {
             let rounded_up = self
                 .retry_after

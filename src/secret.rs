@@ -36,6 +36,16 @@ impl Sha256 {
             .copy_from_slice(digest::digest(&digest::SHA256, bytes.as_ref()).as_ref());
         hash
     }
+
+    pub fn parse(hex: &str) -> Option<Self> {
+        let digits = hex
+            .chars()
+            .map(|digit| u8::try_from(digit.to_digit(16)?).ok());
+        let digits: [u8; 64] = digits.collect::<Option<Vec<u8>>>()?.try_into().ok()?;
+        Some(Self(std::array::from_fn(|index| {
+            digits[2 * index] << 4 | digits[2 * index + 1]
+        })))
+    }
 }
 
 impl PartialEq for Sha256 {

@@ -49,6 +49,10 @@ impl Host {
         &self.0
     }
 
+    pub fn shared_name(&self) -> Arc<str> {
+        self.0.clone()
+    }
+
     /// The address, when the host is an IP literal.
     pub fn ip(&self) -> Option<IpAddr> {
         self.0.trim_matches(['[', ']']).parse().ok()

@@ -1,43 +1,82 @@
 //! The admin listener.
 
+mod access;
+mod api;
+mod listing;
+mod problem;
+mod view;
+
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
-use axum::extract::State;
+use axum::extract::{DefaultBodyLimit, State};
 use axum::response::IntoResponse;
-use axum::routing::get;
+use axum::routing::{get, post};
+use axum::{Router, middleware};
 use http::{StatusCode, header};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
+use self::problem::Problem;
+use crate::books::Ledger;
 use crate::ca::Authority;
+use crate::metrics::METRICS;
+use crate::proxy::Proxy;
 
 /// For a request's head, and between requests.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 /// No connection lasts longer, however slowly it reads.
 const MAX_AGE: Duration = Duration::from_mins(10);
+const MAX_BODY: usize = 4096;
+const MAX_HEAD: usize = 128 * 1024;
+
+/// Connections past these are closed at once.
+static SLOTS: Semaphore = Semaphore::const_new(256);
 
 pub struct Admin {
     pub authority: Arc<Authority>,
     pub stopping: CancellationToken,
+    pub proxy: Arc<Proxy>,
+    pub ledger: Arc<Ledger>,
+    pub is_on_loopback: bool,
 }
 
 impl Admin {
     pub fn into_routes(self) -> Router {
+        let admin = Arc::new(self);
         Router::new()
+            .route("/api/v1/hosts", get(api::hosts))
+            .route("/api/v1/hosts/{host}", get(api::host))
+            .route("/api/v1/hosts/{host}/pause", post(api::pause))
+            .route("/api/v1/hosts/{host}/resume", post(api::resume))
+            .route("/api/v1/check", get(api::check))
+            .route_layer(middleware::from_fn_with_state(admin.clone(), access::guard))
             .route("/healthz", get("ok\n"))
             .route("/readyz", get(readiness))
+            .route("/metrics", get(metrics))
             .route("/ca.pem", get(certificate))
-            .with_state(Arc::new(self))
+            .fallback(async || {
+                Problem::new(
+                    StatusCode::NOT_FOUND,
+                    "There is no such route. See docs/admin.md.",
+                )
+            })
+            .layer(DefaultBodyLimit::max(MAX_BODY))
+            .layer(middleware::map_response(access::harden))
+            .with_state(admin)
     }
 }
 
 pub async fn serve(routes: Router, tcp: TcpStream) {
+    let Ok(_slot) = SLOTS.try_acquire() else {
+        return;
+    };
     let connection = http1::Builder::new()
+        .max_buf_size(MAX_HEAD)
         .timer(TokioTimer::new())
         .header_read_timeout(IDLE_TIMEOUT)
         .serve_connection(TokioIo::new(tcp), TowerToHyperService::new(routes));
@@ -51,6 +90,13 @@ async fn readiness(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
     } else {
         (StatusCode::OK, "ready\n")
     }
+}
+
+async fn metrics() -> impl IntoResponse {
+    (
+        [(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)],
+        METRICS.render(),
+    )
 }
 
 async fn certificate(State(admin): State<Arc<Admin>>) -> impl IntoResponse {

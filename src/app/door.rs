@@ -38,9 +38,9 @@ impl Door {
         let authority = Arc::new(Authority::open(&settings.server.ca_dir()?)?);
         let (stopping, connections) = (core.stopping.child_token(), TaskTracker::new());
         let proxy = Proxy::new(
-            core.charter(settings)?,
+            core.charter(settings, None)?,
             core.robots.clone(),
-            Books::new(tally),
+            Books::new(core.ledger.clone(), tally),
             stopping.clone(),
         );
         let proxy = Arc::new(proxy);

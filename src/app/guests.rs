@@ -85,7 +85,7 @@ pub(super) async fn host(
         line.receive::<Hello>(MAX_MESSAGE).await
     };
     let hello = timeout(GREETING_TIMEOUT, greeting).await??;
-    let tally = Arc::new(Tally::default());
+    let (tally, mut reloads) = (Arc::new(Tally::default()), core.settings.subscribe());
     let door = match open_door(&core, &hello, tally.clone()) {
         Ok(door) => door,
         Err(error) => return line.send(&Err::<Welcome, _>(error.to_string())).await,
@@ -98,10 +98,14 @@ pub(super) async fn host(
 
     let drain = loop {
         tokio::select! {
-            _ = line.stream.read_u8() => break LAST_CALL,
-            () = core.stopping.cancelled() => break core.settings.load().server.drain,
-            () = tokio::time::sleep(UPDATE_INTERVAL) => line.send(&tally.take_update()).await?,
+                    _ = line.stream.read_u8() => break LAST_CALL,
+                    () = core.stopping.cancelled() => break core.settings().server.drain,
+        _ = reloads.changed() => {
+        // The guest's own settings were sound a moment ago; if no longer, it keeps what it has.
+        follow_reload(&core, &hello, &door).ok();
         }
+                    () = tokio::time::sleep(UPDATE_INTERVAL) => line.send(&tally.take_update()).await?,
+                }
     };
     door.close(drain).await;
     line.send(&tally.take_update()).await
@@ -113,11 +117,22 @@ fn open_door(core: &Arc<Core>, hello: &Hello, tally: Arc<Tally>) -> Result<Door,
             "it is another version; stop it, or use another --state-dir".into(),
         ));
     }
+    let listener = loopback(hello.port)?;
     let settings = hello
         .inputs
         .settings_for_run()?
-        .hosted_by(&core.settings.load());
-    Door::open(core, &settings, loopback(hello.port)?, Some(tally))
+        .hosted_by(&core.settings(), listener.address.port());
+    Door::open(core, &settings, listener, Some(tally))
+}
+
+fn follow_reload(core: &Core, hello: &Hello, door: &Door) -> Result<(), Error> {
+    let settings = hello
+        .inputs
+        .settings_for_run()?
+        .hosted_by(&core.settings(), door.address.port());
+    door.proxy
+        .reload(core.charter(&settings, Some(&door.proxy.charter.load()))?);
+    Ok(())
 }
 
 pub struct Guest {

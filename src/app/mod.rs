@@ -1,5 +1,6 @@
 //! Wires the parts into a running proxy, and stops it again.
 
+mod core;
 mod door;
 mod folder;
 mod guests;
@@ -9,46 +10,27 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::{debug, warn};
 
+use self::core::Core;
 use self::door::Door;
 use self::folder::{Card, Ownership};
 pub use self::seat::Seat;
 use crate::admin::{self, Admin};
 use crate::books::Tally;
-use crate::charter::Charter;
 use crate::config::Settings;
 use crate::duration::Human;
 use crate::error::Error;
 use crate::listener::{ListenError, Listener};
-use crate::pace::Pacer;
-use crate::robots::Robots;
 use crate::secret::{self, Sha256};
-use crate::upstream::OwnListeners;
 
 /// How often a `run` hears of its tally.
 const UPDATE_INTERVAL: Duration = Duration::from_millis(250);
 /// How long connections get to end once their scraper has.
 const LAST_CALL: Duration = Duration::from_secs(2);
-
-/// What all the doors of a process share.
-struct Core {
-    settings: ArcSwap<Settings>,
-    pacer: Arc<Pacer>,
-    robots: Arc<Robots>,
-    listeners: OwnListeners,
-    stopping: CancellationToken,
-}
-
-impl Core {
-    fn charter(&self, settings: &Settings) -> Result<Arc<Charter>, Error> {
-        Charter::new(settings, self.pacer.clone(), self.listeners.clone())
-    }
-}
 
 pub struct App {
     pub door: Door,
@@ -61,8 +43,7 @@ pub struct App {
 impl App {
     /// Starts the proxy that the settings describe.
     pub fn serve(settings: Settings) -> Result<Self, Error> {
-        settings.identity.build()?;
-        settings.check_listener()?;
+        settings.check_for_serving()?;
         let listener = Listener::bind(settings.server.listen, "--listen")?;
         let admin_listener = Listener::bind(settings.server.admin_listen, "--admin-listen")?;
         let ownership = Ownership::claim(&settings.server.state_dir()?)?;
@@ -78,19 +59,19 @@ impl App {
     ) -> Result<Self, Error> {
         let (settings, guest_listener) = (Arc::new(settings), loopback(0)?);
         let admin_address = admin_listener.address;
-        let core = Arc::new(Core {
-            pacer: Pacer::new(settings.server.max_hosts),
-            robots: Robots::new(settings.server.max_hosts).into(),
-            listeners: Arc::new(vec![admin_address, guest_listener.address].into()),
-            settings: settings.clone().into(),
-            stopping: CancellationToken::new(),
-        });
+        let core = Arc::new(Core::new(
+            settings.clone(),
+            vec![admin_address, guest_listener.address],
+        )?);
         let door = Door::open(&core, &settings, listener, tally)?;
 
         // It answers through the drain, and ends with the process.
         let routes = Admin {
             authority: door.authority.clone(),
             stopping: core.stopping.clone(),
+            proxy: door.proxy.clone(),
+            ledger: core.ledger.clone(),
+            is_on_loopback: admin_address.ip().to_canonical().is_loopback(),
         }
         .into_routes();
         let serve = move |tcp, _| admin::serve(routes.clone(), tcp);
@@ -106,6 +87,30 @@ impl App {
         })
     }
 
+    /// Puts new settings in force, or on any error leaves the old ones whole.
+    pub fn reload(&self, mut settings: Settings) -> Result<(), Error> {
+        let unchanged = settings.server.keep_fixed(&self.core.settings().server);
+        settings.check_for_serving()?;
+        let charter = self
+            .core
+            .charter(&settings, Some(&self.door.proxy.charter.load()))?;
+        self.core
+            .ledger
+            .audit_to(settings.server.audit_log.as_deref())?;
+        self.door.proxy.reload(charter);
+        self.core.settings.send_replace(settings.into());
+        if !unchanged.is_empty() {
+            warn!("{} can change only with a restart", unchanged.join(", "));
+        }
+        Ok(())
+    }
+
+    /// The last thing before the process ends.
+    pub async fn save(&self) {
+        self.core.pacer.close().await;
+        self.core.ledger.flush();
+    }
+
     pub fn has_guests(&self) -> bool {
         !self.guests.is_empty()
     }
@@ -116,8 +121,7 @@ impl App {
 
     /// Refuses what is held, and lets the responses in flight finish.
     pub async fn stop(&self) {
-        self.stop_within(self.core.settings.load().server.drain)
-            .await;
+        self.stop_within(self.core.settings().server.drain).await;
     }
 
     /// Stops a proxy whose scrapers have ended, or whose user won't wait for them.

@@ -123,7 +123,7 @@ impl Tally {
 
     pub(super) fn record(&self, entry: &Entry) {
         let mut counts = Counts {
-            sent: entry.sent,
+            sent: entry.sendings.len() as u64,
             waited: entry.waited,
             ..Counts::default()
         };

@@ -6,10 +6,13 @@ mod files;
 mod tests;
 
 use std::io;
+use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
+use governor::clock::Clock;
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use moka::policy::EvictionPolicy;
 use rcgen::{Issuer, KeyPair, PublicKeyData};
 use rustls::ServerConfig;
@@ -17,14 +20,20 @@ use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::CertificateDer;
 use rustls::server::ProducesTickets;
 use rustls::sign::{CertifiedKey, SigningKey, SingleCertAndKey};
+use tokio::time::sleep;
 use x509_parser::parse_x509_certificate;
 
 use self::files::Files;
 pub use self::files::read_certificates;
+use crate::clock::Moment;
 use crate::target::Host;
 
 /// How many hosts' certificates are kept. Another is minted again when it is next needed.
 const MAX_LEAVES: u64 = 4096;
+/// A client that names a new host each time must not take all the CPU. Past this rate a handshake
+/// waits for its certificate, but not for long.
+const MINTS_A_SECOND: NonZeroU32 = NonZeroU32::new(2000).unwrap();
+const MINT_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 pub enum CaError {
@@ -46,6 +55,10 @@ pub enum CaError {
     NoKey(PathBuf),
     #[error("{0} {1}; replace it, or move it and ca.key away to get a new CA")]
     Unfit(PathBuf, &'static str),
+    #[error(
+        "More than {MINTS_A_SECOND} new hosts a second need a certificate. Start on fewer at once"
+    )]
+    Busy,
     #[error("can't make a certificate: {0}")]
     Mint(#[from] rcgen::Error),
     #[error("can't set up TLS: {0}")]
@@ -63,6 +76,7 @@ pub struct Authority {
     leaf_signer: Arc<dyn SigningKey>,
     ticketer: Arc<dyn ProducesTickets>,
     leaves: moka::sync::Cache<Host, Leaf>,
+    minting: DefaultDirectRateLimiter,
 }
 
 #[derive(Clone)]
@@ -94,6 +108,7 @@ impl Authority {
             leaf_signer: aws_lc_rs::sign::any_ecdsa_type(&leaf_key_der.into())?,
             leaf_key,
             ticketer: aws_lc_rs::Ticketer::new()?,
+            minting: RateLimiter::direct(Quota::per_second(MINTS_A_SECOND)),
             leaves: moka::sync::Cache::builder()
                 .max_capacity(MAX_LEAVES)
                 .eviction_policy(EvictionPolicy::lru())
@@ -121,7 +136,7 @@ impl Authority {
     /// How to speak TLS as `host`. Its leaf is renewed halfway through its life.
     ///
     /// `now` is the wall clock, which goes on while a laptop sleeps.
-    pub fn server_config(
+    pub async fn server_config(
         &self,
         host: &Host,
         now: SystemTime,
@@ -131,6 +146,16 @@ impl Authority {
         };
         if let Some(leaf) = self.leaves.get(host).filter(is_young) {
             return Ok(leaf.config);
+        }
+        let gives_up = Moment::now() + MINT_TIMEOUT;
+        while let Err(later) = self.minting.check() {
+            if Moment::now() >= gives_up {
+                return Err(CaError::Busy);
+            }
+            // Spread out, or all who wait would wake for each single certificate.
+            let spread = Duration::from_millis(fastrand::u64(..100));
+            sleep((later.wait_time_from(self.minting.clock().now()) + spread).min(MINT_TIMEOUT))
+                .await;
         }
         let chain = [&[self.mint(host, now)?], &self.intermediates[..]].concat();
         let certified = CertifiedKey::new(chain, self.leaf_signer.clone());

@@ -122,12 +122,31 @@ fn leaves_have_what_strict_clients_demand() {
     );
 }
 
-#[test]
-fn a_leaf_is_renewed_well_before_it_expires() {
+#[tokio::test]
+async fn a_leaf_is_renewed_well_before_it_expires() {
     let authority = bring(&ca_params(), str::to_owned).unwrap();
     let (host, start) = (Host::parse("shop.test").unwrap(), SystemTime::now());
-    let on_day = |day| authority.server_config(&host, start + DAY * day).unwrap();
-    let first = on_day(0);
-    assert!(Arc::ptr_eq(&first, &on_day(14)));
-    assert!(!Arc::ptr_eq(&first, &on_day(16)));
+    let on_day = async |day| {
+        authority
+            .server_config(&host, start + DAY * day)
+            .await
+            .unwrap()
+    };
+    let first = on_day(0).await;
+    assert!(Arc::ptr_eq(&first, &on_day(14).await));
+    assert!(!Arc::ptr_eq(&first, &on_day(16).await));
+}
+
+#[tokio::test(start_paused = true)]
+async fn past_the_rate_a_new_host_is_refused_but_a_known_one_is_served() {
+    let mut authority = bring(&ca_params(), str::to_owned).unwrap();
+    authority.minting = RateLimiter::direct(Quota::per_hour(NonZeroU32::MIN));
+    let ask = async |name| {
+        authority
+            .server_config(&Host::parse(name).unwrap(), SystemTime::now())
+            .await
+    };
+    assert!(ask("one.test").await.is_ok());
+    assert!(matches!(ask("two.test").await, Err(CaError::Busy)));
+    assert!(ask("one.test").await.is_ok());
 }

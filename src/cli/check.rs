@@ -17,9 +17,10 @@ use crate::pace::Pacer;
 use crate::refusal::Refusal;
 use crate::robots::txt::{self, MAX_SIZE};
 use crate::robots::{Report, Robots, RobotsCopy};
+use crate::store::Legacy;
 use crate::target::{Origin, Target};
 use crate::text;
-use crate::upstream::OwnListeners;
+use crate::upstream::{OwnListeners, Upstream};
 
 #[derive(clap::Args)]
 #[command(after_help = "Exits 0 if all are allowed, 1 if some are denied, 2 on an error.")]
@@ -81,9 +82,11 @@ enum Source {
 impl Source {
     fn sites(settings: &Settings) -> Result<Self, Error> {
         let max_hosts = settings.server.max_hosts;
+        let pacer = Pacer::new(max_hosts, Arc::default(), Legacy::default());
+        let upstream = Upstream::new(settings.upstream.clone(), OwnListeners::default())?;
         Ok(Self::Sites {
-            robots: Robots::new(max_hosts).into(),
-            charter: Charter::new(settings, Pacer::new(max_hosts), OwnListeners::default())?,
+            robots: Robots::new(max_hosts, Arc::default()).into(),
+            charter: Charter::new(settings, pacer, upstream.into())?.into(),
             failed: HashMap::new(),
         })
     }
@@ -136,7 +139,7 @@ impl Source {
                     return Err(refusal.clone());
                 }
                 let result = robots
-                    .obtain(&charter.site(origin.clone())?, max_wait)
+                    .obtain(&charter.site(origin.clone()).await?, max_wait)
                     .await;
                 result.inspect_err(|refusal| drop(failed.insert(origin.clone(), refusal.clone())))
             }

@@ -21,7 +21,7 @@ pub fn run(action: Action, flags: &Flags) -> Result<(), Error> {
         Action::Check => {
             let settings = Settings::load(flags)?;
             let identity = settings.identity.build()?;
-            settings.check_listener()?;
+            settings.check_for_serving()?;
             if let Some(warning) = identity.warning() {
                 warn!("{warning}");
             }

@@ -5,8 +5,10 @@ mod check;
 mod config;
 mod env;
 mod gateway;
+mod report;
 mod run;
 mod serve;
+mod token;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -43,6 +45,10 @@ enum Command {
     Config(config::Action),
     /// Print the CA's certificate, creating the CA if there is none
     Ca,
+    /// Print a new token, and the line for the settings that admits it
+    Token,
+    /// Say what each site was sent, from audit logs
+    Report(report::Arguments),
     /// Print completions for a shell
     Completions {
         #[arg(ignore_case = true)]
@@ -80,6 +86,8 @@ fn dispatch(Cli { command, flags }: Cli) -> Result<ExitCode, Error> {
         }
         Command::Config(action) => config::run(action, &flags)?,
         Command::Ca => ca::run(&Settings::load(&flags)?)?,
+        Command::Token => token::run()?,
+        Command::Report(arguments) => report::run(&arguments)?,
         Command::Completions { shell } => {
             // Through a buffer, because the generator panics if a write fails.
             let mut script = Vec::new();

@@ -3,12 +3,14 @@
 use std::io::{self, Write};
 
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::{info, warn};
+use tracing::{error, info, warn};
 
 use crate::app::App;
 use crate::config::{Flags, Settings};
 use crate::environment::{Environment, Gateway, Shell};
 use crate::error::Error;
+use crate::metrics::METRICS;
+use crate::text::printable;
 
 pub async fn run(flags: &Flags) -> Result<(), Error> {
     let (mut interrupt, mut terminate) = (
@@ -21,6 +23,9 @@ pub async fn run(flags: &Flags) -> Result<(), Error> {
             _ = terminate.recv() => {}
         }
     };
+    let mut hangup = signal(SignalKind::hangup())?;
+    // With a limit on the size of files, a write that fails must not end the process.
+    let _too_large = signal(SignalKind::from_raw(signal_hook::consts::SIGXFSZ))?;
     let settings = Settings::load(flags)?;
     let app = App::serve(settings.clone())?;
     // On standard error, with the log. A proxy whose log is closed still serves.
@@ -31,13 +36,35 @@ pub async fn run(flags: &Flags) -> Result<(), Error> {
         warn!("{warning}");
     }
 
-    asked_to_stop().await;
+    loop {
+        tokio::select! {
+            () = asked_to_stop() => break,
+            _ = hangup.recv() => reload(&app, flags),
+        }
+    }
     info!("shutting down; a second signal cuts the responses in flight");
     tokio::select! {
         () = app.stop() => {}
         () = asked_to_stop() => {}
     }
+    app.save().await;
     Ok(())
+}
+
+fn reload(app: &App, flags: &Flags) {
+    match Settings::load(flags)
+        .map_err(Error::from)
+        .and_then(|settings| app.reload(settings))
+    {
+        Ok(()) => info!("settings reloaded"),
+        Err(problem) => {
+            METRICS.reload_failures.inc();
+            error!(
+                "reload failed, so the old settings stay: {}",
+                printable(&problem.to_string())
+            );
+        }
+    }
 }
 
 fn banner(app: &App, settings: &Settings) -> Result<String, Error> {

@@ -1,5 +1,6 @@
 //! The entries of a `hosts` list.
 
+use std::fmt;
 use std::net::IpAddr;
 
 use crate::target::Host;
@@ -44,6 +45,16 @@ impl HostPattern {
             Self::Exact(host) => psl::suffix(host.as_str().as_bytes())
                 .is_some_and(|suffix| suffix.is_known() && suffix == host.as_str()),
             Self::Below(parent) => psl::domain_str(parent.as_str()).is_none(),
+        }
+    }
+}
+
+impl fmt::Display for HostPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Any => f.write_str("*"),
+            Self::Exact(host) => host.fmt(f),
+            Self::Below(parent) => write!(f, "*.{parent}"),
         }
     }
 }

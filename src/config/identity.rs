@@ -13,6 +13,8 @@ pub struct IdentitySettings {
 
 impl IdentitySettings {
     pub(super) fn read(&mut self, table: &mut Table<'_>) -> Result<(), ConfigError> {
+        let inherited = self.claim.clone();
+        let mut has_own_user_agent = false;
         for part in Part::ALL {
             let value = match part {
                 // `version = 2.1` is too natural to refuse.
@@ -20,8 +22,13 @@ impl IdentitySettings {
                 _ => table.get(part.key(), values::text)?,
             };
             if let Some(value) = value {
+                has_own_user_agent |= part == Part::UserAgent;
                 self.set(part, value, table.place(part.key()));
             }
+        }
+        // An inherited string would spell out the identity that this one replaces.
+        if !has_own_user_agent && self.claim != inherited {
+            self.claim.user_agent = None;
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! Settings: a flag beats a variable, which beats the file, which beats the default.
 
+mod clients;
 mod flags;
 mod hosts;
 mod identity;
@@ -12,13 +13,17 @@ mod upstream;
 mod values;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+pub use self::clients::ClientSettings;
 pub use self::flags::Flags;
+pub use self::hosts::{HostPattern, host};
 use self::identity::IdentitySettings;
 use self::server::ServerSettings;
-pub use self::site::{BackoffPolicy, SitePolicy, Sites, Stance};
+pub use self::site::{BackoffPolicy, Grouping, PacePolicy, SitePolicy, Sites, Stance};
 use self::table::{Source, Table};
 pub use self::upstream::{Parent, UpstreamSettings};
+pub use self::values::LONGEST;
 use self::values::{ANY_DURATION, duration, number, socket_address};
 use crate::text;
 
@@ -40,6 +45,9 @@ pub struct Settings {
     pub server: ServerSettings,
     pub upstream: UpstreamSettings,
     pub sites: Sites,
+    pub clients: Vec<ClientSettings>,
+    /// For a guest: tells it from the other guests.
+    pub guest_seat: Option<Arc<str>>,
     /// Where `server.listen` was set, for the complaint that only `serve` has about it.
     listen_place: String,
 }
@@ -69,7 +77,10 @@ impl Inputs {
     pub fn settings_for_run(&self) -> Result<Settings, ConfigError> {
         let mut policy = SitePolicy::default();
         policy.pace.max_wait = site::AS_LONG_AS_A_PAUSE;
-        Settings::from_source(&self.source, &self.flags, policy)
+        let mut settings = Settings::from_source(&self.source, &self.flags, policy)?;
+        // Its port is for its own scraper, which has no token.
+        settings.clients.clear();
+        Ok(settings)
     }
 
     /// The same inputs, for a process that has another working folder and another home.
@@ -86,7 +97,9 @@ impl Settings {
     }
 
     /// A guest's settings under those of its host: the stricter manners, and the routes of both.
-    pub fn hosted_by(mut self, host: &Self) -> Self {
+    pub fn hosted_by(mut self, host: &Self, port: u16) -> Self {
+        // No client's name has a colon.
+        self.guest_seat = Some(format!("guest:{port}").into());
         self.sites.host = Some(host.sites.clone().into());
         self.upstream.add_routes(&host.upstream);
         self
@@ -110,6 +123,7 @@ impl Settings {
             // Flags come before the sites, which inherit from what they set.
             settings.apply(flags, &mut policy)?;
             settings.sites = Sites::read(file, policy)?;
+            settings.clients = clients::read(file, &settings.identity)?;
             Ok(settings)
         })
     }
@@ -164,17 +178,29 @@ impl Settings {
         Ok(())
     }
 
+    /// What only a proxy that is to listen asks of the settings.
+    pub fn check_for_serving(&self) -> Result<(), ConfigError> {
+        self.identity.build()?;
+        for client in &self.clients {
+            client.identity.build()?;
+        }
+        self.check_listener()
+    }
+
     /// Refuses to become an open proxy by accident.
-    pub fn check_listener(&self) -> Result<(), ConfigError> {
+    fn check_listener(&self) -> Result<(), ConfigError> {
         let listen = self.server.listen;
-        if listen.ip().to_canonical().is_loopback() || self.server.anonymous {
+        if listen.ip().to_canonical().is_loopback()
+            || self.server.anonymous
+            || !self.clients.is_empty()
+        {
             return Ok(());
         }
         Err(ConfigError {
             place: self.listen_place.clone(),
             problem: format!(
                 "anyone who can reach {listen} could crawl in your name; \
-                 listen on 127.0.0.1, or set anonymous = true under [server]"
+                 listen on 127.0.0.1, add a [[client]], or set anonymous = true under [server]"
             ),
         })
     }

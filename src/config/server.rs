@@ -9,6 +9,7 @@ use etcetera::BaseStrategy;
 use super::ConfigError;
 use super::table::Table;
 use super::values::{self, ANY_DURATION, boolean, duration, number, one, socket_address};
+use crate::secret::Sha256;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct ServerSettings {
@@ -16,6 +17,9 @@ pub struct ServerSettings {
     pub admin_listen: SocketAddr,
     pub(super) state_dir: Option<PathBuf>,
     ca_dir: Option<PathBuf>,
+    /// `-` stands for standard output.
+    pub audit_log: Option<PathBuf>,
+    pub admin_token: Option<Sha256>,
     pub heartbeat: bool,
     pub max_hosts: usize,
     pub anonymous: bool,
@@ -29,6 +33,8 @@ impl Default for ServerSettings {
             admin_listen: (Ipv4Addr::LOCALHOST, 3129).into(),
             state_dir: None,
             ca_dir: None,
+            audit_log: None,
+            admin_token: None,
             heartbeat: true,
             max_hosts: 1_000_000,
             anonymous: false,
@@ -44,6 +50,15 @@ impl ServerSettings {
         table.set("admin_listen", &mut self.admin_listen, one(socket_address))?;
         self.state_dir = table.get("state_dir", one(values::path_from(folder)))?;
         self.ca_dir = table.get("ca_dir", one(values::path_from(folder)))?;
+        let path_or_dash = |text: &str| {
+            if text == "-" {
+                Ok(text.into())
+            } else {
+                values::path_from(folder)(text)
+            }
+        };
+        self.audit_log = table.get("audit_log", one(path_or_dash))?;
+        self.admin_token = table.get("admin_token_sha256", one(values::token_hash))?;
         table.set(
             "max_hosts",
             &mut self.max_hosts,
@@ -52,6 +67,32 @@ impl ServerSettings {
         table.set("heartbeat", &mut self.heartbeat, one(boolean))?;
         table.set("anonymous", &mut self.anonymous, one(boolean))?;
         table.set("drain", &mut self.drain, one(duration(ANY_DURATION)))
+    }
+
+    /// Puts back what only a restart can change, and names the keys that differed.
+    pub fn keep_fixed(&mut self, running: &Self) -> Vec<&'static str> {
+        fn keep<T: Clone + PartialEq>(new: &mut T, running: &T) -> bool {
+            std::mem::replace(new, running.clone()) != *running
+        }
+        let keys = [
+            ("server.listen", keep(&mut self.listen, &running.listen)),
+            (
+                "server.admin_listen",
+                keep(&mut self.admin_listen, &running.admin_listen),
+            ),
+            (
+                "server.state_dir",
+                keep(&mut self.state_dir, &running.state_dir),
+            ),
+            ("server.ca_dir", keep(&mut self.ca_dir, &running.ca_dir)),
+            (
+                "server.max_hosts",
+                keep(&mut self.max_hosts, &running.max_hosts),
+            ),
+        ];
+        keys.into_iter()
+            .filter_map(|(key, differed)| differed.then_some(key))
+            .collect()
     }
 
     pub fn state_dir(&self) -> Result<PathBuf, ConfigError> {

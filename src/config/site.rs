@@ -8,6 +8,7 @@ use super::hosts::HostPattern;
 use super::table::Table;
 use super::values::{self, ABOVE_ZERO, ANY_DURATION, boolean, choice, duration, many, number, one};
 use crate::duration::{DAY, HOUR, MINUTE};
+use crate::pace::Unit;
 use crate::refusal::{Reason, Refusal};
 use crate::robots::txt::Pattern;
 use crate::target::Host;
@@ -50,6 +51,17 @@ pub struct PacePolicy {
     pub concurrency: usize,
     pub max_wait: Duration,
     pub max_queue: usize,
+    pub group: Grouping,
+}
+
+/// Which hosts keep one pace together.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Grouping {
+    Host,
+    Domain,
+    Ip,
+    /// All those of one `[[site]]` entry.
+    Shared(Unit),
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -82,6 +94,7 @@ impl Default for PacePolicy {
             concurrency: 1,
             max_wait: Duration::from_secs(150),
             max_queue: 10_000,
+            group: Grouping::Host,
         }
     }
 }
@@ -123,6 +136,8 @@ impl SitePolicy {
         let mut policy = self.clone();
         policy.pace.delay = self.pace.delay.max(other.pace.delay);
         policy.pace.concurrency = self.pace.concurrency.min(other.pace.concurrency);
+        // One set of gates serves both, so both must agree on what a host belongs to.
+        policy.pace.group = other.pace.group.clone();
         if other.block {
             (policy.block, policy.passthrough) = (true, false);
             policy.reason.clone_from(&other.reason);
@@ -158,6 +173,12 @@ impl PacePolicy {
             &mut self.concurrency,
             one(number(CONCURRENCY)),
         )?;
+        let groups = choice([
+            ("host", Grouping::Host),
+            ("domain", Grouping::Domain),
+            ("ip", Grouping::Ip),
+        ]);
+        table.set("group", &mut self.group, one(groups))?;
         table.set("max_wait", &mut self.max_wait, one(duration(ANY_DURATION)))?;
         table.set(
             "max_queue",
@@ -211,6 +232,19 @@ impl Sites {
         })
     }
 
+    /// The policy of a host, or of a group by its name.
+    pub fn unit_policy(&self, unit: &Unit) -> Arc<SitePolicy> {
+        let is_its_entry = |entry: &&Entry| matches!(&entry.policy.pace.group, Grouping::Shared(name) if name == unit);
+        match (
+            self.entries.iter().find(is_its_entry),
+            Host::parse(unit.as_str()),
+        ) {
+            (Some(entry), _) => entry.policy.clone(),
+            (None, Ok(host)) => self.policy(&host),
+            (None, Err(_)) => self.default.clone(),
+        }
+    }
+
     pub fn policy(&self, host: &Host) -> Arc<SitePolicy> {
         let names_host = |entry: &&Entry| entry.hosts.iter().any(|pattern| pattern.matches(host));
         let entry = self.entries.iter().find(names_host);
@@ -231,6 +265,9 @@ impl Entry {
         table.set("permit", &mut policy.permit, many(permitted_path))?;
         table.set("block", &mut policy.block, one(boolean))?;
         table.set("passthrough", &mut policy.passthrough, one(boolean))?;
+        if let (Some(true), Some(first)) = (table.get("shared", one(boolean))?, hosts.first()) {
+            policy.pace.group = Grouping::Shared(Unit::named(&first.to_string()));
+        }
         policy.reason = table
             .get("reason", values::text)?
             .filter(|text| !text.trim().is_empty());

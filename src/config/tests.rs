@@ -40,6 +40,31 @@ fn each_mistake_names_its_line_its_key_and_the_mend() {
             "did you mean delay?",
         ),
         ("[pase]", "1: pase", "did you mean pace?"),
+        (
+            "[[client]]\nname = 'a'",
+            "1: client.token_sha256",
+            "courtesy token",
+        ),
+        (
+            "[[client]]\nname = 'a:b'",
+            "2: client.name",
+            "without a colon",
+        ),
+        (
+            "[[client]]\ntoken_sha256 = 'secret'",
+            "2: client.token_sha256",
+            "not the token",
+        ),
+        (
+            "[[client]]\nrequests_per_second = nan",
+            "2: client.requests_per_second",
+            "give a number",
+        ),
+        (
+            "[pace]\ngroup = 'site'",
+            "2: pace.group",
+            "host or domain or ip",
+        ),
         ("\ncontact = 'a@b.test'", "2: contact", "identity, server"),
         ("[pace]\ndelay = 'soon'", "2: pace.delay", "\"250ms\""),
         ("[pace]\ndelay = -1", "2: pace.delay", "\"250ms\""),

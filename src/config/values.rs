@@ -10,6 +10,7 @@ use ipnet::IpNet;
 use toml::de::DeValue;
 
 use crate::duration::{self, DAY, Human};
+use crate::secret::Sha256;
 
 /// Longer than anyone means to wait, and short enough that no sum of settings overflows.
 pub const LONGEST: Duration = DAY.saturating_mul(3650);
@@ -58,15 +59,15 @@ pub fn boolean(text: &str) -> Result<bool, String> {
     choice([("true", true), ("false", false)])(text)
 }
 
-pub fn choice<T: Copy, const N: usize>(
+pub fn choice<T: Clone, const N: usize>(
     options: [(&'static str, T); N],
 ) -> impl Fn(&str) -> Result<T, String> {
     move |text| {
         let found = options
             .iter()
             .find(|(name, _)| text.eq_ignore_ascii_case(name));
-        found.map(|(_, value)| *value).ok_or_else(|| {
-            let names = options.map(|(name, _)| name).join(" or ");
+        found.map(|(_, value)| value.clone()).ok_or_else(|| {
+            let names = options.each_ref().map(|(name, _)| *name).join(" or ");
             format!("{text:?} is not a choice here; write {names}")
         })
     }
@@ -118,6 +119,12 @@ pub fn network(text: &str) -> Result<IpNet, String> {
     (text.trim().parse().ok())
         .or_else(|| ip_address(text).ok().map(IpNet::from))
         .ok_or_else(|| format!(r#"{text:?} is not a network; write it like "10.0.0.0/8""#))
+}
+
+/// The value is not quoted back, since it may be the token itself.
+pub fn token_hash(text: &str) -> Result<Sha256, String> {
+    let mend = "this takes a hash of 64 hex digits, not the token; `courtesy token` prints both";
+    Sha256::parse(text.trim()).ok_or_else(|| mend.into())
 }
 
 pub fn path_from(folder: &Path) -> impl Fn(&str) -> Result<PathBuf, String> {

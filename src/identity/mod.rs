@@ -8,7 +8,7 @@ use crate::robots::txt::is_name_char;
 use crate::target::Host;
 
 /// An identity as the operator wrote it down.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Claim {
     pub name: String,
     pub version: String,

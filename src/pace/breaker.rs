@@ -13,7 +13,8 @@ const DEAD_AFTER: Duration = Duration::from_mins(15);
 /// How many failed URLs are remembered beyond those that opened the breaker.
 const MAX_FAILED_PROBES: usize = 64;
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(default)]
 pub struct Breaker {
     /// Since the last success.
     failed: BTreeSet<UrlKey>,
@@ -48,10 +49,21 @@ impl Breaker {
         })
     }
 
+    pub fn moments(&mut self) -> impl Iterator<Item = &mut Moment> {
+        self.failing_since.iter_mut().chain([&mut self.open_until])
+    }
+
+    pub fn reset(&mut self) {
+        *self = Self {
+            has_succeeded: self.has_succeeded,
+            ..Self::default()
+        };
+    }
+
     pub fn succeed(&mut self, is_probe: bool) {
         // A straggler from before the breaker opened says nothing about the host now.
         if is_probe || !self.is_tripped() {
-            *self = Self::default();
+            self.reset();
         }
         self.has_succeeded = true;
     }

@@ -3,20 +3,30 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tracing::{info, warn};
 
+use super::history::{Gap, History, PauseCause};
+use super::journal::Journal;
 use super::outcome::{Jitter, Outcome};
 use super::queue::{Decision, Queue, TicketId};
 use super::state::{FORBIDDEN_STREAK, HostState, LeaseId, News, Report};
+use super::status::{Status, Usage};
+use super::unit::Unit;
 use crate::clock::{Moment, Until};
 use crate::config::BackoffPolicy;
-use crate::target::Host;
+use crate::store::Store;
+use crate::target::Origin;
+
+/// How many of a unit's origins are remembered, to show their robots.txt.
+const MAX_ORIGINS: usize = 8;
 
 pub struct Gate {
-    host: Host,
+    pub unit: Unit,
+    store: Arc<Store>,
     inner: Mutex<Inner>,
     alarm_moved: Notify,
 }
@@ -31,14 +41,93 @@ pub(super) struct Inner {
     /// When the queue must next be settled.
     alarm: Option<Moment>,
     has_timer: bool,
+    pub journal: Journal,
+    /// With the gap that each one's robots.txt asks for.
+    origins: Vec<(Origin, Gap)>,
+    usage: Usage,
 }
 
 impl Gate {
-    pub(super) fn new(host: Host) -> Self {
+    pub(super) fn new(unit: Unit, store: Arc<Store>) -> Self {
         Self {
-            host,
+            unit,
+            store,
             inner: Mutex::default(),
             alarm_moved: Notify::new(),
+        }
+    }
+
+    pub fn status(&self) -> Status {
+        let inner = &mut *self.inner.lock();
+        inner.state.expire(Moment::now());
+        Status {
+            unit: self.unit.clone(),
+            history: inner.state.history.clone(),
+            waiting: inner.queue.len(),
+            in_flight: inner.state.in_flight(),
+            usage: inner.usage,
+        }
+    }
+
+    pub fn count(&self, usage: Usage) {
+        self.inner.lock().usage += usage;
+    }
+
+    pub fn origins(&self) -> Vec<Origin> {
+        self.inner
+            .lock()
+            .origins
+            .iter()
+            .map(|(origin, _)| origin.clone())
+            .collect()
+    }
+
+    pub fn note_robots(&self, origin: &Origin, asked: Gap) {
+        let Inner { origins, state, .. } = &mut *self.inner.lock();
+        origins.retain(|(known, _)| known != origin);
+        origins.truncate(MAX_ORIGINS - 1);
+        origins.reserve_exact(1);
+        origins.insert(0, (origin.clone(), asked));
+        state.history.asked = origins
+            .iter()
+            .map(|(_, asked)| *asked)
+            .fold(asked, Gap::max);
+    }
+
+    /// An operator's override.
+    pub fn pause(self: &Arc<Self>, length: Duration) {
+        self.change(|inner, now| inner.state.history.pause(now, length, PauseCause::Operator));
+    }
+
+    pub fn resume(self: &Arc<Self>) {
+        self.change(|inner, now| inner.state.history.resume(now));
+    }
+
+    pub fn merge(self: &Arc<Self>, history: History) {
+        self.change(|inner, _| inner.state.history.merge(history));
+    }
+
+    pub(super) fn restore(&self, row: &[u8]) {
+        let inner = &mut *self.inner.lock();
+        let Some(history) = inner.journal.restore(row) else {
+            return warn!(
+                "the stored state of {} can't be read, and is forgotten",
+                self.unit
+            );
+        };
+        if let left = history.closed_until() - Moment::now()
+            && !left.is_zero()
+        {
+            warn!("{} is still paused {}", self.unit, Until(left));
+        }
+        let blind_until = std::mem::replace(&mut inner.state.history, history).blind_until;
+        inner.state.history.blind_until = blind_until;
+    }
+
+    /// Returns once a crash would no longer lose what the gate knows.
+    pub async fn stored(&self) {
+        if let Some(commit) = self.inspect(|inner| inner.journal.pending()) {
+            Box::pin(commit.settled()).await;
         }
     }
 
@@ -62,14 +151,16 @@ impl Gate {
         outcome: Outcome,
         may_pause: bool,
         policy: &BackoffPolicy,
-    ) {
+    ) -> Option<Moment> {
         let report = Report {
             outcome,
             may_pause,
             jitter: Jitter::random(),
         };
-        let news = self.change(|inner, now| inner.state.record(now, lease, report, policy));
+        let (news, now) =
+            self.change(|inner, now| (inner.state.record(now, lease, report, policy), now));
         self.announce(news);
+        news.paused.map(|(_, pause)| now + pause)
     }
 
     /// For what can't change whose turn it is.
@@ -91,6 +182,9 @@ impl Gate {
                     waker.wake();
                 }
             });
+        if let Some(disk) = &self.store.disk {
+            inner.journal.keep_up(disk, &self.unit, &inner.state);
+        }
         // A timer that rings too early does no harm, so it is left alone then.
         let must_move = match (alarm, inner.alarm) {
             (Some(new), Some(old)) => new < old || old <= now,
@@ -122,7 +216,7 @@ impl Gate {
     }
 
     fn announce(&self, news: News) {
-        let host = &self.host;
+        let host = &self.unit;
         if let Some((status, pause)) = news.paused {
             warn!(
                 "{host} answered {}: paused {}",

@@ -2,13 +2,17 @@
 
 mod breaker;
 mod gate;
+mod history;
+mod journal;
 mod outcome;
 mod queue;
 mod rotation;
 mod state;
+mod status;
 #[cfg(test)]
 mod tests;
 mod ticket;
+mod unit;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
@@ -19,14 +23,18 @@ use dashmap::DashMap;
 use parking_lot::Mutex;
 
 pub use self::gate::Gate;
+pub use self::history::{Gap, GapSource, PauseCause};
 pub use self::outcome::Outcome;
 pub use self::queue::{Cause, Denial};
 pub use self::state::Purpose;
+pub use self::status::{Status, Usage};
 pub use self::ticket::{Application, Lease, Terms, Ticket};
+pub use self::unit::Unit;
 use crate::chores;
 use crate::clock::{Moment, Until};
 use crate::duration::{HOUR, Human};
 use crate::refusal::{Reason, Refusal};
+use crate::store::{Legacy, Store};
 use crate::target::{Host, Target};
 
 /// How long an idle host's strikes and successes are remembered while there is room.
@@ -36,7 +44,9 @@ const SWEEP_INTERVAL: Duration = Duration::from_mins(5);
 const CROWDED_SWEEP_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Tells URLs apart without keeping them.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 pub struct UrlKey(u64);
 
 impl From<&Target> for UrlKey {
@@ -49,7 +59,10 @@ impl From<&Target> for UrlKey {
 
 /// Every host's gate.
 pub struct Pacer {
-    gates: DashMap<Host, Arc<Gate>>,
+    gates: DashMap<Unit, Arc<Gate>>,
+    store: Arc<Store>,
+    /// The last start after a crash, until which any host may have had a request.
+    blind_until: Moment,
     /// The size of `gates`, whose own count would lock every shard.
     count: AtomicUsize,
     max_hosts: usize,
@@ -57,31 +70,75 @@ pub struct Pacer {
 }
 
 impl Pacer {
-    pub fn new(max_hosts: usize) -> Arc<Self> {
+    pub fn new(max_hosts: usize, store: Arc<Store>, legacy: Legacy) -> Arc<Self> {
         let pacer = Arc::new(Self {
             gates: DashMap::new(),
+            store,
+            blind_until: legacy.unclean_start.map(Moment::ago).unwrap_or_default(),
             count: AtomicUsize::new(0),
             max_hosts,
             next_crowded_sweep: Mutex::default(),
         });
+        for (unit, row) in legacy.hosts {
+            pacer.insert(Unit::named(&unit)).restore(&row);
+        }
         chores::every(SWEEP_INTERVAL, &pacer, |pacer| {
             pacer.forget_idle_for(MEMORY);
         });
         pacer
     }
 
-    pub fn gate(&self, host: &Host) -> Result<Arc<Gate>, Refusal> {
-        if let Some(gate) = self.gates.get(host) {
-            return Ok(gate.clone());
+    pub fn find(&self, unit: &Unit) -> Option<Arc<Gate>> {
+        self.gates.get(unit).map(|gate| gate.clone())
+    }
+
+    pub fn gate(&self, unit: Unit) -> Result<Arc<Gate>, Refusal> {
+        if let Some(gate) = self.find(&unit) {
+            return Ok(gate);
         }
         if self.is_full() {
             self.make_room()?;
         }
-        let gate = self.gates.entry(host.clone()).or_insert_with(|| {
+        Ok(self.insert(unit))
+    }
+
+    pub fn each_gate(&self, mut visit: impl FnMut(&Gate)) {
+        for gate in &self.gates {
+            visit(&gate);
+        }
+    }
+
+    /// Saves the gaps that are still running, so that the next start need not guess them.
+    pub async fn close(&self) {
+        let Some(disk) = &self.store.disk else {
+            return;
+        };
+        let (now, mut live) = (Moment::now(), Vec::new());
+        for gate in &self.gates {
+            let is_live =
+                gate.inspect(|inner| inner.state.idle_from().is_none_or(|from| from > now));
+            live.extend(is_live.then(|| gate.clone()));
+        }
+        // In batches, since the disk's queue is bounded.
+        for batch in live.chunks(1000) {
+            let write = |gate: &Arc<Gate>| {
+                gate.inspect(|inner| journal::write(disk, &gate.unit, &inner.state))
+            };
+            if let Some(commit) = batch.iter().map(write).collect::<Vec<_>>().pop() {
+                commit.settled().await;
+            }
+        }
+        disk.close().await;
+    }
+
+    fn insert(&self, unit: Unit) -> Arc<Gate> {
+        let gate = self.gates.entry(unit.clone()).or_insert_with(|| {
             self.count.fetch_add(1, Ordering::Relaxed);
-            Arc::new(Gate::new(host.clone()))
+            let gate = Gate::new(unit, self.store.clone());
+            gate.inspect(|inner| inner.state.history.blind_until = self.blind_until);
+            Arc::new(gate)
         });
-        Ok(gate.clone())
+        gate.clone()
     }
 
     fn is_full(&self) -> bool {
@@ -125,7 +182,7 @@ impl Denial {
         let (closed, wait) = (Until(self.retry_after), Human(self.retry_after));
         let refusal = match self.cause {
             Cause::Paused => Reason::HostPaused.because(format!(
-                "{host} asked for a rest and is paused {closed}, which is longer than this request may wait. \
+                "{host} is paused {closed}, which is longer than this request may wait. \
                  Try again then, or raise pace.max_wait."
             )),
             Cause::Failing => Reason::HostFailing.because(format!(

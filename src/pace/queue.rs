@@ -86,6 +86,10 @@ impl Queue {
         self.waiters.is_empty()
     }
 
+    pub fn len(&self) -> usize {
+        self.waiters.len()
+    }
+
     /// Gives a new request its place, if there is room for it.
     pub fn admit(
         &mut self,

@@ -6,6 +6,7 @@ use http::StatusCode;
 
 use super::UrlKey;
 use super::breaker::Breaker;
+use super::history::{BRIEF_GAP, History, PauseCause};
 use super::outcome::{Jitter, Outcome};
 use crate::clock::Moment;
 use crate::config::BackoffPolicy;
@@ -49,7 +50,7 @@ struct Lease {
     purpose: Purpose,
     stage: Stage,
     is_probe: bool,
-    /// [`HostState::incidents`] when its request went out.
+    /// The count of incidents when its request went out.
     incident: u64,
 }
 
@@ -75,42 +76,33 @@ pub struct News {
 pub struct HostState {
     leases: Vec<Lease>,
     leases_granted: u64,
-    last_start: Option<Moment>,
-    last_end: Option<Moment>,
-    /// The gap of the last page, which is how long an idle host must be remembered.
-    last_gap: Duration,
-    paused_until: Moment,
-    /// Counts pauses. An answer to a request sent before the latest one belongs to it.
-    incidents: u64,
-    /// Pauses since the last success that named no time, after 429s and after 503s.
-    strikes: [u32; 2],
-    forbidden_streak: u32,
-    breaker: Breaker,
+    pub history: History,
 }
 
 impl HostState {
     pub fn paused_until(&self) -> Moment {
-        self.paused_until
+        self.history.pause.until
     }
 
     pub fn breaker(&self) -> &Breaker {
-        &self.breaker
+        &self.history.conduct.breaker
     }
 
     pub fn closed_until(&self) -> Moment {
-        self.paused_until.max(self.breaker.open_until())
+        self.history.closed_until()
     }
 
     /// No request starts before this. Requests in flight may push it further.
     pub fn earliest_start(&self, pace: Pace) -> Moment {
         let gap_ends = if pace.concurrency == 1 {
-            self.last_end.map(|end| end + pace.gap)
+            self.history.last_end + pace.gap
         } else {
             // Two requests may reach the site a little closer together than they left.
             let margin = (pace.gap / 20).min(Duration::from_millis(5));
-            self.last_start.map(|start| start + pace.gap + margin)
+            self.history.last_start + pace.gap + margin
         };
-        self.closed_until().max(gap_ends.unwrap_or_default())
+        let unrecorded_gap_ends = self.history.blind_until + pace.gap.min(BRIEF_GAP);
+        self.closed_until().max(gap_ends).max(unrecorded_gap_ends)
     }
 
     /// Whether the requests in flight leave room for another.
@@ -120,7 +112,7 @@ impl HostState {
             |lease: &Lease| lease.purpose != Purpose::Robots && lease.stage < Stage::Written;
         self.leases.len() < pace.concurrency
             && (pace.gap.is_zero() || !self.leases.iter().any(is_unwritten))
-            && !(self.breaker.is_tripped() && self.leases.iter().any(|lease| lease.is_probe))
+            && !(self.breaker().is_tripped() && self.leases.iter().any(|lease| lease.is_probe))
     }
 
     /// Grants only what is due now. A slot booked ahead would be void after the next 429.
@@ -130,13 +122,15 @@ impl HostState {
         }
         self.leases_granted += 1;
         let id = LeaseId(self.leases_granted);
-        self.last_gap = pace.gap;
+        if purpose != Purpose::Robots {
+            self.history.last_gap = pace.gap;
+        }
         self.leases.push(Lease {
             id,
             purpose,
             stage: Stage::Granted,
-            is_probe: self.breaker.is_tripped() && purpose != Purpose::Robots,
-            incident: self.incidents,
+            is_probe: self.breaker().is_tripped() && purpose != Purpose::Robots,
+            incident: self.history.conduct.incidents,
         });
         Some(id)
     }
@@ -149,7 +143,7 @@ impl HostState {
 
     /// Whether the request may still go: the host may have closed while it was dialling.
     pub fn confirm(&mut self, now: Moment, id: LeaseId) -> bool {
-        let incident = self.incidents;
+        let incident = self.history.conduct.incidents;
         if let Some(lease) = self.lease(id) {
             lease.incident = incident;
         }
@@ -160,7 +154,7 @@ impl HostState {
         if let Some(lease) = self.lease(id).filter(|lease| lease.stage < Stage::Written) {
             lease.stage = Stage::Written;
             if lease.purpose != Purpose::Robots {
-                self.last_start = Some(now);
+                self.history.last_start = now;
             }
         }
     }
@@ -173,7 +167,8 @@ impl HostState {
         report: Report,
         policy: &BackoffPolicy,
     ) -> News {
-        let (mut purpose, mut is_probe, mut incident) = (Purpose::Robots, false, self.incidents);
+        let (mut purpose, mut is_probe, mut incident) =
+            (Purpose::Robots, false, self.history.conduct.incidents);
         if let Some(id) = id {
             self.written(now, id);
             if let Some(lease) = self.lease(id) {
@@ -183,7 +178,8 @@ impl HostState {
                 (purpose, is_probe, incident) = (lease.purpose, lease.is_probe, lease.incident);
             }
         }
-        let is_straggler = incident < self.incidents;
+        self.history.conduct.revised = now;
+        let is_straggler = incident < self.history.conduct.incidents;
         let mut news = News {
             paused: self.rest(now, report, is_straggler, policy),
             ..News::default()
@@ -193,20 +189,24 @@ impl HostState {
         };
 
         let is_forbidden = report.outcome == Outcome::Success(StatusCode::FORBIDDEN);
-        self.forbidden_streak = if is_forbidden {
-            self.forbidden_streak.saturating_add(1)
+        self.history.conduct.forbidden_streak = if is_forbidden {
+            self.history.conduct.forbidden_streak.saturating_add(1)
         } else {
             0
         };
-        news.forbidden_streak = self.forbidden_streak == FORBIDDEN_STREAK;
+        news.forbidden_streak = self.history.conduct.forbidden_streak == FORBIDDEN_STREAK;
         if let Outcome::Success(_) = report.outcome {
             if !is_straggler {
-                self.strikes = [0; 2];
+                self.history.conduct.strikes = [0; 2];
             }
-            self.breaker.succeed(is_probe);
+            self.history.conduct.breaker.succeed(is_probe);
             news.breaker_closed = is_probe;
         } else if report.outcome.is_failure() {
-            news.breaker_opened = self.breaker.fail(now, url, is_probe, policy);
+            news.breaker_opened = self
+                .history
+                .conduct
+                .breaker
+                .fail(now, url, is_probe, policy);
         }
         news
     }
@@ -229,17 +229,19 @@ impl HostState {
         let pause = match retry_after {
             Some(asked) => asked.min(policy.max_pause),
             None if report.may_pause => {
-                let strikes = &mut self.strikes[usize::from(report.outcome.is_failure())];
+                let strikes =
+                    &mut self.history.conduct.strikes[usize::from(report.outcome.is_failure())];
                 *strikes = strikes.saturating_add(u32::from(!is_straggler)).max(1);
                 report.outcome.backoff(policy, *strikes - 1, report.jitter)
             }
             None => return None,
         };
         // Stragglers prolong a pause by moments; one that does so by much is news of its own.
-        let extension = (now + pause) - self.paused_until.max(now);
+        let extension = (now + pause) - self.history.pause.until.max(now);
         let is_news = !extension.is_zero() && (!is_straggler || extension > pause / 2);
-        self.paused_until = self.paused_until.max(now + pause);
-        self.incidents += u64::from(!is_straggler);
+        self.history
+            .pause(now, pause, PauseCause::Status(status.as_u16()));
+        self.history.conduct.incidents += u64::from(!is_straggler);
         is_news.then_some((status, pause))
     }
 
@@ -250,9 +252,9 @@ impl HostState {
         };
         let lease = self.leases.swap_remove(position);
         if lease.purpose != Purpose::Robots && lease.stage > Stage::Granted {
-            self.last_end = self.last_end.max(Some(now));
+            self.history.last_end = self.history.last_end.max(now);
             if lease.stage < Stage::Written {
-                self.last_start = Some(now);
+                self.history.last_start = now;
             }
         }
     }
@@ -273,10 +275,17 @@ impl HostState {
 
     /// Since when forgetting this host would break nothing, if ever.
     pub fn idle_from(&self) -> Option<Moment> {
-        let gap_ends = self.last_end.unwrap_or_default() + self.last_gap;
-        self.leases
-            .is_empty()
-            .then(|| self.closed_until().max(gap_ends))
+        self.leases.is_empty().then(|| self.history.spent_from())
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.leases.len()
+    }
+
+    /// Whether the site may be working on a page for us.
+    pub fn has_page_out(&self) -> bool {
+        (self.leases.iter())
+            .any(|lease| lease.purpose != Purpose::Robots && lease.stage > Stage::Granted)
     }
 
     fn lease(&mut self, id: LeaseId) -> Option<&mut Lease> {

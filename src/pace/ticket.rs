@@ -194,8 +194,14 @@ pub struct Lease {
 }
 
 impl Lease {
-    pub fn dial(&self) {
-        self.gate.inspect(|inner| inner.state.dial(self.id));
+    /// From here on the site may hear from us, so a long gap goes on record first.
+    pub async fn dial(&self) {
+        self.gate.change(|inner, _| inner.state.dial(self.id));
+        self.stored().await;
+    }
+
+    pub async fn stored(&self) {
+        self.gate.stored().await;
     }
 
     /// Whether the host is still open, asked just before the request is written.
@@ -214,9 +220,10 @@ impl Lease {
             .change(|inner, now| inner.state.written(now, self.id));
     }
 
-    pub fn report(&self, outcome: Outcome) {
+    /// Returns the end of the pause, if the answer began one.
+    pub fn report(&self, outcome: Outcome) -> Option<Moment> {
         self.gate
-            .record(Some(self.id), outcome, self.may_pause, &self.policy.backoff);
+            .record(Some(self.id), outcome, self.may_pause, &self.policy.backoff)
     }
 }
 

@@ -1,6 +1,7 @@
 //! One attempt at a site, under one lease.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::SystemTime;
 
@@ -9,6 +10,7 @@ use http::Response;
 use super::case::Case;
 use super::outgoing::Outgoing;
 use crate::body::Body;
+use crate::books::Receipt;
 use crate::pace::{Lease, Outcome};
 use crate::upstream::{Failure, Wanted};
 
@@ -19,43 +21,66 @@ pub enum Attempt {
     Interrupted,
 }
 
-/// The host has heard how it went by the time this returns. The lease comes back still held.
+/// A lease whose end goes on the request's receipt.
+pub struct Turn {
+    lease: Lease,
+    receipt: Arc<Receipt>,
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        self.receipt.ended();
+    }
+}
+
+/// The host has heard how it went by the time this returns. The turn comes back still held.
 pub async fn make(
     case: Case<'_>,
     wanted: Wanted,
     outgoing: &mut Outgoing,
     lease: Lease,
-) -> (Attempt, Lease) {
-    let (upstream, receipt) = (case.site.charter.upstream.clone(), case.receipt.clone());
-    lease.dial();
+) -> (Attempt, Turn) {
+    let upstream = case.site.charter.upstream.clone();
+    let turn = Turn {
+        lease,
+        receipt: case.receipt.clone(),
+    };
+    turn.lease.dial().await;
     let connection = match upstream.connect(&case.site.origin, wanted).await {
-        Ok(connection) if lease.confirm() => connection,
-        Ok(_) => return (Attempt::Interrupted, lease),
-        Err(failure) => return conclude(Err(failure), lease),
+        Ok(connection) if turn.lease.confirm() => connection,
+        Ok(_) => return (Attempt::Interrupted, turn),
+        Err(failure) => return conclude(Err(failure), turn).await,
     };
     let request = outgoing.next_request();
     // Once sent, it is read to its headers even if its client leaves, so a 429 is never missed.
     Unstoppable::new(async move {
+        let Turn { lease, receipt } = &turn;
         receipt.sending();
         let on_written = lease.is_spaced_by_start().then_some(|| lease.written());
         let result = upstream.send(connection, request, on_written).await;
-        conclude(result, lease)
+        conclude(result, turn).await
     })
     .await
 }
 
-fn conclude(result: Result<Response<Body>, Failure>, lease: Lease) -> (Attempt, Lease) {
-    let (outcome, attempt) = match result {
+async fn conclude(result: Result<Response<Body>, Failure>, turn: Turn) -> (Attempt, Turn) {
+    let attempt = match result {
         Ok(response) => {
             let outcome = Outcome::of(response.status(), response.headers(), SystemTime::now);
-            (Some(outcome), Attempt::Answered(response, outcome))
+            let paused_until = turn.lease.report(outcome);
+            turn.receipt.answered(response.status(), paused_until);
+            Attempt::Answered(response, outcome)
         }
-        Err(failure) => (failure.outcome(), Attempt::Failed(failure)),
+        Err(failure) => {
+            if let Some(outcome) = failure.outcome() {
+                turn.lease.report(outcome);
+            }
+            Attempt::Failed(failure)
+        }
     };
-    if let Some(outcome) = outcome {
-        lease.report(outcome);
-    }
-    (attempt, lease)
+    // A pause is on disk before the scraper hears of it.
+    turn.lease.stored().await;
+    (attempt, turn)
 }
 
 /// A future that moves to a task of its own if it is dropped before it ends.

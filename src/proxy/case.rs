@@ -9,7 +9,8 @@ use tracing::warn;
 
 use super::Proxy;
 use crate::books::Receipt;
-use crate::charter::{Client, Site};
+use crate::charter::{Pass, Site};
+use crate::client::Client;
 use crate::clock::{self, Moment, Until};
 use crate::pace::Terms;
 use crate::refusal::Refusal;
@@ -20,6 +21,7 @@ use crate::target::Target;
 pub struct Case<'a> {
     pub proxy: &'a Proxy,
     pub client: &'a Client,
+    pub pass: &'a Pass,
     pub site: &'a Site,
     pub target: &'a Target,
     pub receipt: &'a Arc<Receipt>,
@@ -28,6 +30,11 @@ pub struct Case<'a> {
 }
 
 impl Case<'_> {
+    /// Whether the settings have been reloaded since the request came.
+    pub fn is_outdated(self) -> bool {
+        !Arc::ptr_eq(&self.proxy.charter.load(), &self.site.charter)
+    }
+
     pub fn judge(self, copy: &RobotsCopy) -> Result<Terms, Refusal> {
         let (name, Site { origin, policy, .. }) = (self.client.identity.name(), self.site);
         let rules = copy.rules(name);
@@ -40,6 +47,12 @@ impl Case<'_> {
             gap: robots::gap(&rules, policy),
             not_before: Moment::EPOCH,
         };
+        // A reload that answers a complaint must reach the requests that are held.
+        if self.is_outdated() {
+            let charter = self.proxy.charter.load();
+            charter.honour(self.pass)?;
+            terms.gap = terms.gap.max(charter.sites.policy(&origin.host).pace.delay);
+        }
         if policy.robots.visit_time
             && let closed_for = rules.opens_in(clock::since_epoch())
             && !closed_for.is_zero()

@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use http::{Response, StatusCode, header};
 use http_body_util::BodyExt;
+use hyper::body::Body as _;
 use tokio::time::timeout;
 
 use super::attempt::{self, Attempt};
 use super::case::Case;
 use super::headers;
 use super::outgoing::Outgoing;
+use super::room::Room;
 use super::visit::Visit;
 use crate::body::{Body, Buffered, Finishing};
 use crate::charter::Site;
@@ -35,8 +37,8 @@ pub async fn run(
             Err(refusal) if overrules_last_result(&refusal) => return Err(refusal),
             Err(refusal) => break last_result.unwrap_or(Err(refusal))?,
         };
-        // Each arm lines the request up again before the lease drops, so that it keeps its place.
-        let (attempt, lease) = attempt::make(case, wanted, &mut outgoing, lease).await;
+        // Each arm lines the request up again before the turn ends, so that it keeps its place.
+        let (attempt, turn) = attempt::make(case, wanted, &mut outgoing, lease).await;
         match attempt {
             Attempt::Interrupted => visit.ticket.rejoin(),
             Attempt::Failed(failure @ Failure::Stale { .. })
@@ -61,9 +63,9 @@ pub async fn run(
                 if !(outgoing.may_follow_answer(outcome, &policy.backoff)
                     && visit.ticket.retry(outcome))
                 {
-                    break response.map(|body| Finishing::new(body, || drop(lease)).boxed_unsync());
+                    break response.map(|body| Finishing::new(body, || drop(turn)).boxed_unsync());
                 }
-                last_result = Some(Ok(keep(response).await));
+                last_result = Some(Ok(Box::pin(keep(response)).await));
             }
         }
     };
@@ -75,19 +77,27 @@ pub async fn run(
 
 /// When time runs out between attempts the client gets the last result, but not after these.
 fn overrules_last_result(refusal: &Refusal) -> bool {
-    refusal.reason == Reason::ShuttingDown || refusal.reason.status() == StatusCode::FORBIDDEN
+    matches!(refusal.reason, Reason::ShuttingDown | Reason::AuthRequired)
+        || refusal.reason.status() == StatusCode::FORBIDDEN
 }
 
 /// Reads an error page into memory. Of one too large or too slow, only the head is kept.
 async fn keep(response: Response<Body>) -> Response<Body> {
     let (mut head, mut body) = response.into_parts();
-    let page = match timeout(KEEP_TIMEOUT, Buffered::read(&mut body, MAX_KEPT_PAGE)).await {
-        Ok(Ok(page)) if page.is_whole => page,
-        _ => {
+    let read = async {
+        let room = Room::reserve(body.size_hint(), MAX_KEPT_PAGE).ok()?;
+        let mut page = Buffered::read(&mut body, MAX_KEPT_PAGE).await.ok()?;
+        page.data = room.fill(page.data);
+        page.is_whole.then_some(page)
+    };
+    let page = timeout(KEEP_TIMEOUT, read)
+        .await
+        .ok()
+        .flatten()
+        .unwrap_or_else(|| {
             head.headers.remove(header::CONTENT_LENGTH);
             head.headers.remove(header::CONTENT_ENCODING);
             Buffered::default()
-        }
-    };
+        });
     Response::from_parts(head, page.resume(None))
 }

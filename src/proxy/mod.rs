@@ -6,6 +6,7 @@ mod destination;
 mod exchange;
 mod headers;
 mod outgoing;
+mod room;
 mod visit;
 
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use arc_swap::ArcSwap;
 use http::request::Parts;
 use http::{Method, Request, Response, StatusCode, header};
 use hyper::body::Incoming;
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use self::case::Case;
@@ -23,16 +25,18 @@ use self::outgoing::Outgoing;
 use self::visit::Visit;
 use crate::body::{self, Body};
 use crate::books::{Books, Fate, Receipt};
-use crate::charter::Charter;
+use crate::charter::{Charter, Pass};
+use crate::client::{Client, Credentials};
 use crate::log::Throttle;
 use crate::refusal::Refusal;
 use crate::robots::Robots;
-use crate::target::{Origin, Target};
+use crate::target::Target;
 use crate::upstream::{Stream, Wanted};
 
 pub struct Proxy {
     pub charter: ArcSwap<Charter>,
-    robots: Arc<Robots>,
+    reloaded: Notify,
+    pub robots: Arc<Robots>,
     books: Arc<Books>,
     stopping: CancellationToken,
     mentioned: Throttle,
@@ -41,15 +45,15 @@ pub struct Proxy {
 /// What the connection knows about a request.
 #[derive(Clone, Copy)]
 pub struct Caller<'a> {
-    pub tunnel: Option<&'a Origin>,
+    pub tunnel: Option<&'a Pass>,
     pub wants_heartbeat: &'a AtomicBool,
 }
 
 /// What a CONNECT leads to.
 pub enum Tunnel {
     /// Requests that are each judged. Whether they come in TLS shows only with the first byte.
-    Intercepted(Origin),
-    Untouched(Box<dyn Stream>),
+    Intercepted(Pass),
+    Untouched(Pass, Box<dyn Stream>),
 }
 
 impl Proxy {
@@ -61,6 +65,7 @@ impl Proxy {
     ) -> Self {
         Self {
             charter: charter.into(),
+            reloaded: Notify::new(),
             robots,
             books: books.into(),
             stopping,
@@ -83,18 +88,32 @@ impl Proxy {
     ) -> Result<Response<Body>, Refusal> {
         let (mut head, body) = request.into_parts();
         let charter = self.charter.load_full();
-        let client = &charter.anonymous;
-        let target = &destination::resolve(&mut head, caller.tunnel)?;
-        receipt.bound_for(target);
+        let target = destination::resolve(&mut head, caller.tunnel.map(|pass| &pass.origin));
+        let credentials = match caller.tunnel {
+            Some(pass) => pass.credentials.clone(),
+            None => Credentials::of(&head.headers),
+        };
+        let (client, target) = identify(&charter, credentials.as_ref(), target, receipt)?;
+        let (target, pass) = (
+            &target,
+            &Pass {
+                credentials,
+                origin: target.origin.clone(),
+            },
+        );
+        client.check_host(&target.origin.host)?;
+        client.check_rate()?;
         if charter.sites.policy(&target.origin.host).passthrough {
-            return Box::pin(pass_through(&charter, head, body, target, receipt)).await;
+            let response = Box::pin(pass_through(&charter, head, body, target, receipt)).await?;
+            return Ok(with_pass(response, pass));
         }
 
-        let site = &charter.site(target.origin.clone())?;
+        let site = &charter.site(target.origin.clone()).await?;
         receipt.visiting(site);
         let case = Case {
             proxy: self,
             client,
+            pass,
             site,
             target,
             receipt,
@@ -116,7 +135,7 @@ impl Proxy {
         let outgoing = Outgoing::read(head, body, target, Some(&client.identity)).await?;
         let response = exchange::run(case, Visit::begin(case, max_wait)?, outgoing).await?;
         receipt.settle(Fate::Forwarded(response.status()));
-        Ok(response)
+        Ok(with_pass(response, pass))
     }
 
     async fn show_robots_txt(
@@ -131,28 +150,88 @@ impl Proxy {
         Ok(response.map(body::full))
     }
 
-    /// Answers a CONNECT. Unless it is for a passthrough host, that is a yes at once, without
-    /// touching the site: only inside a tunnel can clients read a no.
+    /// Answers a CONNECT. Unless it is for a passthrough host, a known client gets a yes at once,
+    /// without touching the site: only inside a tunnel can clients read a no.
     pub async fn open_tunnel(&self, head: &Parts) -> Result<Tunnel, Response<Body>> {
-        let receipt = || self.books.open(Some(Method::CONNECT));
-        let target =
-            destination::of_connect(&head.uri).map_err(|refusal| refuse(&receipt(), refusal))?;
         let charter = self.charter.load_full();
-        if !charter.sites.policy(&target.origin.host).passthrough {
-            return Ok(Tunnel::Intercepted(target.origin));
+        let (target, credentials) = (
+            destination::of_connect(&head.uri),
+            Credentials::of(&head.headers),
+        );
+        if let Ok(Target { origin, .. }) = &target
+            && charter.clients.authenticate(credentials.as_ref()).is_ok()
+            && !charter.sites.policy(&origin.host).passthrough
+        {
+            // Each request inside it gets a receipt of its own.
+            return Ok(Tunnel::Intercepted(Pass {
+                credentials,
+                origin: origin.clone(),
+            }));
         }
-        let receipt = receipt();
-        receipt.bound_for(&target);
-        let stream = charter.upstream.tunnel(&target.origin).await;
-        let stream = stream.map_err(|failure| refuse(&receipt, failure.refusal(&target.origin)))?;
-        receipt.settle(Fate::Tunnelled(StatusCode::OK));
-        Ok(Tunnel::Untouched(stream))
+        let receipt = self.books.open(Some(Method::CONNECT));
+        let untouched = async {
+            let (client, Target { origin, .. }) =
+                identify(&charter, credentials.as_ref(), target, &receipt)?;
+            client.check_host(&origin.host)?;
+            client.check_rate()?;
+            let stream = charter
+                .upstream
+                .tunnel(&origin)
+                .await
+                .map_err(|failure| failure.refusal(&origin))?;
+            receipt.settle(Fate::Tunnelled(StatusCode::OK));
+            Ok(Tunnel::Untouched(
+                Pass {
+                    credentials,
+                    origin,
+                },
+                stream,
+            ))
+        };
+        untouched.await.map_err(|refusal| refuse(&receipt, refusal))
+    }
+
+    pub fn reload(&self, charter: Arc<Charter>) {
+        self.charter.store(charter);
+        self.reloaded.notify_waiters();
+    }
+
+    /// Returns once a reload has voided `pass`.
+    pub async fn voids(&self, pass: &Pass) {
+        loop {
+            let reloaded = self.reloaded.notified();
+            if self.charter.load().honour(pass).is_err() {
+                return;
+            }
+            reloaded.await;
+        }
     }
 
     /// Records a refusal of something that never became a request.
     pub fn note_refusal(&self, refusal: Refusal) {
         self.books.open(None).settle(Fate::Refused(refusal));
     }
+}
+
+/// Who asks for what. A stranger hears nothing but that it must prove its name.
+fn identify<'a>(
+    charter: &'a Charter,
+    credentials: Option<&Credentials>,
+    target: Result<Target, Refusal>,
+    receipt: &Receipt,
+) -> Result<(&'a Client, Target), Refusal> {
+    let target = target.inspect(|target| receipt.bound_for(target));
+    let client = charter.clients.authenticate(credentials)?;
+    receipt.sent_by(client);
+    Ok((client, target?))
+}
+
+/// An upgraded connection outlives its request, and lasts only as long as its pass.
+fn with_pass(mut response: Response<Body>, pass: &Pass) -> Response<Body> {
+    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+        response.extensions_mut().insert(pass.clone());
+    }
+    response
 }
 
 fn refuse(receipt: &Receipt, refusal: Refusal) -> Response<Body> {

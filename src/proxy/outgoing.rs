@@ -8,6 +8,7 @@ use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
 
 use super::headers;
+use super::room::Room;
 use crate::body::{self, Body, Buffered, Timed};
 use crate::config::BackoffPolicy;
 use crate::identity::Identity;
@@ -17,6 +18,8 @@ use crate::target::Target;
 use crate::upstream::{Failure, Wanted};
 
 const REPLAY_BUFFER: usize = 1024 * 1024;
+/// A head up to this size is bounded by the count of connections alone.
+const ORDINARY_HEAD: usize = 8 * 1024;
 /// The longest that a client may fall silent inside its request's body.
 const UPLOAD_SILENCE: Duration = Duration::from_mins(1);
 
@@ -25,6 +28,7 @@ pub struct Outgoing {
     start: Buffered,
     /// The part of a large body that is still with the client. It can be sent only once.
     rest: Option<Body>,
+    _large_head: Option<Room>,
 }
 
 impl Outgoing {
@@ -42,14 +46,25 @@ impl Outgoing {
                 "The only Transfer-Encoding supported is chunked. Compress with Content-Encoding.";
             return Err(Reason::BadRequest.because(detail));
         }
+        let head_size = target.path.as_str().len()
+            + (head.headers.iter())
+                .map(|(name, value)| name.as_str().len() + value.len())
+                .sum::<usize>();
+        let large_head = (head_size > ORDINARY_HEAD)
+            .then(|| Room::take(head_size))
+            .transpose()?;
         let was_chunked = body.size_hint().exact().is_none();
-        let mut body = Timed::new(body, UPLOAD_SILENCE).boxed_unsync();
-        if was_chunked {
-            body = body::edit_trailers(body, headers::clean_request_trailers);
-        }
-        let start = Buffered::read(&mut body, REPLAY_BUFFER).await;
-        let start =
-            start.map_err(|error| Failure::Upload(error.to_string()).refusal(&target.origin))?;
+        let (start, rest) = if body.is_end_stream() {
+            (
+                Buffered {
+                    is_whole: true,
+                    ..Buffered::default()
+                },
+                None,
+            )
+        } else {
+            Box::pin(read_body(body, was_chunked, target)).await?
+        };
 
         head.uri = target.path.clone().into();
         if let Some(identity) = identity {
@@ -68,8 +83,12 @@ impl Outgoing {
                     .insert(header::CONTENT_LENGTH, start.data.len().into());
             }
         }
-        let rest = (!start.is_whole).then_some(body);
-        Ok(Self { head, start, rest })
+        Ok(Self {
+            head,
+            start,
+            rest,
+            _large_head: large_head,
+        })
     }
 
     pub fn connection(&self) -> Wanted {
@@ -113,4 +132,23 @@ impl Outgoing {
         let is_intact = self.start.is_whole || self.rest.is_some();
         self.is_repeatable() || (is_intact && failure.left_request_unsent())
     }
+}
+
+/// As much as can be sent again, and the rest.
+async fn read_body(
+    body: Incoming,
+    is_chunked: bool,
+    target: &Target,
+) -> Result<(Buffered, Option<Body>), Refusal> {
+    let room = Room::reserve(body.size_hint(), REPLAY_BUFFER)?;
+    let mut body = Timed::new(body, UPLOAD_SILENCE).boxed_unsync();
+    if is_chunked {
+        body = body::edit_trailers(body, headers::clean_request_trailers);
+    }
+    let start = Buffered::read(&mut body, REPLAY_BUFFER).await;
+    let mut start =
+        start.map_err(|error| Failure::Upload(error.to_string()).refusal(&target.origin))?;
+    start.data = room.fill(start.data);
+    let rest = (!start.is_whole).then_some(body);
+    Ok((start, rest))
 }

@@ -22,7 +22,7 @@ impl<'a> Visit<'a> {
     pub fn begin(case: Case<'a>, max_wait: Duration) -> Result<Self, Refusal> {
         let copy = case.proxy.robots.current(case.site);
         let terms = copy.as_ref().map(|copy| case.judge(copy)).transpose()?;
-        let (client, purpose) = (case.client.name.clone(), Purpose::Page(case.target.into()));
+        let (client, purpose) = (case.client.seat.clone(), Purpose::Page(case.target.into()));
         Ok(Self {
             case,
             ticket: case.site.join(client, purpose, max_wait, terms)?,
@@ -59,7 +59,10 @@ impl<'a> Visit<'a> {
                 spare_lease = Some(lease);
                 continue;
             };
-            if Arc::ptr_eq(&current, &copy) && !site.policy.robots.visit_time {
+            if Arc::ptr_eq(&current, &copy)
+                && !site.policy.robots.visit_time
+                && !self.case.is_outdated()
+            {
                 return Ok(lease);
             }
             let new_terms = self.case.judge(&current)?;

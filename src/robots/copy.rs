@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 
 use super::txt::{self, MatchPath, Rule, Rules};
 use crate::config::{SitePolicy, Stance};
+use crate::pace::{Gap, GapSource};
 use crate::refusal::{Citation, Reason, Refusal};
 use crate::target::Target;
 
@@ -166,11 +167,22 @@ impl<'a> Verdict<'a> {
     }
 }
 
+/// The gap that a site's rules ask for.
+pub fn asked_gap(rules: &Rules, policy: &SitePolicy) -> Gap {
+    let asked = [
+        (rules.crawl_delay, GapSource::CrawlDelay),
+        (rules.request_interval, GapSource::RequestRate),
+    ];
+    let gaps = asked.into_iter().filter_map(|(length, source)| {
+        Some(Gap {
+            length: length?.min(policy.backoff.max_pause),
+            source,
+        })
+    });
+    gaps.max().unwrap_or_default()
+}
+
 /// The gap that a site's rules and our settings ask for together.
 pub fn gap(rules: &Rules, policy: &SitePolicy) -> Duration {
-    let asked = rules
-        .crawl_delay
-        .max(rules.request_interval)
-        .unwrap_or_default();
-    asked.min(policy.backoff.max_pause).max(policy.pace.delay)
+    asked_gap(rules, policy).length.max(policy.pace.delay)
 }

@@ -8,13 +8,14 @@ use tokio::time::timeout;
 use tracing::{info, warn};
 
 use super::copy::{self, RobotsCopy};
-use super::record::Record;
-use super::{Progress, Robots, download};
+use super::record::{Record, Standing};
+use super::{Progress, Robots, download, stored};
 use crate::body::Body;
 use crate::charter::Site;
 use crate::clock::Moment;
 use crate::config::Stance;
 use crate::duration::Human;
+use crate::metrics::METRICS;
 use crate::pace::{Lease, Outcome, Ticket};
 use crate::refusal::{Citation, Reason, Refusal};
 use crate::target::{Origin, Target};
@@ -36,6 +37,11 @@ pub struct Fetch {
     pub lease: Option<Lease>,
 }
 
+enum Found {
+    Fetched(Arc<RobotsCopy>),
+    Stored(Arc<RobotsCopy>),
+}
+
 enum Miss {
     /// The site answered 429 or 5xx.
     Answer(StatusCode, Outcome),
@@ -50,7 +56,8 @@ impl Fetch {
     pub async fn run(mut self) {
         let result = loop {
             let (refusal, outcome) = match self.attempt().await {
-                Ok(copy) => break Ok(self.succeed(copy)),
+                Ok(Found::Stored(copy)) => break Ok(copy),
+                Ok(Found::Fetched(copy)) => break Ok(self.succeed(copy).await),
                 Err(Miss::Abandoned) => return,
                 Err(Miss::NoTurn(refusal)) => break Err(refusal),
                 Err(Miss::Failure(refusal)) => (refusal, None),
@@ -60,6 +67,7 @@ impl Fetch {
                 ),
             };
             let fallback = self.fail(&refusal);
+            self.site.gate.stored().await;
             if fallback.is_some() || !outcome.is_some_and(|outcome| self.ticket.retry(outcome)) {
                 break fallback.or_else(|| self.stand_in(&refusal)).ok_or(refusal);
             }
@@ -71,7 +79,37 @@ impl Fetch {
         self.progress.send_replace(Progress::Done(result));
     }
 
-    async fn attempt(&mut self) -> Result<Arc<RobotsCopy>, Miss> {
+    /// A fresh copy that an earlier process left in the store.
+    async fn recall(&mut self) -> Option<Found> {
+        let (confirmed, copy) = self.robots.stored(&self.site.origin).await?;
+        self.record.adopt(confirmed, copy);
+        let Standing::Fresh(copy) = self.record.standing(Moment::now(), &self.site.policy) else {
+            return None;
+        };
+        self.publish(copy);
+        Some(Found::Stored(copy.clone()))
+    }
+
+    fn publish(&self, copy: &RobotsCopy) {
+        let Site {
+            charter,
+            origin,
+            policy,
+            gate,
+        } = &self.site;
+        gate.note_robots(
+            origin,
+            copy::asked_gap(&copy.rules(charter.identity.name()), policy),
+        );
+        self.robots.remember(origin, &self.record);
+    }
+
+    async fn attempt(&mut self) -> Result<Found, Miss> {
+        if self.record.copy().is_none()
+            && let Some(found) = self.recall().await
+        {
+            return Ok(found);
+        }
         let unwanted = unwanted(
             &self.robots,
             &self.site.origin,
@@ -99,14 +137,14 @@ impl Fetch {
                 )))
             });
             let next = match step?? {
-                Step::Arrived(copy) => return Ok(copy),
+                Step::Arrived(copy) => return Ok(Found::Fetched(copy)),
                 Step::Redirected(next) => next,
                 Step::Interrupted => continue,
             };
             visited.push(url);
             match next.filter(|next| visited.len() <= MAX_REDIRECTS && !visited.contains(next)) {
                 Some(next) => url = next,
-                None => return Ok(self.without_rules(StatusCode::NOT_FOUND)),
+                None => return Ok(Found::Fetched(self.without_rules(StatusCode::NOT_FOUND))),
             }
         }
     }
@@ -114,16 +152,17 @@ impl Fetch {
     /// A hop takes no turn, but it respects its host's block and pause.
     async fn wait_for_host(&mut self, url: &Target) -> Result<Site, Miss> {
         let host = &url.origin.host;
-        let hop = self
-            .site
-            .charter
-            .site(url.origin.clone())
-            .map_err(|refusal| match refusal.reason {
-                Reason::SiteBlocked => Miss::Failure(self.unreachable(&format!(
-                    "it redirects to {host}, which a [[site]] entry blocks"
-                ))),
-                _ => Miss::Failure(refusal),
-            })?;
+        let hop =
+            self.site
+                .charter
+                .site(url.origin.clone())
+                .await
+                .map_err(|refusal| match refusal.reason {
+                    Reason::SiteBlocked => Miss::Failure(self.unreachable(&format!(
+                        "it redirects to {host}, which a [[site]] entry blocks"
+                    ))),
+                    _ => Miss::Failure(refusal),
+                })?;
         let gives_up = Moment::now() + self.site.policy.pace.max_wait;
         while let until = hop.gate.paused_until()
             && until > Moment::now()
@@ -164,7 +203,7 @@ impl Fetch {
                 .as_ref()
                 .filter(|_| Arc::ptr_eq(&hop.gate, &self.site.gate))
             {
-                Some(lease) => lease.report(outcome),
+                Some(lease) => drop(lease.report(outcome)),
                 None => hop.gate.overhear(outcome, &hop.policy.backoff),
             }
             // Every 5xx is retried here, since nothing can be crawled without the file.
@@ -214,7 +253,7 @@ impl Fetch {
         }
     }
 
-    fn succeed(&mut self, fetched: Arc<RobotsCopy>) -> Arc<RobotsCopy> {
+    async fn succeed(&mut self, fetched: Arc<RobotsCopy>) -> Arc<RobotsCopy> {
         let (origin, name) = (&self.site.origin, self.site.charter.identity.name());
         if self.record.is_failing() {
             info!("{origin}/robots.txt can be fetched again");
@@ -228,13 +267,26 @@ impl Fetch {
                 Human(gap(&copy))
             );
         }
-        self.robots.remember(origin, &self.record);
+        METRICS.count_robots_fetch(if copy.status.is_success() {
+            "ok"
+        } else if copy.is_forbidden() {
+            "forbidden"
+        } else {
+            "missing"
+        });
+        let saved = copy.clone();
+        self.robots
+            .store
+            .save_robots(origin, move || stored::encode(&saved))
+            .await;
+        self.publish(&copy);
         copy
     }
 
     /// Puts a failure on record, and returns the last good copy if that still serves.
     fn fail(&mut self, refusal: &Refusal) -> Option<Arc<RobotsCopy>> {
         let now = Moment::now();
+        METRICS.count_robots_fetch("failed");
         let fallback = self.record.fallback(now).cloned();
         if !self.record.is_failing() {
             let meanwhile = match (&fallback, self.site.policy.robots.on_unreachable) {

@@ -5,6 +5,7 @@ mod download;
 mod fetch;
 mod record;
 mod report;
+mod stored;
 pub mod txt;
 
 use std::sync::Arc;
@@ -22,6 +23,7 @@ use crate::charter::Site;
 use crate::clock::Moment;
 use crate::pace::{Purpose, Terms, Ticket};
 use crate::refusal::Refusal;
+use crate::store::Store;
 use crate::target::Origin;
 
 /// The copies may take this much memory for each of `max_hosts`, and never less than the floor.
@@ -34,6 +36,7 @@ pub struct Robots {
     records: moka::sync::Cache<Origin, Record>,
     /// Apart from the records, which may be evicted at any time.
     fetches: DashMap<Origin, watch::Sender<Progress>>,
+    store: Arc<Store>,
 }
 
 #[derive(Debug, Clone)]
@@ -45,7 +48,7 @@ enum Progress {
 }
 
 impl Robots {
-    pub fn new(max_hosts: usize) -> Self {
+    pub fn new(max_hosts: usize, store: Arc<Store>) -> Self {
         let weigh = |_: &Origin, record: &Record| {
             let file = record.copy().map_or(0, |copy| copy.bytes.len());
             u32::try_from(RECORD_OVERHEAD + 2 * file).unwrap_or(u32::MAX)
@@ -57,6 +60,7 @@ impl Robots {
                 .eviction_policy(EvictionPolicy::lru())
                 .build(),
             fetches: DashMap::new(),
+            store,
         }
     }
 
@@ -135,6 +139,17 @@ impl Robots {
         let purpose = Purpose::Page((&site.origin.robots_txt()).into());
         let mut ticket = site.join("".into(), purpose, max_wait, None)?;
         self.fetch(site).wait(site, &mut ticket).await
+    }
+
+    /// The last copy in memory, however old, without asking the site.
+    pub fn remembered(&self, origin: &Origin) -> Option<Arc<RobotsCopy>> {
+        self.records.get(origin)?.copy().cloned()
+    }
+
+    /// The copy in the store, and when the site vouched for it.
+    pub async fn stored(&self, origin: &Origin) -> Option<(Moment, Arc<RobotsCopy>)> {
+        let kept = self.store.load_robots(origin).await?;
+        Some((Moment::ago(kept.age), stored::decode(&kept.value)?.into()))
     }
 
     fn remember(&self, origin: &Origin, record: &Record) {

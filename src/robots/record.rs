@@ -6,10 +6,8 @@ use std::time::Duration;
 use super::copy::RobotsCopy;
 use crate::clock::Moment;
 use crate::config::SitePolicy;
-use crate::duration::{DAY, doubled};
-
-/// How long the last good copy serves while the site fails (RFC 9309, section 2.3.1.4).
-const MAX_STALENESS: Duration = DAY.saturating_mul(30);
+use crate::duration::doubled;
+use crate::store::ROBOTS_LIFE;
 
 #[derive(Debug, Clone, Default)]
 pub struct Record {
@@ -49,7 +47,7 @@ impl Record {
     pub fn fallback(&self, now: Moment) -> Option<&Arc<RobotsCopy>> {
         self.copy
             .as_ref()
-            .filter(|_| now < self.confirmed + MAX_STALENESS)
+            .filter(|_| now < self.confirmed + ROBOTS_LIFE)
     }
 
     pub fn copy(&self) -> Option<&Arc<RobotsCopy>> {
@@ -76,6 +74,18 @@ impl Record {
         copy
     }
 
+    /// Takes in a copy from the store, if the site vouched for it later than for ours.
+    pub fn adopt(&mut self, confirmed: Moment, copy: Arc<RobotsCopy>) {
+        // Clocks make our own copy come back a little newer or older.
+        if self.copy.is_none() || confirmed > self.confirmed + Duration::from_millis(100) {
+            *self = Self {
+                copy: Some(copy),
+                confirmed,
+                ..Self::default()
+            };
+        }
+    }
+
     /// With `on_unreachable = "allow"`: serves `stand_in` as if it were a last good copy.
     pub fn make_do(&mut self, now: Moment, stand_in: Arc<RobotsCopy>) {
         (self.copy, self.confirmed) = (Some(stand_in), now);
@@ -97,6 +107,7 @@ impl Record {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::duration::DAY;
     use crate::duration::HOUR;
     use crate::target::Target;
 

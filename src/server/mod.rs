@@ -9,16 +9,22 @@ mod tunnel;
 mod wire;
 
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use self::session::Ending;
 use self::socket::Socket;
 use crate::ca::Authority;
 use crate::log::Throttle;
+use crate::open_files;
 use crate::proxy::Proxy;
+use crate::refusal::Reason;
+
+/// One for each connection that is being served, on any listener.
+static SLOTS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(open_files::for_clients()));
 
 pub struct Server {
     proxy: Arc<Proxy>,
@@ -38,9 +44,15 @@ impl Server {
     }
 
     pub async fn serve(self: Arc<Self>, tcp: TcpStream, client: IpAddr) {
-        if let Ending::Tunnel(socket, origin) = session::serve(&self, Socket::new(tcp), None).await
-        {
-            tunnel::serve(&self, socket, origin, client).await;
+        let Ok(_slot) = SLOTS.try_acquire() else {
+            let refusal = Reason::Overloaded.because(format!(
+                "Courtesy is serving its most, {} connections. Try again later, open fewer, or raise its limit on open files.",
+                open_files::for_clients()
+            ));
+            return Box::pin(session::turn_away(&self, Socket::new(tcp), refusal)).await;
+        };
+        if let Ending::Tunnel(socket, pass) = session::serve(&self, Socket::new(tcp), None).await {
+            tunnel::serve(&self, socket, pass, client).await;
         }
     }
 }

@@ -22,10 +22,10 @@ use super::socket::{Socket, Transport};
 use super::splice::splice;
 use super::wire::{HEAD_TIMEOUT, Phase, Progress, Wire};
 use crate::body;
+use crate::charter::Pass;
 use crate::duration::Human;
 use crate::proxy::{Caller, Tunnel};
 use crate::refusal::{Reason, Refusal};
-use crate::target::Origin;
 
 const MAX_HEAD_SIZE: usize = 128 * 1024;
 const MAX_HEADERS: usize = 200;
@@ -40,12 +40,12 @@ pub enum Ending {
     /// The client left without a request.
     Unused,
     Closed,
-    Tunnel(Socket, Origin),
+    Tunnel(Socket, Pass),
 }
 
 struct Session {
     server: Arc<Server>,
-    tunnel: Option<Origin>,
+    tunnel: Option<Pass>,
     progress: Arc<Progress>,
     sequel: Mutex<Option<Sequel>>,
 }
@@ -54,13 +54,13 @@ struct Session {
 enum Sequel {
     Http(Version),
     Tunnel(Tunnel),
-    WebSocket(OnUpgrade),
+    WebSocket(Pass, OnUpgrade),
 }
 
 pub async fn serve(
     server: &Arc<Server>,
     transport: impl Transport,
-    tunnel: Option<Origin>,
+    tunnel: Option<Pass>,
 ) -> Ending {
     let session = Arc::new(Session {
         server: server.clone(),
@@ -102,24 +102,33 @@ pub async fn serve(
     let sequel = session.sequel.lock().take();
     match (result, sequel) {
         (Err(error), _) if owes_refusal || error.is_parse() => {
-            let refusal = malformed(&error);
-            let last_words = refusal.to_wire();
-            server.proxy.note_refusal(refusal);
-            Box::pin(close(transport, &last_words)).await;
+            Box::pin(turn_away(server, transport, malformed(&error))).await;
         }
         (_, None) => return Ending::Unused,
         (Ok(()), Some(Sequel::Http(_))) => Box::pin(close(transport, b"")).await,
-        (Ok(()), Some(Sequel::Tunnel(Tunnel::Intercepted(origin)))) => {
+        (Ok(()), Some(Sequel::Tunnel(Tunnel::Intercepted(pass)))) => {
             let mut socket = transport.into_socket();
             socket.put_back(&read_buf);
-            return Ending::Tunnel(socket, origin);
+            return Ending::Tunnel(socket, pass);
         }
-        (Ok(()), Some(Sequel::Tunnel(Tunnel::Untouched(site)))) => {
-            Box::pin(splice(transport, &read_buf, site)).await;
+        (Ok(()), Some(Sequel::Tunnel(Tunnel::Untouched(pass, site)))) => {
+            Box::pin(splice(
+                transport,
+                &read_buf,
+                site,
+                server.proxy.voids(&pass),
+            ))
+            .await;
         }
-        (Ok(()), Some(Sequel::WebSocket(upgrade))) => {
+        (Ok(()), Some(Sequel::WebSocket(pass, upgrade))) => {
             if let Ok(Ok(site)) = timeout(LINGER, upgrade).await {
-                Box::pin(splice(transport, &read_buf, TokioIo::new(site))).await;
+                Box::pin(splice(
+                    transport,
+                    &read_buf,
+                    TokioIo::new(site),
+                    server.proxy.voids(&pass),
+                ))
+                .await;
             }
         }
         // In HTTP/1.0 a plain close can mean that the body is complete.
@@ -149,8 +158,10 @@ impl Session {
             };
             proxy.handle(request, caller).await
         };
-        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            self.expect(Sequel::WebSocket(hyper::upgrade::on(&mut response)));
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS
+            && let Some(pass) = response.extensions_mut().remove()
+        {
+            self.expect(Sequel::WebSocket(pass, hyper::upgrade::on(&mut response)));
         }
         Ok(response.map(|body| Reply::new(body, self.progress.clone())))
     }
@@ -176,6 +187,13 @@ fn malformed(error: &hyper::Error) -> Refusal {
             Human(HEAD_TIMEOUT)
         ))
     }
+}
+
+/// Refuses what never became a request, and closes the connection.
+pub async fn turn_away(server: &Server, transport: impl Transport, refusal: Refusal) {
+    let last_words = refusal.to_wire();
+    server.proxy.note_refusal(refusal);
+    close(transport, &last_words).await;
 }
 
 async fn close(mut transport: impl Transport, last_words: &[u8]) {

@@ -14,8 +14,14 @@ use crate::upstream::Stream;
 const IDLE_TIMEOUT: Duration = Duration::from_mins(15);
 const BUFFER_SIZE: usize = 16 * 1024;
 
-/// `read_ahead` is what the client had already sent.
-pub async fn splice(client: impl Stream, read_ahead: &[u8], site: impl Stream) {
+/// `read_ahead` is what the client had already sent. Both are closed when `cut` returns.
+pub async fn splice(
+    client: impl Stream,
+    read_ahead: &[u8],
+    site: impl Stream,
+    cut: impl Future<Output = ()>,
+) {
+    let mut cut = pin!(cut);
     let ((from_client, to_client), (from_site, to_site)) =
         (tokio::io::split(client), tokio::io::split(site));
     let last_moved = Mutex::new(Moment::now());
@@ -31,6 +37,7 @@ pub async fn splice(client: impl Stream, read_ahead: &[u8], site: impl Stream) {
         tokio::select! {
             // Whichever side broke, closing both is all there is to do.
             _ = &mut both_ways => return,
+            () = &mut cut => return,
             () = idle_ends.reached() => {}
         }
     }

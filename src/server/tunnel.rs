@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use rustls::server::Acceptor;
+use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::TlsStream;
@@ -14,33 +15,34 @@ use tracing::{debug, error, warn};
 use super::Server;
 use super::session::{self, Ending};
 use super::socket::Socket;
-use crate::target::{Host, Origin, Scheme};
+use crate::ca::CaError;
+use crate::charter::Pass;
+use crate::refusal::Reason;
+use crate::target::{Host, Scheme};
 
 /// For the first byte in a tunnel, and again for the handshake.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// The first byte of a TLS handshake record, which no HTTP method starts with.
 const TLS_HANDSHAKE: u8 = 0x16;
+/// RFC 8446, section 6.
+const INTERNAL_ERROR_ALERT: &[u8] = &[0x15, 3, 3, 0, 2, 2, 80];
 /// Node finishes the handshake before it checks the certificate, and then hangs up within this.
 const HASTY_EXIT: Duration = Duration::from_millis(100);
 
-pub async fn serve(server: &Arc<Server>, socket: Socket, origin: Origin, client: IpAddr) {
-    let Origin { host, port, .. } = origin;
-    let origin = |scheme| {
-        Some(Origin {
-            scheme,
-            host: host.clone(),
-            port,
-        })
-    };
+pub async fn serve(server: &Arc<Server>, socket: Socket, mut pass: Pass, client: IpAddr) {
+    let host = pass.origin.host.clone();
     match timeout(HANDSHAKE_TIMEOUT, socket.peek()).await {
         Ok(Some(TLS_HANDSHAKE)) => {}
-        Ok(Some(_)) => return drop(session::serve(server, socket, origin(Scheme::Http)).await),
+        Ok(Some(_)) => {
+            pass.origin.scheme = Scheme::Http;
+            return drop(session::serve(server, socket, Some(pass)).await);
+        }
         Ok(None) | Err(_) => return,
     }
     let handshake = Box::pin(shake_hands(server, socket, &host, client));
     if let Ok(Some(tls)) = timeout(HANDSHAKE_TIMEOUT, handshake).await {
         let start = Instant::now();
-        let ending = session::serve(server, tls, origin(Scheme::Https)).await;
+        let ending = session::serve(server, tls, Some(pass)).await;
         if matches!(ending, Ending::Unused) && start.elapsed() < HASTY_EXIT {
             mention_distrust(
                 server,
@@ -63,7 +65,7 @@ async fn shake_hands(
             warn!("TLS with a client at {client} failed: {error}");
         }
     };
-    let hello = LazyConfigAcceptor::new(Acceptor::default(), socket)
+    let mut hello = LazyConfigAcceptor::new(Acceptor::default(), socket)
         .await
         .inspect_err(complain)
         .ok()?;
@@ -72,10 +74,25 @@ async fn shake_hands(
         .client_hello()
         .server_name()
         .and_then(|name| Host::parse(name).ok());
-    let config = server
+    let config = match server
         .authority
-        .server_config(name.as_ref().unwrap_or(host), SystemTime::now());
-    let config = config.inspect_err(|error| error!("{host}: {error}")).ok()?;
+        .server_config(name.as_ref().unwrap_or(host), SystemTime::now())
+        .await
+    {
+        Ok(config) => config,
+        Err(problem) => {
+            if let CaError::Busy = problem {
+                server
+                    .proxy
+                    .note_refusal(Reason::Overloaded.because(format!("{problem}.")));
+            } else {
+                error!("{host}: {problem}");
+            }
+            // Without a certificate, an alert is all that can be said.
+            hello.io.write_all(INTERNAL_ERROR_ALERT).await.ok();
+            return None;
+        }
+    };
 
     let error = match hello.into_stream(config).await {
         Ok(tls) => return Some(Box::new(tls)),

@@ -18,7 +18,8 @@ use tokio_rustls::TlsConnector;
 use super::guard::{Guard, OwnListeners};
 use super::{Failure, parent};
 use crate::config::{Parent, UpstreamSettings};
-use crate::target::{Origin, Scheme};
+use crate::open_files;
+use crate::target::{Host, Origin, Scheme};
 
 /// The head start that each address gets over the next (RFC 8305, section 5).
 const HEAD_START: Duration = Duration::from_millis(250);
@@ -109,7 +110,15 @@ impl Dialler {
         work: impl Future<Output = Result<T, Failure>>,
     ) -> Result<T, Failure> {
         let limit = self.settings.connect_timeout;
-        (timeout(limit, work).await).unwrap_or(Err(Failure::ConnectTimeout(limit)))
+        match timeout(limit, work).await {
+            Ok(Err(Failure::Connect(error) | Failure::Dns(error)))
+                if open_files::ran_out(&error) =>
+            {
+                Err(Failure::OutOfFiles)
+            }
+            Ok(result) => result,
+            Err(_) => Err(Failure::ConnectTimeout(limit)),
+        }
     }
 
     async fn reach(&self, origin: &Origin) -> Result<Box<dyn Stream>, Failure> {
@@ -138,25 +147,26 @@ impl Dialler {
         race(addresses).await.map_err(|error| unreachable(&error))
     }
 
-    /// The very addresses that were judged are dialled, so a second lookup can't swap them.
-    async fn addresses(
-        &self,
-        origin: &Origin,
-        judge: fn(&Guard, SocketAddr) -> Result<(), Failure>,
-    ) -> Result<Vec<SocketAddr>, Failure> {
-        let host = &origin.host;
-        let ips = match self
+    pub async fn resolve(&self, host: &Host) -> io::Result<Vec<IpAddr>> {
+        match self
             .settings
             .resolve
             .get(host)
             .copied()
             .or_else(|| host.ip())
         {
-            Some(ip) => vec![ip],
-            None => (self.resolver)(host.to_string())
-                .await
-                .map_err(Failure::Dns)?,
-        };
+            Some(ip) => Ok(vec![ip]),
+            None => (self.resolver)(host.to_string()).await,
+        }
+    }
+
+    /// The very addresses that were judged are dialled, so a second lookup can't swap them.
+    async fn addresses(
+        &self,
+        origin: &Origin,
+        judge: fn(&Guard, SocketAddr) -> Result<(), Failure>,
+    ) -> Result<Vec<SocketAddr>, Failure> {
+        let ips = self.resolve(&origin.host).await.map_err(Failure::Dns)?;
         let mut failure = Failure::Dns(io::Error::other("it has no address"));
         let mut permitted = Vec::new();
         for ip in ips {

@@ -14,6 +14,7 @@ use crate::target::Origin;
 pub enum Failure {
     Forbidden(IpAddr),
     OwnListener,
+    OutOfFiles,
     Dns(io::Error),
     Connect(io::Error),
     /// The parent proxy turned the request down with this status.
@@ -38,6 +39,7 @@ impl Failure {
         match self {
             Self::Forbidden(_)
             | Self::OwnListener
+            | Self::OutOfFiles
             | Self::Parent(_)
             | Self::Stale { .. }
             | Self::Upload(_) => None,
@@ -71,6 +73,9 @@ impl Failure {
                 "{origin} is Courtesy itself, which upstream.allow_networks never opens. \
                  Reach it without the proxy."
             )),
+            Self::OutOfFiles => Reason::Overloaded.because(
+                "Courtesy has run out of open files. Try again later, or raise its hard limit (ulimit -Hn).",
+            ),
             Self::Dns(error) => Reason::UpstreamDns.because(format!(
                 "The name {host} did not resolve: {error}. Check its spelling, or try again later."
             )),

@@ -8,11 +8,13 @@ mod meter;
 mod parent;
 mod pool;
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{Request, Response};
+use http::{Request, Response, header};
 use http_body_util::BodyExt;
+use moka::policy::EvictionPolicy;
 use tokio::time::timeout;
 
 pub use self::connection::Connection;
@@ -23,12 +25,14 @@ pub use self::guard::OwnListeners;
 use self::pool::Pool;
 use crate::body::{Body, Finishing, Timed};
 use crate::config::UpstreamSettings;
-use crate::target::Origin;
+use crate::duration::DAY;
+use crate::target::{Host, Origin};
 use crate::{chores, open_files};
 
 /// How long a pooled connection gets to finish with its last request.
 const READY_TIMEOUT: Duration = Duration::from_millis(100);
 
+const MAX_REMEMBERED_ADDRESSES: u64 = 100_000;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 
 /// What kind of connection a request can use.
@@ -44,6 +48,7 @@ pub enum Wanted {
 pub struct Upstream {
     dialler: Dialler,
     pool: Arc<Pool>,
+    addresses: moka::sync::Cache<Host, IpAddr>,
 }
 
 impl Upstream {
@@ -54,7 +59,30 @@ impl Upstream {
         let pool = Arc::new(Pool::new(open_files::limit()));
         chores::every(SWEEP_INTERVAL, &pool, Pool::sweep);
         let dialler = Dialler::new(settings, own_listeners, dial::system_resolver)?;
-        Ok(Self { dialler, pool })
+        let addresses = moka::sync::Cache::builder()
+            .max_capacity(MAX_REMEMBERED_ADDRESSES)
+            .eviction_policy(EvictionPolicy::lru())
+            .time_to_idle(DAY);
+        Ok(Self {
+            dialler,
+            pool,
+            addresses: addresses.build(),
+        })
+    }
+
+    pub fn settings(&self) -> &UpstreamSettings {
+        &self.dialler.settings
+    }
+
+    /// One address to stand for a host. It stays the same while the host is in use, or rotating
+    /// DNS answers would give the host a new pace each time.
+    pub async fn address_of(&self, host: &Host) -> Option<IpAddr> {
+        if let Some(address) = self.addresses.get(host) {
+            return Some(address);
+        }
+        let found = timeout(self.settings().connect_timeout, self.dialler.resolve(host)).await;
+        let lowest = found.ok()?.ok()?.into_iter().min()?;
+        Some(self.addresses.get_with_by_ref(host, || lowest))
     }
 
     /// A bare stream to a passthrough host.
@@ -93,7 +121,15 @@ impl Upstream {
         match connection.send(request, limit, on_written).await {
             Ok(response) => {
                 let pool = self.pool.clone();
-                let give_back = move || pool.put(connection);
+                // Whoever framed it twice may disagree with us on where it ends (RFC 9112, section 6.3).
+                let is_ambiguous = [header::TRANSFER_ENCODING, header::CONTENT_LENGTH]
+                    .iter()
+                    .all(|name| response.headers().contains_key(name));
+                let give_back = move || {
+                    if !is_ambiguous {
+                        pool.put(connection);
+                    }
+                };
                 Ok(response
                     .map(|body| Finishing::new(Timed::new(body, limit), give_back).boxed_unsync()))
             }

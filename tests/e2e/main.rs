@@ -3,16 +3,23 @@
 //! Lower bounds on time are exact. Upper bounds are generous, because machines are noisy.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod admin;
+mod audit;
 mod backoff;
 mod certificates;
+mod chaos;
 mod clients;
 mod commands;
 mod forwarding;
+mod gateway;
 mod heartbeat;
 mod http2;
+mod limits;
 mod pace;
 mod protocols;
 mod refusals;
+mod reload;
+mod restarts;
 mod robots;
 mod routes;
 mod run;

@@ -78,6 +78,7 @@ pub async fn run(arguments: &Arguments, flags: &Flags) -> Result<ExitCode, Error
             () = child.interrupted() => {}
         }
         app.stop_soon().await;
+        app.save().await;
     }
     Ok(code)
 }

@@ -254,8 +254,8 @@ fn a_dead_host_that_is_also_paused_holds_its_requests() {
 
 #[tokio::test(start_paused = true)]
 async fn only_idle_hosts_make_room_for_new_ones() {
-    let pacer = Pacer::new(1);
-    let gate = |name| pacer.gate(&Host::parse(name).unwrap());
+    let pacer = Pacer::new(1, Arc::default(), Legacy::default());
+    let gate = |name| pacer.gate(Unit::named(name));
     gate("a.test")
         .unwrap()
         .overhear(throttled(429, Some(MINUTE)), &SitePolicy::default().backoff);

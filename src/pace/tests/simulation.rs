@@ -85,7 +85,7 @@ pub fn run(policy: SitePolicy, scripts: &[Script]) -> Record {
     runtime.block_on(async {
         sleep(Duration::from_hours(1)).await;
         let world = Arc::new(World {
-            gate: Arc::new(Gate::new(target().origin.host)),
+            gate: Arc::new(Gate::new((&target().origin.host).into(), Arc::default())),
             policy: Arc::new(policy),
             start: Instant::now(),
             record: Mutex::default(),
@@ -156,7 +156,7 @@ async fn request(world: &Arc<World>, index: usize, script: &Script) -> Ending {
             Ok(lease) => lease,
             Err(denial) => return last.unwrap_or(Ending::Refused(denial.cause)),
         };
-        lease.dial();
+        lease.dial().await;
         pause(script.dial).await;
         if lease.confirm() {
             let outcome = answers.next().unwrap_or(OK);

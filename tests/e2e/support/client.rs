@@ -4,6 +4,8 @@ use std::io::{self, BufReader, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::ops::Deref;
 
+use aws_lc_rs::digest;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use super::message::Message;
@@ -150,12 +152,21 @@ impl Courtesy {
 
     /// A tunnel to the host of `url`, with TLS inside if the URL is https.
     pub fn tunnel(&self, url: &str) -> Connection {
+        self.tunnel_with(url, "")
+    }
+
+    /// The CONNECT gets the credentials among `headers`.
+    pub fn tunnel_with(&self, url: &str, headers: &str) -> Connection {
+        let lines = headers.split_inclusive('\n');
+        let credentials: String = lines
+            .filter(|line| line.starts_with("Proxy-Authorization"))
+            .collect();
         let (authority, _) = split(url);
         let tcp = dial(self.address);
         let mut outer = Connection::over(Box::new(tcp.try_clone().unwrap()));
         let answer = outer
             .send(format!(
-                "CONNECT {authority} HTTP/1.1\r\nHost: {authority}\r\n\r\n"
+                "CONNECT {authority} HTTP/1.1\r\nHost: {authority}\r\n{credentials}\r\n"
             ))
             .head();
         assert_eq!(answer.status, 200);
@@ -173,7 +184,7 @@ impl Courtesy {
     pub fn begin(&self, method: &str, url: &str, headers: &str) -> Connection {
         let (authority, path) = split(url);
         let (mut connection, target) = if url.starts_with("https") {
-            (self.tunnel(url), path)
+            (self.tunnel_with(url, headers), path)
         } else {
             (self.connect(), url)
         };
@@ -198,7 +209,68 @@ impl Courtesy {
     }
 
     pub fn admin_get(&self, path: &str) -> Answer {
-        let request = format!("GET {path} HTTP/1.1\r\nHost: {}\r\n\r\n", self.admin);
+        self.admin_request("GET", path, "", "")
+    }
+
+    pub fn admin_post(&self, path: &str, body: &str) -> Answer {
+        self.admin_request("POST", path, "", body)
+    }
+
+    pub fn admin_request(&self, method: &str, path: &str, headers: &str, body: &str) -> Answer {
+        let host = if headers.contains("Host:") {
+            String::new()
+        } else {
+            format!("Host: {}\r\n", self.admin)
+        };
+        let length = body.len();
+        let request = format!(
+            "{method} {path} HTTP/1.1\r\n{host}Content-Length: {length}\r\n{headers}\r\n{body}"
+        );
         Connection::to(self.admin).send(request).answer()
     }
+
+    pub fn host(&self, name: &str) -> Value {
+        self.admin_get(&format!("/api/v1/hosts/{name}")).json()
+    }
+
+    #[track_caller]
+    pub fn wait_until_held(&self, host: &str, count: usize) {
+        super::eventually("held requests", || self.host(host)["waiting"] == count);
+    }
+
+    /// The value of a series, like `courtesy_refusals_total{reason="queue_full"}`; 0 if it is absent.
+    pub fn metric(&self, series: &str) -> f64 {
+        let text = self.admin_get("/metrics").text();
+        let value = text
+            .lines()
+            .find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
+        value.map_or(0.0, |value| value.parse().unwrap())
+    }
+}
+
+/// A `[[client]]` whose token is its name and `-token`.
+pub fn client_entry(name: &str, more: &str) -> String {
+    format!(
+        "\n[[client]]\nname = '{name}'\ntoken_sha256 = '{}'\n{more}\n",
+        sha256(&format!("{name}-token"))
+    )
+}
+
+/// The header by which the client of [`client_entry`] proves its name.
+pub fn login(name: &str) -> String {
+    basic(name, &format!("{name}-token"))
+}
+
+pub fn basic(name: &str, token: &str) -> String {
+    format!(
+        "Proxy-Authorization: Basic {}\r\n",
+        BASE64_STANDARD.encode(format!("{name}:{token}"))
+    )
+}
+
+pub fn sha256(text: &str) -> String {
+    let hash = digest::digest(&digest::SHA256, text.as_bytes());
+    hash.as_ref()
+        .iter()
+        .fold(String::new(), |hex, byte| hex + &format!("{byte:02x}"))
 }

@@ -8,13 +8,14 @@ mod tls;
 use std::thread;
 use std::time::{Duration, Instant};
 
-pub use self::client::{Answer, Connection};
+pub use self::client::{Answer, Connection, basic, client_entry, login, sha256};
+pub use self::message::Message;
 pub use self::programs::{
     Finished, Process, bare, finish, program, program_from, python, repository_file, skip,
 };
 pub use self::proxy::{AGENT, Courtesy, Setup};
 pub use self::site::{Hit, Reply, Site};
-pub use self::tls::SITE_CONFIG;
+pub use self::tls::{SITE_CONFIG, Stream, connect as connect_tls};
 pub use rustix::process::Signal;
 
 /// The longest that any test waits for anything.
@@ -51,6 +52,9 @@ pub fn in_parallel<T: Send>(count: usize, work: impl Fn(usize) -> T + Sync) -> V
 pub fn each<T: Sync>(cases: &[T], check: impl Fn(&T) + Sync) {
     in_parallel(cases.len(), |index| check(&cases[index]));
 }
+
+/// Asks for an answer now or never.
+pub const AT_ONCE: &str = "Courtesy-Max-Wait: 0\r\n";
 
 /// No hit begins until `gap` after the one before it has ended.
 #[track_caller]

@@ -5,11 +5,13 @@ use std::fs::{self, File};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::Arc;
 
+use serde_json::Value;
 use tempfile::TempDir;
 
 use super::programs::{Finished, Process, bare, finish};
-use super::{eventually, tls};
+use super::{Signal, eventually, tls};
 
 pub const AGENT: &str = "TestBot/1.0 (+bot@acme.test)";
 
@@ -28,15 +30,16 @@ upstream.resolve."unlisted.test" = "127.0.0.1"
 "#;
 
 /// A folder with a settings file in it.
+#[derive(Clone)]
 pub struct Setup {
-    folder: TempDir,
+    folder: Arc<TempDir>,
 }
 
 impl Setup {
     /// `settings` are dotted keys, then any `[[site]]` entries.
     pub fn new(settings: &str) -> Self {
         let setup = Self {
-            folder: TempDir::new().unwrap(),
+            folder: TempDir::new().unwrap().into(),
         };
         setup.write("sites.pem", tls::SITE_CA.pem());
         setup.configure(settings);
@@ -105,6 +108,16 @@ impl Setup {
         self.serve_with(command)
     }
 
+    /// Serves under a limit, like `-n 64`.
+    pub fn serve_under(self, ulimit: &str) -> Courtesy {
+        let mut command = bare("sh");
+        let script = format!(r#"ulimit {ulimit} && exec "$0" serve --config courtesy.toml"#);
+        command
+            .args(["-c", &script, env!("CARGO_BIN_EXE_courtesy")])
+            .current_dir(self.folder.path());
+        self.serve_with(command)
+    }
+
     pub fn serve_with(self, mut command: Command) -> Courtesy {
         let mut process = Process::spawn(command.stderr(File::create(self.path("log")).unwrap()));
         eventually("the banner", || {
@@ -138,6 +151,49 @@ pub struct Courtesy {
 impl Courtesy {
     pub fn start(settings: &str) -> Self {
         Setup::new(settings).serve()
+    }
+
+    /// Ends the process with `signal`, and starts another on its folder.
+    pub fn restart(self, signal: Signal) -> Self {
+        self.stop(signal).serve()
+    }
+
+    pub fn stop(mut self, signal: Signal) -> Setup {
+        self.process.signal(signal);
+        self.process.exit_code();
+        self.setup.clone()
+    }
+
+    /// Returns once the proxy has said whether it took the settings.
+    pub fn reload(&self, settings: &str) {
+        let verdicts = || {
+            self.log().matches("settings reloaded").count()
+                + self.log().matches("reload failed").count()
+        };
+        let before = verdicts();
+        self.setup.configure(settings);
+        self.process.signal(Signal::HUP);
+        eventually("the reload", || verdicts() > before);
+    }
+
+    /// The lines of `audit.jsonl`, once there are `count`.
+    #[track_caller]
+    pub fn audit(&self, count: usize) -> Vec<Value> {
+        let read = || fs::read_to_string(self.setup.path("audit.jsonl")).unwrap_or_default();
+        eventually("the audit log", || read().matches('\n').count() >= count);
+        let lines: Vec<Value> = read()
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect();
+        assert_eq!(lines.len(), count, "{lines:#?}");
+        lines
+    }
+
+    #[cfg(target_os = "linux")]
+    pub fn open_files(&self) -> usize {
+        fs::read_dir(format!("/proc/{}/fd", self.process.id()))
+            .unwrap()
+            .count()
     }
 
     pub fn ca_path(&self) -> PathBuf {

@@ -1,0 +1,103 @@
+//! Who may use the admin API, and what keeps a browser from being turned against it.
+
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::middleware::Next;
+use axum::response::Response;
+use http::StatusCode;
+use http::header::{self, HeaderMap, HeaderValue};
+use http::uri::Authority;
+
+use super::Admin;
+use super::problem::Problem;
+use crate::secret::Sha256;
+use crate::target;
+
+pub async fn guard(
+    State(admin): State<Arc<Admin>>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Problem> {
+    check(&admin, request.headers())?;
+    Ok(next.run(request).await)
+}
+
+pub fn check(admin: &Admin, headers: &HeaderMap) -> Result<(), Problem> {
+    let text = |name: &str| {
+        headers
+            .get(name)
+            .map(|value| value.to_str().unwrap_or_default())
+    };
+    // No page can make a browser add this header, so it needs no other defence.
+    if let Some(hash) = admin.proxy.charter.load().admin_token {
+        let credentials = text("authorization").and_then(|value| value.split_once(' '));
+        let is_right = |(scheme, token): (&str, &str)| {
+            scheme.eq_ignore_ascii_case("bearer") && Sha256::of(token.trim()) == hash
+        };
+        let wrong = || {
+            Problem::new(
+                StatusCode::UNAUTHORIZED,
+                "Send the admin token as Authorization: Bearer TOKEN.",
+            )
+        };
+        return credentials
+            .is_some_and(is_right)
+            .then_some(())
+            .ok_or_else(wrong);
+    }
+
+    let host = text("host").unwrap_or_default();
+    let is_own_origin = |origin: &str| {
+        origin
+            .strip_prefix("http://")
+            .is_some_and(|rest| rest.eq_ignore_ascii_case(host))
+    };
+    let objection = if !admin.is_on_loopback {
+        "This listener is not on loopback."
+    } else if !is_loopback(host) {
+        // A site can point its own name at 127.0.0.1, but can't change the Host that is sent.
+        "The Host is not a loopback name."
+    } else if !text("origin").is_none_or(is_own_origin)
+        || !matches!(text("sec-fetch-site"), None | Some("none" | "same-origin"))
+    {
+        "The request comes from another origin; type the address into the browser yourself."
+    } else {
+        return Ok(());
+    };
+    let mend = "To allow that, set server.admin_token_sha256 to a hash from `courtesy token`.";
+    Err(Problem::new(
+        StatusCode::FORBIDDEN,
+        format!("{objection} {mend}"),
+    ))
+}
+
+fn is_loopback(host: &str) -> bool {
+    let parsed = Authority::try_from(host)
+        .ok()
+        .and_then(|authority| target::split_authority(&authority).ok());
+    parsed.is_some_and(|(host, _)| {
+        host.as_str() == "localhost" || host.ip().is_some_and(|ip| ip.is_loopback())
+    })
+}
+
+pub async fn harden(mut response: Response) -> Response {
+    let challenge = (response.status() == StatusCode::UNAUTHORIZED)
+        .then_some((header::WWW_AUTHENTICATE, r#"Bearer realm="Courtesy""#));
+    let fixed = [
+        (
+            header::CONTENT_SECURITY_POLICY,
+            "default-src 'none'; frame-ancestors 'none'",
+        ),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CACHE_CONTROL, "no-store"),
+        (header::REFERRER_POLICY, "same-origin"),
+    ];
+    for (name, value) in fixed.into_iter().chain(challenge) {
+        response
+            .headers_mut()
+            .entry(name)
+            .or_insert(HeaderValue::from_static(value));
+    }
+    response
+}

@@ -1,0 +1,125 @@
+//! One page of the list of hosts.
+
+use std::cmp::Ordering;
+
+use serde::{Deserialize, Serialize};
+
+use super::Admin;
+use super::view::HostView;
+use crate::pace::{Status, Unit};
+
+const MAX_PAGE: usize = 1000;
+
+/// The query of `/api/v1/hosts`.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Listing {
+    offset: usize,
+    limit: usize,
+    /// A part of the name.
+    q: String,
+    sort: Column,
+    reverse: bool,
+}
+
+impl Default for Listing {
+    fn default() -> Self {
+        Self {
+            offset: 0,
+            limit: 100,
+            q: String::new(),
+            sort: Column::Host,
+            reverse: false,
+        }
+    }
+}
+
+/// Names go from A to Z, and numbers from the largest down.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Column {
+    Host,
+    Gap,
+    Waiting,
+    InFlight,
+    Paused,
+    Requests,
+    Refused,
+    Throttled,
+}
+
+#[derive(Serialize)]
+pub struct Page {
+    hosts: Vec<HostView>,
+    total: usize,
+    /// The path of the next page.
+    next: Option<String>,
+}
+
+impl Listing {
+    pub fn page(mut self, admin: &Admin) -> Page {
+        self.limit = self.limit.clamp(1, MAX_PAGE);
+        let (charter, wanted) = (
+            admin.proxy.charter.load_full(),
+            self.q.trim().to_lowercase(),
+        );
+        let end = self.offset.saturating_add(self.limit);
+        let (mut hosts, mut total) = (Vec::new(), 0);
+        let mut consider = |status: Status| {
+            total += 1;
+            hosts.push(HostView::new(&status, &charter.sites));
+            // Only those that can still make the page are kept.
+            if hosts.len() > end.saturating_mul(2) {
+                hosts.select_nth_unstable_by(end, |a, b| self.order(a, b));
+                hosts.truncate(end);
+            }
+        };
+        charter.pacer.each_gate(|gate| {
+            if gate.unit.as_str().contains(&wanted) {
+                consider(gate.status());
+            }
+        });
+        hosts.sort_unstable_by(|a, b| self.order(a, b));
+        let mut hosts: Vec<HostView> = hosts.into_iter().take(end).skip(self.offset).collect();
+        for view in &mut hosts {
+            let origins = charter
+                .pacer
+                .find(&Unit::named(&view.host))
+                .map(|gate| gate.origins());
+            for copy in origins
+                .iter()
+                .flatten()
+                .filter_map(|origin| admin.proxy.robots.remembered(origin))
+            {
+                view.add_sitemaps(&copy);
+            }
+        }
+        let next = serde_urlencoded::to_string(Self {
+            offset: end,
+            ..self
+        })
+        .ok()
+        .filter(|_| end < total);
+        Page {
+            hosts,
+            total,
+            next: next.map(|query| format!("/api/v1/hosts?{query}")),
+        }
+    }
+
+    fn order(&self, a: &HostView, b: &HostView) -> Ordering {
+        let by_queue = || (b.waiting, b.requests).cmp(&(a.waiting, a.requests));
+        let order = match self.sort {
+            Column::Host => Ordering::Equal,
+            Column::Gap => b.gap.total_cmp(&a.gap),
+            Column::Waiting => by_queue(),
+            Column::InFlight => b.in_flight.cmp(&a.in_flight),
+            Column::Paused => b.paused_until.cmp(&a.paused_until).then_with(by_queue),
+            Column::Requests => b.requests.cmp(&a.requests),
+            Column::Refused => b.refused.cmp(&a.refused),
+            Column::Throttled => b.throttled.cmp(&a.throttled),
+        };
+        let order = order.then_with(|| a.host.cmp(&b.host));
+        if self.reverse { order.reverse() } else { order }
+    }
+}

@@ -1,0 +1,43 @@
+//! The admin listener's errors, as RFC 9457 problems.
+
+use axum::response::{IntoResponse, Response};
+use http::{StatusCode, header};
+
+use crate::refusal::Refusal;
+
+pub struct Problem {
+    pub status: StatusCode,
+    detail: String,
+}
+
+impl Problem {
+    pub fn new(status: StatusCode, detail: impl Into<String>) -> Self {
+        Self {
+            status,
+            detail: detail.into(),
+        }
+    }
+
+    pub fn bad_request(detail: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, detail)
+    }
+}
+
+impl From<Refusal> for Problem {
+    fn from(refusal: Refusal) -> Self {
+        Self::new(refusal.reason.status(), refusal.detail)
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let Self { status, detail } = self;
+        let body = serde_json::json!({ "title": status.canonical_reason(), "status": status.as_u16(), "detail": detail });
+        (
+            status,
+            [(header::CONTENT_TYPE, "application/problem+json")],
+            format!("{body}\n"),
+        )
+            .into_response()
+    }
+}

@@ -1,0 +1,70 @@
+//! A host as the API spells it.
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::clock::{Moment, Shift};
+use crate::config::Sites;
+use crate::pace::{GapSource, PauseCause, Status};
+use crate::robots::RobotsCopy;
+
+/// Of a file that lists more, these come first.
+const MAX_SITEMAPS: usize = 1000;
+
+/// Lengths of time are seconds.
+#[derive(Serialize)]
+pub struct HostView {
+    pub host: String,
+    /// The group whose pace it shares, and whose state this is.
+    pub group: Option<String>,
+    pub gap: f64,
+    gap_source: GapSource,
+    pub waiting: usize,
+    pub in_flight: usize,
+    pub paused_until: Option<Timestamp>,
+    /// What is left of the pause, for a reader whose clock differs.
+    paused_for: Option<f64>,
+    pause_reason: Option<String>,
+    pub requests: u64,
+    pub refused: u64,
+    sent: u64,
+    pub throttled: u64,
+    sitemaps: Vec<String>,
+}
+
+impl HostView {
+    pub fn new(status: &Status, sites: &Sites) -> Self {
+        let (history, now) = (&status.history, Moment::now());
+        let gap = status.gap(&sites.unit_policy(&status.unit).pace);
+        let closed_until = Some(history.closed_until()).filter(|until| *until > now);
+        let reason = |until| match history.pause.cause {
+            _ if until > history.pause.until => "breaker".to_owned(),
+            PauseCause::Operator => "operator".to_owned(),
+            PauseCause::Status(status) => status.to_string(),
+        };
+        Self {
+            host: status.unit.to_string(),
+            group: None,
+            gap: gap.length.as_secs_f64(),
+            gap_source: gap.source,
+            waiting: status.waiting,
+            in_flight: status.in_flight,
+            paused_until: closed_until.map(|until| until.date(Shift::to_wall())),
+            paused_for: closed_until.map(|until| (until - now).as_secs_f64()),
+            pause_reason: closed_until.map(reason),
+            requests: status.usage.requests,
+            refused: status.usage.refused,
+            sent: status.usage.sent,
+            throttled: status.usage.throttled,
+            sitemaps: Vec::new(),
+        }
+    }
+
+    pub fn add_sitemaps(&mut self, copy: &RobotsCopy) {
+        for sitemap in copy.sitemaps() {
+            if self.sitemaps.len() < MAX_SITEMAPS && !self.sitemaps.contains(&sitemap) {
+                self.sitemaps.push(sitemap);
+            }
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! What all the doors of a process share.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::books::Ledger;
+use crate::charter::Charter;
+use crate::config::Settings;
+use crate::error::Error;
+use crate::pace::Pacer;
+use crate::robots::Robots;
+use crate::store::{Disk, Store};
+use crate::upstream::{OwnListeners, Upstream};
+
+pub struct Core {
+    pub settings: watch::Sender<Arc<Settings>>,
+    pub pacer: Arc<Pacer>,
+    pub robots: Arc<Robots>,
+    pub ledger: Arc<Ledger>,
+    pub listeners: OwnListeners,
+    pub stopping: CancellationToken,
+}
+
+impl Core {
+    /// The caller owns the state folder.
+    pub fn new(settings: Arc<Settings>, listeners: Vec<SocketAddr>) -> Result<Self, Error> {
+        let (server, ledger) = (&settings.server, Arc::new(Ledger::default()));
+        ledger.audit_to(server.audit_log.as_deref())?;
+        let (disk, legacy) = Disk::open(&server.state_dir()?, server.max_hosts)?;
+        let store = Arc::new(Store { disk: Some(disk) });
+        Ok(Self {
+            pacer: Pacer::new(server.max_hosts, store.clone(), legacy),
+            robots: Robots::new(server.max_hosts, store).into(),
+            ledger,
+            listeners: Arc::new(listeners.into()),
+            settings: watch::Sender::new(settings),
+            stopping: CancellationToken::new(),
+        })
+    }
+
+    pub fn settings(&self) -> Arc<Settings> {
+        self.settings.borrow().clone()
+    }
+
+    /// It keeps the connections of the one `before` it, unless the way to sites has changed.
+    pub fn charter(
+        &self,
+        settings: &Settings,
+        before: Option<&Charter>,
+    ) -> Result<Arc<Charter>, Error> {
+        let upstream =
+            match before.filter(|before| *before.upstream.settings() == settings.upstream) {
+                Some(before) => before.upstream.clone(),
+                None => Upstream::new(settings.upstream.clone(), self.listeners.clone())?.into(),
+            };
+        Ok(Charter::new(settings, self.pacer.clone(), upstream)?.into())
+    }
+}

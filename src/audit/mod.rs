@@ -1,0 +1,9 @@
+//! The audit log: a line of JSON for each request, and the report that is made from it.
+
+mod line;
+mod report;
+mod writer;
+
+pub use self::line::{Action, Attempt, Line, VERSION, redacted};
+pub use self::report::Reader;
+pub use self::writer::AuditLog;

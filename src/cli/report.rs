@@ -1,0 +1,116 @@
+//! `courtesy report`.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::path::{Path, PathBuf};
+
+use flate2::bufread::MultiGzDecoder;
+
+use super::say;
+use crate::audit::Reader;
+use crate::error::Error;
+use crate::{config, text};
+
+/// Several times what the longest URL and the most attempts make.
+const MAX_LINE: u64 = 1024 * 1024;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Report on this host alone
+    #[arg(long)]
+    host: Option<String>,
+
+    /// Print one JSON object a host, each on a line
+    #[arg(long)]
+    json: bool,
+
+    /// Audit logs, plain or gzipped, in any order; - is standard input
+    #[arg(required = true, value_name = "LOG")]
+    logs: Vec<PathBuf>,
+}
+
+pub fn run(arguments: &Arguments) -> Result<(), Error> {
+    let parse = |name: &str| {
+        let wrong = || {
+            Error::Usage(format!(
+                "--host: {name:?} is not a host; write it like shop.example"
+            ))
+        };
+        config::host(name).ok_or_else(wrong)
+    };
+    let mut reader = Reader::new(arguments.host.as_deref().map(parse).transpose()?);
+    for path in &arguments.logs {
+        read(path, &mut reader).map_err(|error| {
+            Error::Usage(format!(
+                "can't read {}: {error}; name a file that server.audit_log wrote",
+                path.display()
+            ))
+        })?;
+    }
+    let (mut output, mut is_empty) = (BufWriter::new(io::stdout().lock()), true);
+    for report in reader.reports() {
+        is_empty = false;
+        if arguments.json {
+            writeln!(
+                output,
+                "{}",
+                serde_json::to_string(&report).map_err(io::Error::from)?
+            )?;
+        } else {
+            write!(output, "{report}")?;
+        }
+    }
+    if is_empty {
+        say(&format!(
+            "the logs hold no request for {}",
+            arguments.host.as_deref().unwrap_or("any host")
+        ));
+    }
+    Ok(output.flush()?)
+}
+
+fn read(path: &Path, reader: &mut Reader) -> io::Result<()> {
+    let mut input = open(path)?;
+    let (mut line, mut number) = (Vec::new(), 0u64);
+    let (mut skipped, mut first_skipped) = (0u64, None);
+    while input.by_ref().take(MAX_LINE).read_until(b'\n', &mut line)? > 0 {
+        number += 1;
+        let json = line
+            .strip_prefix("\u{FEFF}".as_bytes())
+            .unwrap_or(&line)
+            .trim_ascii();
+        if !json.is_empty()
+            && let Err(why) = reader.read(json)
+        {
+            skipped += 1;
+            first_skipped.get_or_insert((number, why));
+        }
+        line.clear();
+    }
+    if let Some((number, why)) = first_skipped {
+        say(&format!(
+            "{}: skipped {skipped} lines; line {number} is {why}",
+            path.display()
+        ));
+    }
+    Ok(())
+}
+
+fn open(path: &Path) -> io::Result<Box<dyn BufRead>> {
+    let file: Box<dyn Read> = if path == "-" {
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(path)?)
+    };
+    let mut input = BufReader::with_capacity(64 * 1024, file);
+    let start = input.fill_buf()?;
+    Ok(if start.starts_with(b"\x1f\x8b") {
+        Box::new(BufReader::new(MultiGzDecoder::new(input)))
+    } else if text::utf16_order(start).is_some() {
+        let mut whole = Vec::new();
+        input.read_to_end(&mut whole)?;
+        Box::new(io::Cursor::new(text::decode(&whole.into())))
+    } else {
+        Box::new(input)
+    })
+}

@@ -1,0 +1,20 @@
+//! `courtesy token`.
+
+use std::io::{self, Write};
+
+use super::say;
+use crate::error::Error;
+use crate::secret::{self, Sha256};
+
+pub fn run() -> Result<(), Error> {
+    let token = secret::new_token()?;
+    writeln!(
+        io::stdout(),
+        "{token}\ntoken_sha256 = \"{}\"",
+        Sha256::of(&token)
+    )?;
+    say(
+        "give the first line to the client, and put the second in its [[client]] entry. The token is kept nowhere",
+    );
+    Ok(())
+}

@@ -1,0 +1,147 @@
+//! The part of a host's state that outlives a request, and so is stored and shared. Pure.
+//!
+//! Its JSON is a stored format: a field may be added, but none renamed or removed.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::breaker::Breaker;
+use crate::clock::{Moment, Shift};
+
+/// Requests at a gap up to this leave no trace on disk. After a crash, every host waits one.
+pub const BRIEF_GAP: Duration = Duration::from_secs(10);
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct History {
+    pub last_start: Moment,
+    pub last_end: Moment,
+    /// The gap of the last page, which is how long an idle host must be remembered.
+    pub last_gap: Duration,
+    /// Until then, requests at a brief gap may have gone unrecorded.
+    pub blind_until: Moment,
+    /// What robots.txt asks of the top-level identity. It is only shown.
+    pub asked: Gap,
+    pub pause: Pause,
+    /// When an operator last reopened the host.
+    pub resumed: Moment,
+    pub conduct: Conduct,
+}
+
+/// What the host's answers have added up to.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Conduct {
+    pub revised: Moment,
+    /// Counts pauses. An answer to a request sent before the latest one belongs to it.
+    pub incidents: u64,
+    /// Pauses since the last success that named no time, after 429s and after 503s.
+    pub strikes: [u32; 2],
+    pub forbidden_streak: u32,
+    pub breaker: Breaker,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pause {
+    pub since: Moment,
+    pub until: Moment,
+    pub cause: PauseCause,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PauseCause {
+    #[default]
+    Operator,
+    Status(u16),
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Gap {
+    pub length: Duration,
+    pub source: GapSource,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum GapSource {
+    #[default]
+    Delay,
+    RequestRate,
+    CrawlDelay,
+}
+
+impl History {
+    /// The end of the pause or of the open breaker, whichever is later.
+    pub fn closed_until(&self) -> Moment {
+        self.pause.until.max(self.conduct.breaker.open_until())
+    }
+
+    /// From when forgetting it would break no promise.
+    pub fn spent_from(&self) -> Moment {
+        self.closed_until().max(self.last_end + self.last_gap)
+    }
+
+    /// Of overlapping pauses, the later end holds.
+    pub fn pause(&mut self, now: Moment, length: Duration, cause: PauseCause) {
+        if now + length > self.pause.until {
+            self.pause = Pause {
+                since: now,
+                until: now + length,
+                cause,
+            };
+        }
+    }
+
+    pub fn resume(&mut self, now: Moment) {
+        (self.pause, self.resumed) = (Pause::default(), now);
+        (self.conduct.strikes, self.conduct.revised) = ([0; 2], now);
+        self.conduct.breaker.reset();
+    }
+
+    /// Takes in another account of the same host. No wait that either knows of is lost, unless an
+    /// operator has ended it since. Taking in the same account twice changes nothing.
+    pub fn merge(&mut self, mut other: Self) {
+        if other.last_end > self.last_end {
+            (self.last_end, self.last_gap) = (other.last_end, other.last_gap);
+        }
+        self.last_start = self.last_start.max(other.last_start);
+        self.blind_until = self.blind_until.max(other.blind_until);
+        self.resumed = self.resumed.max(other.resumed);
+
+        let standing = [other.pause, self.pause]
+            .into_iter()
+            .filter(|pause| pause.since >= self.resumed);
+        self.pause = standing.max_by_key(|pause| pause.until).unwrap_or_default();
+
+        if other.conduct.revised > self.conduct.revised {
+            std::mem::swap(&mut self.conduct, &mut other.conduct);
+            std::mem::swap(&mut self.asked, &mut other.asked);
+        }
+        let (newer, older) = (&mut self.conduct, other.conduct);
+        newer.incidents = newer.incidents.max(older.incidents);
+        // The newer answer came while the older breaker was open, so it was a straggler's.
+        let outlasts = older.breaker.open_until() > newer.revised.max(newer.breaker.open_until());
+        if outlasts && older.revised >= self.resumed {
+            newer.breaker = older.breaker;
+        }
+    }
+
+    /// The same history on another clock.
+    pub fn shifted(mut self, shift: Shift) -> Self {
+        let own = [
+            &mut self.last_start,
+            &mut self.last_end,
+            &mut self.blind_until,
+            &mut self.pause.since,
+            &mut self.pause.until,
+            &mut self.resumed,
+            &mut self.conduct.revised,
+        ];
+        for moment in own.into_iter().chain(self.conduct.breaker.moments()) {
+            *moment = moment.shifted(shift);
+        }
+        self
+    }
+}

@@ -1,0 +1,48 @@
+//! A host as an operator sees it.
+
+use std::ops::AddAssign;
+use std::time::Duration;
+
+use super::history::{Gap, GapSource, History};
+use super::unit::Unit;
+use crate::config::PacePolicy;
+
+/// What clients have asked of a host through this process.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub requests: u64,
+    pub refused: u64,
+    /// Attempts that reached the site, and those of them that drew a 429 or 503.
+    pub sent: u64,
+    pub throttled: u64,
+}
+
+impl AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        self.requests += other.requests;
+        self.refused += other.refused;
+        self.sent += other.sent;
+        self.throttled += other.throttled;
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Status {
+    pub unit: Unit,
+    pub history: History,
+    pub waiting: usize,
+    pub in_flight: usize,
+    pub usage: Usage,
+}
+
+impl Status {
+    /// The gap that a request under the top-level identity would keep.
+    pub fn gap(&self, policy: &PacePolicy) -> Gap {
+        let delay = Gap {
+            length: policy.delay,
+            source: GapSource::Delay,
+        };
+        let asked = Some(self.history.asked).filter(|asked| asked.length > Duration::ZERO);
+        asked.into_iter().fold(delay, Gap::max)
+    }
+}

@@ -1,0 +1,48 @@
+//! A copy of robots.txt as the store holds it: a line of JSON, then the file's bytes.
+
+use std::collections::BTreeMap;
+
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use serde::{Deserialize, Serialize};
+
+use super::copy::RobotsCopy;
+use crate::target::Target;
+
+/// A stored format: a field may be added, but none renamed or removed.
+#[derive(Serialize, Deserialize)]
+struct Label {
+    url: String,
+    status: u16,
+    headers: BTreeMap<String, String>,
+}
+
+pub fn encode(copy: &RobotsCopy) -> Vec<u8> {
+    let response = copy.to_response();
+    let as_text = |(name, value): (&HeaderName, &HeaderValue)| {
+        Some((name.to_string(), value.to_str().ok()?.to_owned()))
+    };
+    let label = Label {
+        url: copy.url.to_string(),
+        status: copy.status.as_u16(),
+        headers: response.headers().iter().filter_map(as_text).collect(),
+    };
+    [
+        &serde_json::to_vec(&label).unwrap_or_default()[..],
+        b"\n",
+        &copy.bytes,
+    ]
+    .concat()
+}
+
+pub fn decode(value: &[u8]) -> Option<RobotsCopy> {
+    let (label, file) = value.split_at(memchr::memchr(b'\n', value)? + 1);
+    let label: Label = serde_json::from_slice(label).ok()?;
+    let as_header =
+        |(name, value): (String, String)| Some((name.parse().ok()?, value.parse().ok()?));
+    let headers: HeaderMap = label.headers.into_iter().filter_map(as_header).collect();
+    let (url, status) = (
+        Target::parse(&label.url).ok()?,
+        StatusCode::from_u16(label.status).ok()?,
+    );
+    Some(RobotsCopy::new(url, status, &headers, file))
+}

@@ -1,0 +1,140 @@
+//! The embedded store: `state.db` in the state folder. Its times are the wall clock's.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rusqlite::{Connection, OptionalExtension, params};
+
+use super::Kept;
+use super::database::{Commit, Database, DatabaseError, Format, Outlasting};
+use crate::chores;
+use crate::clock;
+use crate::duration::HOUR;
+
+const FORMAT: Format = Format {
+    version: 1,
+    tables: "
+        CREATE TABLE process (is_running INTEGER NOT NULL, last_unclean_start INTEGER NOT NULL);
+        INSERT INTO process VALUES (0, 0);
+        CREATE TABLE hosts (unit TEXT PRIMARY KEY, value BLOB NOT NULL, expires INTEGER NOT NULL);
+        CREATE TABLE robots (origin TEXT PRIMARY KEY, value BLOB NOT NULL, written INTEGER NOT NULL);
+        CREATE INDEX robots_by_age ON robots (written);",
+};
+
+pub struct Disk {
+    database: Database,
+    max_copies: i64,
+}
+
+/// What earlier processes left behind.
+#[derive(Default)]
+pub struct Legacy {
+    /// How long ago a process last started after a crash.
+    pub unclean_start: Option<Duration>,
+    pub hosts: Vec<(String, Vec<u8>)>,
+}
+
+impl Disk {
+    pub fn open(folder: &Path, max_hosts: usize) -> Result<(Arc<Self>, Legacy), DatabaseError> {
+        let (database, legacy) = Database::open(&folder.join("state.db"), &FORMAT, begin)?;
+        let disk = Arc::new(Self {
+            database,
+            max_copies: max_hosts.try_into().unwrap_or(i64::MAX),
+        });
+        disk.prune();
+        chores::every(HOUR, &disk, Self::prune);
+        Ok((disk, legacy))
+    }
+
+    /// Keeps a host's state for `keep`.
+    pub fn save_host(&self, unit: String, value: Vec<u8>, keep: Duration) -> Commit {
+        self.database
+            .write(Outlasting::PowerCut, move |connection| {
+                let expires = now().saturating_add(millis(keep));
+                let sql = "REPLACE INTO hosts VALUES (?, ?, ?)";
+                connection
+                    .prepare_cached(sql)?
+                    .execute(params![unit, value, expires])
+                    .map(drop)
+            })
+    }
+
+    pub fn save_robots(
+        &self,
+        origin: String,
+        value: impl FnOnce() -> Vec<u8> + Send + 'static,
+    ) -> Commit {
+        self.database.write(Outlasting::Kill, move |connection| {
+            let sql = "REPLACE INTO robots VALUES (?, ?, ?)";
+            connection
+                .prepare_cached(sql)?
+                .execute(params![origin, value(), now()])
+                .map(drop)
+        })
+    }
+
+    pub async fn load_robots(&self, origin: String) -> Option<Kept> {
+        let read = |row: &rusqlite::Row<'_>| {
+            Ok(Kept {
+                value: row.get(0)?,
+                age: age_of(row.get(1)?),
+            })
+        };
+        let sql = "SELECT value, written FROM robots WHERE origin = ?";
+        let load = move |connection: &Connection| {
+            connection
+                .prepare_cached(sql)?
+                .query_row([origin], read)
+                .optional()
+        };
+        self.database.ask(load).await?
+    }
+
+    /// Tells the next process that everything it needs has been saved.
+    pub async fn close(&self) {
+        let mark =
+            |connection: &Connection| connection.execute_batch("UPDATE process SET is_running = 0");
+        self.database
+            .write(Outlasting::PowerCut, mark)
+            .settled()
+            .await;
+    }
+
+    fn prune(&self) {
+        let max_copies = self.max_copies;
+        self.database.write(Outlasting::Kill, move |connection| {
+            connection.execute("DELETE FROM hosts WHERE expires < ?", [now()])?;
+            let sql = "DELETE FROM robots WHERE written < max(?, coalesce(
+                (SELECT written FROM robots ORDER BY written DESC LIMIT 1 OFFSET ?), 0))";
+            connection
+                .execute(sql, [now() - millis(super::ROBOTS_LIFE), max_copies - 1])
+                .map(drop)
+        });
+    }
+}
+
+fn begin(connection: &Connection) -> rusqlite::Result<Legacy> {
+    let sql = "UPDATE process SET last_unclean_start = iif(is_running, ?, last_unclean_start), is_running = 1
+        RETURNING last_unclean_start";
+    // A millisecond late rather than early, since a gap is counted from it.
+    let unclean_start: i64 = connection.query_row(sql, [now() + 1], |row| row.get(0))?;
+    let mut hosts = connection.prepare("SELECT unit, value FROM hosts WHERE expires >= ?")?;
+    let hosts = hosts.query_map([now()], |row| Ok((row.get(0)?, row.get(1)?)))?;
+    Ok(Legacy {
+        unclean_start: (unclean_start > 0).then(|| age_of(unclean_start)),
+        hosts: hosts.collect::<Result<_, _>>()?,
+    })
+}
+
+fn now() -> i64 {
+    millis(clock::since_epoch())
+}
+
+fn millis(duration: Duration) -> i64 {
+    duration.as_millis().try_into().unwrap_or(i64::MAX)
+}
+
+fn age_of(time: i64) -> Duration {
+    Duration::from_millis(now().saturating_sub(time).try_into().unwrap_or(0))
+}

@@ -1,0 +1,43 @@
+//! Where hosts' state and robots.txt copies outlive the process. It stores bytes, and knows no rules.
+
+mod database;
+mod disk;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use self::database::{Commit, DatabaseError};
+pub use self::disk::{Disk, Legacy};
+use crate::duration::DAY;
+use crate::target::Origin;
+
+/// How long a copy of robots.txt can be of use (RFC 9309, section 2.3.1.4).
+pub const ROBOTS_LIFE: Duration = DAY.saturating_mul(30);
+
+/// The default stores nothing.
+#[derive(Default)]
+pub struct Store {
+    pub disk: Option<Arc<Disk>>,
+}
+
+pub struct Kept {
+    pub value: Vec<u8>,
+    /// By the store's own clock.
+    pub age: Duration,
+}
+
+impl Store {
+    pub async fn load_robots(&self, origin: &Origin) -> Option<Kept> {
+        self.disk.as_ref()?.load_robots(origin.to_string()).await
+    }
+
+    pub async fn save_robots(
+        &self,
+        origin: &Origin,
+        value: impl FnOnce() -> Vec<u8> + Send + 'static,
+    ) {
+        if let Some(disk) = &self.disk {
+            disk.save_robots(origin.to_string(), value).settled().await;
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! 50 clients at 20 failing hosts, while the proxy is reloaded and killed.
+
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::sync::RwLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, sleep};
+use std::time::{Duration, Instant};
+
+use crate::support::*;
+
+const CLIENTS: usize = 50;
+const HOSTS: usize = 20;
+const MAX_REQUESTS_EACH: usize = 400;
+const GAP: Duration = ms(50);
+const PAUSE: Duration = ms(2500);
+/// A 429 this close before a kill may never have been read.
+const UNHEARD: Duration = ms(1000);
+
+fn draws_429(hit: &Hit) -> bool {
+    hit.path().starts_with("/busy") && hit.repeat == 0
+}
+
+fn unruly_site() -> Site {
+    Site::with_rules("Disallow: /private\nCrawl-delay: 0.05", |hit| {
+        match hit.path().split('/').nth(1) {
+            _ if draws_429(hit) => Reply::status(429).header("Retry-After", "2.5"),
+            Some("last") => Reply::ok().header("Connection", "close"),
+            Some("reset") if hit.repeat < 2 => Reply::hang_up(),
+            Some("stall") => Reply::stall(""),
+            Some("cut") => Reply::raw("HTTP/1.1 200 OK\r\nContent-Length: 100\r\n\r\nshort"),
+            _ => Reply::ok(),
+        }
+    })
+}
+
+/// One request on a connection of its own: its head, and whether its body was whole.
+fn ask(
+    proxy: SocketAddr,
+    ca: &str,
+    client: usize,
+    authority: &str,
+    path: &str,
+) -> io::Result<(Message, bool)> {
+    let mut tcp = TcpStream::connect(proxy)?;
+    tcp.set_read_timeout(Some(PATIENCE))?;
+    tcp.write_all(
+        format!(
+            "CONNECT {authority} HTTP/1.1\r\n{}\r\n",
+            login(&format!("c{client}"))
+        )
+        .as_bytes(),
+    )?;
+    assert_eq!(
+        Message::read_head(&mut BufReader::new(&tcp))?.word(1),
+        "200"
+    );
+    let host = authority.split(':').next().unwrap();
+    let mut stream: Box<dyn Stream> = if client.is_multiple_of(2) {
+        connect_tls(tcp, host, ca)
+    } else {
+        Box::new(tcp)
+    };
+    let request = format!("GET {path} HTTP/1.1\r\nHost: {authority}\r\nConnection: close\r\n\r\n");
+    stream.write_all(request.as_bytes())?;
+    let mut stream = BufReader::new(stream);
+    let mut answer = Message::read_head(&mut stream)?;
+    let is_whole = answer.read_body(&mut stream, true).is_ok();
+    assert!(
+        stream.fill_buf().map_or(true, <[u8]>::is_empty),
+        "a second answer to {path}"
+    );
+    Ok((answer, is_whole))
+}
+
+fn settings(round: usize) -> String {
+    let clients: String = (0..CLIENTS)
+        .map(|client| client_entry(&format!("c{client}"), ""))
+        .collect();
+    format!(
+        "pace.max_wait = '1.5s'\nupstream.read_timeout = '1s'\nbackoff.breaker_pause = '200ms'\n\
+         upstream.connect_timeout = {}\nserver.audit_log = 'audit.jsonl'{clients}",
+        10 + round % 2
+    )
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn manners_hold_through_failing_sites_reloads_and_kills() {
+    let is_over = AtomicBool::new(false);
+    let site = unruly_site();
+    let mut proxy = Courtesy::start(&settings(0));
+    let (idle_files, ca, address) = (
+        proxy.open_files(),
+        proxy.ca_pem(),
+        RwLock::new(proxy.address),
+    );
+    let authority = |host| format!("shop{host}.test:{}", site.port);
+
+    let scrape = |client| {
+        let (mut dice, mut unanswered) = (fastrand::Rng::with_seed(client as u64), Vec::new());
+        for index in (0..MAX_REQUESTS_EACH).take_while(|_| !is_over.load(Ordering::SeqCst)) {
+            let kind = [
+                ["private", "reset", "cut"].repeat(3),
+                vec!["busy", "stall"],
+                vec!["page"; 30],
+            ]
+            .concat();
+            let path = format!("/{}/{client}-{index}", dice.choice(kind).unwrap());
+            // Nobody dials while the proxy is down: its port may be someone else's by then.
+            let (address, start) = (*address.read().unwrap(), Instant::now());
+            match ask(address, &ca, client, &authority(dice.usize(..HOSTS)), &path) {
+                Ok((answer, is_whole)) if answer.word(1) == "200" && path.starts_with("/cut") => {
+                    assert!(!is_whole);
+                }
+                Ok((_, true)) => {}
+                _ => unanswered.push((start, Instant::now(), path)),
+            }
+            sleep(ms(20));
+        }
+        unanswered
+    };
+    let mut outages = Vec::new();
+    let (proxy, unanswered) = thread::scope(|scope| {
+        let scrapers = scope.spawn(|| in_parallel(CLIENTS, scrape).concat());
+        for round in 1..=9 {
+            sleep(ms(1200));
+            if round % 3 != 1 {
+                proxy.reload(&settings(round));
+                continue;
+            }
+            let (mut address, killed) = (address.write().unwrap(), Instant::now());
+            let setup = proxy.stop(Signal::KILL);
+            // The site notes what the dead process had already sent.
+            sleep(ms(200));
+            proxy = setup.serve();
+            *address = proxy.address;
+            outages.push((killed, Instant::now()));
+        }
+        is_over.store(true, Ordering::SeqCst);
+        (proxy, scrapers.join().unwrap())
+    });
+
+    for (start, end, path) in unanswered {
+        assert!(
+            outages
+                .iter()
+                .any(|(killed, back)| start <= *back && *killed <= end),
+            "no answer to {path}"
+        );
+    }
+    assert_polite(&site, &outages);
+    in_parallel(HOSTS, |host| {
+        // Over both schemes, so that the site closes each pooled connection.
+        for client in [0, 1] {
+            eventually("the host", || {
+                ask(proxy.address, &ca, client, &authority(host), "/last")
+                    .unwrap()
+                    .0
+                    .word(1)
+                    == "200"
+            });
+        }
+    });
+    eventually("open files to close", || proxy.open_files() <= idle_files);
+    let hosts = proxy.admin_get("/api/v1/hosts").json();
+    assert!(
+        hosts["hosts"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|host| host["waiting"] == 0 && host["in_flight"] == 0)
+    );
+}
+
+fn assert_polite(site: &Site, outages: &[(Instant, Instant)]) {
+    let all = site.hits();
+    assert!(all.len() > 200 && all.iter().filter(|hit| draws_429(hit)).count() > 2);
+    assert!(
+        all.iter()
+            .all(|hit| !hit.path().starts_with("/private")
+                && hit.header("user-agent") == Some(AGENT))
+    );
+    for host in (0..HOSTS).map(|host| format!("shop{host}.test")) {
+        let mut hits: Vec<Hit> = all
+            .iter()
+            .filter(|hit| hit.host() == host)
+            .cloned()
+            .collect();
+        for pair in hits.windows(2).filter(|pair| draws_429(&pair[0])) {
+            let ended = pair[0].ended.unwrap();
+            let was_unheard = outages
+                .iter()
+                .any(|(killed, back)| *killed <= ended + UNHEARD && ended <= *back);
+            assert!(
+                was_unheard || pair[1].arrived >= ended + PAUSE,
+                "a broken pause: {pair:#?}"
+            );
+        }
+        hits.retain(|hit| !hit.is_robots());
+        assert_spaced(&hits, GAP);
+    }
+}

@@ -1,0 +1,156 @@
+//! Past a limit there is a quick, clear refusal, and the proxy goes on.
+
+use std::io::Read;
+
+use crate::support::*;
+
+#[test]
+fn connections_past_the_open_files_are_refused_until_some_close() {
+    let (site, proxy) = (Site::plain(), Setup::new("").serve_under("-n 128"));
+    // More than it can even accept.
+    let mut crowd: Vec<Connection> = (0..200).map(|_| proxy.connect()).collect();
+    assert!(
+        crowd[60]
+            .answer()
+            .assert_refused(503, "overloaded")
+            .contains("56 connections")
+    );
+    drop(crowd);
+    eventually("room", || {
+        proxy.get(&site.url_at("http://shop.test", "/")).status == 200
+    });
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn the_soft_limit_on_open_files_is_raised() {
+    let proxy = Setup::new("").serve_under("-Sn 64");
+    let limits = std::fs::read_to_string(format!("/proc/{}/limits", proxy.process.id())).unwrap();
+    let line = limits
+        .lines()
+        .find(|line| line.starts_with("Max open files"))
+        .unwrap();
+    assert!(
+        line.split_whitespace()
+            .nth(3)
+            .unwrap()
+            .parse::<u64>()
+            .unwrap()
+            > 64
+    );
+}
+
+#[test]
+fn uploads_past_the_memory_for_held_bodies_are_refused() {
+    let (site, proxy) = (Site::plain(), Courtesy::start(""));
+    let url = site.url_at("http://shop.test", "/");
+    let mut uploads = Vec::new();
+    for _ in 0..256 {
+        let mut upload = proxy.begin(
+            "POST",
+            &url,
+            "Content-Length: 1048576\r\nExpect: 100-continue\r\n",
+        );
+        assert_eq!(upload.head().status, 100);
+        uploads.push(upload);
+    }
+    assert!(
+        proxy
+            .upload("POST", &url, b"x")
+            .assert_refused(503, "overloaded")
+            .contains("256 MiB")
+    );
+    proxy.get(&url).assert_forwarded(200, 1);
+    uploads.pop();
+    eventually("room", || proxy.upload("POST", &url, b"x").status == 200);
+}
+
+#[test]
+fn hosts_past_max_hosts_are_refused_while_none_is_idle() {
+    let (site, proxy) = (Site::plain(), Courtesy::start("server.max_hosts = 1"));
+    proxy.admin_post("/api/v1/hosts/other.test/pause", r#"{"for":"1h"}"#);
+    assert!(
+        proxy
+            .get(&site.url("/"))
+            .assert_refused(503, "overloaded")
+            .contains("max_hosts")
+    );
+    proxy.admin_post("/api/v1/hosts/other.test/resume", "");
+    eventually("room", || proxy.get(&site.url("/")).status == 200);
+}
+
+#[test]
+fn a_slow_head_a_slow_handshake_and_a_silent_connection_are_closed() {
+    let proxy = Courtesy::start("");
+    let (mut silent, mut head) = (proxy.connect(), proxy.connect());
+    head.send("GET http://shop.test/ HTTP/1.1\r\nHo");
+    let [tunnel, mut handshake] = [(); 2].map(|()| proxy.tunnel("http://shop.test:443"));
+    handshake.send([0x16, 3, 1]);
+    for mut connection in [tunnel, handshake] {
+        connection.stream.read_to_end(&mut Vec::new()).unwrap();
+    }
+    assert!(
+        head.answer()
+            .assert_refused(400, "bad_request")
+            .contains("20s")
+    );
+    assert_eq!(silent.stream.read(&mut [0]).unwrap(), 0);
+}
+
+#[test]
+fn a_request_framed_twice_smuggles_nothing() {
+    let (site, proxy) = (
+        Site::with_rules("Disallow: /private", |_| Reply::ok()),
+        Courtesy::start(""),
+    );
+    let hidden = "GET /private HTTP/1.1\r\nHost: shop.test\r\n\r\n";
+    let chunked = format!("{:x}\r\n{hidden}\r\n0\r\n\r\n", hidden.len());
+    for framing in [
+        "Content-Length: 4\r\nTransfer-Encoding: chunked\r\n",
+        "Transfer-Encoding: chunked\r\nContent-Length: 4\r\n",
+        "Content-Length: 4\r\nContent-Length: 5\r\n",
+        "Content-Length: 4\r\nTransfer-Encoding: xchunked\r\n",
+    ] {
+        let status = proxy
+            .begin("POST", &site.url("/form"), framing)
+            .send(&chunked)
+            .answer()
+            .status;
+        assert!(matches!(status, 200 | 400));
+        proxy.get(&site.url("/next")).assert_forwarded(200, 1);
+    }
+    for hit in site.pages() {
+        assert_eq!(
+            (hit.path(), hit.text()),
+            if hit.word(0) == "POST" {
+                ("/form", hidden.into())
+            } else {
+                ("/next", String::new())
+            }
+        );
+    }
+}
+
+#[test]
+fn a_response_framed_twice_or_too_long_never_answers_the_next_request() {
+    for wire in [
+        "HTTP/1.1 200 OK\r\nContent-Length: 50\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n",
+        "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\nContent-Length: 1\r\n\r\n2\r\nok\r\n0\r\n\r\n",
+        "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nokHTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\nevil",
+    ] {
+        let site = Site::with_rules("", move |hit| match hit.path() {
+            "/odd" => Reply::takeover(move |stream| {
+                stream.write_all(wire.as_bytes())?;
+                stream.read_exact(&mut [0])?;
+                stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\nevil")
+            }),
+            _ => Reply::ok(),
+        });
+        let proxy = Courtesy::start("");
+        assert_eq!(
+            proxy.get(&site.url("/odd")).assert_forwarded(200, 1).text(),
+            "ok"
+        );
+        assert_eq!(proxy.get(&site.url("/next")).text(), "page");
+    }
+}

@@ -1,0 +1,140 @@
+//! What a host is owed outlives the process.
+
+use std::fs;
+
+use crate::support::*;
+
+/// Runs `check` for a kill and for a clean stop. It gets a proxy, and a way to replace it.
+fn across_restarts(settings: &str, check: impl Fn(Courtesy, &dyn Fn(Courtesy) -> Courtesy) + Sync) {
+    each(&[Signal::KILL, Signal::TERM], |signal| {
+        check(Courtesy::start(settings), &|proxy| proxy.restart(*signal))
+    });
+}
+
+#[test]
+fn a_pause_holds_until_it_is_resumed() {
+    across_restarts("", |proxy, restart| {
+        let site = Site::with_rules("", |hit| match hit.path() {
+            "/busy" => Reply::status(429).header("Retry-After", "600"),
+            _ => Reply::ok(),
+        });
+        proxy.get(&site.url("/busy")).assert_forwarded(429, 1);
+        let proxy = restart(restart(proxy));
+        let refused = proxy.get_with(&site.url("/"), AT_ONCE);
+        refused.assert_refused(429, "host_paused");
+        assert!((500.0..=600.0).contains(&refused.number("retry-after")));
+        proxy.admin_post("/api/v1/hosts/shop.test/resume", "");
+        restart(proxy).get(&site.url("/")).assert_forwarded(200, 1);
+        assert_eq!(site.paths(), ["/robots.txt", "/busy", "/"]);
+    });
+}
+
+#[test]
+fn an_open_breaker_stays_open() {
+    across_restarts(
+        "backoff.retries = 0\nbackoff.breaker_urls = 2\nbackoff.breaker_pause = '10m'",
+        |proxy, restart| {
+            let site = Site::with_rules("", |_| Reply::status(500));
+            for path in ["/1", "/2"] {
+                proxy.get(&site.url(path)).assert_forwarded(500, 1);
+            }
+            restart(proxy)
+                .get(&site.url("/3"))
+                .assert_refused(503, "host_failing");
+            assert_eq!(site.pages().len(), 2);
+        },
+    );
+}
+
+#[test]
+fn a_brief_gap_is_kept_and_robots_txt_is_not_fetched_again() {
+    across_restarts("", |proxy, restart| {
+        let site = Site::with_rules("Crawl-delay: 3\nDisallow: /cart", |_| Reply::ok());
+        proxy.get(&site.url("/1")).assert_forwarded(200, 1);
+        let proxy = restart(proxy);
+        proxy
+            .get(&site.url("/cart"))
+            .assert_refused(403, "robots_disallowed");
+        proxy.get(&site.url("/2")).assert_forwarded(200, 1);
+        assert_eq!(site.paths(), ["/robots.txt", "/1", "/2"]);
+        assert_spaced(&site.pages(), ms(3000));
+    });
+}
+
+#[test]
+fn a_long_crawl_delay_is_kept_even_if_its_page_was_cut_off() {
+    across_restarts("server.drain = 0", |proxy, restart| {
+        let site = Site::with_rules("Crawl-delay: 600", |hit| {
+            if hit.path() == "/stuck" {
+                Reply::stall("")
+            } else {
+                Reply::ok()
+            }
+        });
+        let url = |host, path| site.url_at(host, path);
+        proxy
+            .get(&url("https://shop.test", "/"))
+            .assert_forwarded(200, 1);
+        let _stuck = proxy.begin("GET", &url("https://other.test", "/stuck"), "");
+        site.wait_for("/stuck");
+        let proxy = restart(proxy);
+        for host in ["https://shop.test", "https://other.test"] {
+            let refused = proxy.get_with(&url(host, "/next"), AT_ONCE);
+            refused.assert_refused(429, "wait_exceeded");
+            assert!(refused.number("retry-after") > 500.0);
+        }
+        assert_eq!(site.pages().len(), 2);
+    });
+}
+
+#[test]
+fn a_stale_copy_is_revalidated_and_serves_if_the_site_fails() {
+    across_restarts("robots.ttl = 0", |proxy, restart| {
+        let site = Site::with_robots(|hit| match hit.repeat {
+            0 => Reply::rules("Disallow: /cart").header("ETag", "\"one\""),
+            _ => Reply::status(500),
+        });
+        proxy
+            .get(&site.url("/cart"))
+            .assert_refused(403, "robots_disallowed");
+        restart(proxy)
+            .get(&site.url("/cart"))
+            .assert_refused(403, "robots_disallowed");
+        assert_eq!(site.hits()[1].header("if-none-match"), Some("\"one\""));
+    });
+}
+
+#[test]
+fn a_corrupt_store_is_set_aside() {
+    each(&[0, 100, 4096], |intact| {
+        let site = Site::plain();
+        let setup = Courtesy::start("").stop(Signal::TERM);
+        let mut bytes = fs::read(setup.path("state/state.db")).unwrap();
+        bytes[*intact..].fill(0xAB);
+        setup.write("state/state.db", &bytes);
+        fs::remove_file(setup.path("state/state.db-wal")).ok();
+
+        let proxy = setup.serve();
+        assert_eq!(proxy.log_lines("is corrupt"), 1);
+        proxy.get(&site.url("/")).assert_forwarded(200, 1);
+        let mut files = fs::read_dir(proxy.setup.path("state"))
+            .unwrap()
+            .map(|entry| entry.unwrap().path());
+        assert!(files.any(|path| fs::read(path).is_ok_and(|kept| kept == bytes)));
+    });
+}
+
+#[test]
+fn a_store_from_a_newer_version_is_refused_untouched() {
+    let setup = Courtesy::start("").stop(Signal::TERM);
+    let path = setup.path("state/state.db");
+    rusqlite::Connection::open(&path)
+        .unwrap()
+        .execute_batch("PRAGMA user_version = 99")
+        .unwrap();
+    let before = fs::read(&path).unwrap();
+    setup
+        .run(&["serve"])
+        .assert_complains(1, &["state.db", "format 99", "upgrade"]);
+    assert!(fs::read(&path).unwrap() == before);
+}
