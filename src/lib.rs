@@ -21,6 +21,9 @@ mod config;
 mod duration;
 mod environment;
 mod error;
+#[cfg(any(fuzzing, test))]
+#[allow(clippy::missing_panics_doc, reason = "to panic is how they report")]
+pub mod fuzzing;
 mod identity;
 mod listener;
 mod log;

@@ -101,7 +101,7 @@ impl Shared {
             let mut rest = &lines[..];
             match output.append(&mut rest) {
                 Ok(()) if std::mem::take(&mut is_failing) => {
-                    info!("the audit log is being written again")
+                    info!("the audit log is being written again");
                 }
                 Ok(()) => {}
                 Err(error) => {

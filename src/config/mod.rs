@@ -96,6 +96,15 @@ impl Settings {
         Self::from_source(&Inputs::read(flags)?.source, flags, SitePolicy::default())
     }
 
+    #[cfg(any(fuzzing, test))]
+    pub fn from_text(text: &str) -> Result<Self, ConfigError> {
+        let source = Source {
+            path: PathBuf::new(),
+            text: text.to_owned(),
+        };
+        Self::from_source(&source, &Flags::default(), SitePolicy::default())
+    }
+
     /// A guest's settings under those of its host: the stricter manners, and the routes of both.
     pub fn hosted_by(mut self, host: &Self, port: u16) -> Self {
         // No client's name has a colon.

@@ -31,121 +31,124 @@ fn the_default_file_holds_the_defaults() {
     );
 }
 
+/// A file, where it is wrong, and a part of the mend.
+const MISTAKES: &[(&str, &str, &str)] = &[
+    (
+        "[pace]\n\ndealy = 1",
+        "3: pace.dealy",
+        "did you mean delay?",
+    ),
+    ("[pase]", "1: pase", "did you mean pace?"),
+    (
+        "[[client]]\nname = 'a'",
+        "1: client.token_sha256",
+        "courtesy token",
+    ),
+    (
+        "[[client]]\nname = 'a:b'",
+        "2: client.name",
+        "without a colon",
+    ),
+    (
+        "[[client]]\ntoken_sha256 = 'secret'",
+        "2: client.token_sha256",
+        "not the token",
+    ),
+    (
+        "[[client]]\nrequests_per_second = nan",
+        "2: client.requests_per_second",
+        "give a number",
+    ),
+    (
+        "[pace]\ngroup = 'site'",
+        "2: pace.group",
+        "host or domain or ip",
+    ),
+    ("\ncontact = 'a@b.test'", "2: contact", "identity, server"),
+    ("[pace]\ndelay = 'soon'", "2: pace.delay", "\"250ms\""),
+    ("[pace]\ndelay = -1", "2: pace.delay", "\"250ms\""),
+    ("[pace]\ndelay = inf", "2: pace.delay", "\"250ms\""),
+    ("[pace]\ndelay = 1s", "2", "\"quotes\""),
+    ("[pace]\ndelay = 1\nDELAY = 2", "2: pace.delay", "keep one"),
+    (
+        "[pace]\nconcurrency = 0",
+        "2: pace.concurrency",
+        "from 1 to",
+    ),
+    ("[robots]\nttl = '25h'", "2: robots.ttl", "at most 1d"),
+    (
+        "[robots]\non_forbidden = 'no'",
+        "2: robots.on_forbidden",
+        "allow or deny",
+    ),
+    (
+        "[server]\nlisten = 3128",
+        "2: server.listen",
+        "127.0.0.1:3128",
+    ),
+    ("pace = 1", "1: pace", "[pace]"),
+    (
+        "[upstream]\nallow_networks = '::1'",
+        "2: upstream.allow_networks",
+        "brackets",
+    ),
+    (
+        "[upstream]\nextra_roots = ['no.pem']",
+        "2: upstream.extra_roots",
+        "etc/no.pem",
+    ),
+    (
+        "[upstream.resolve]\nshop.test = '::1'",
+        "2: upstream.resolve.shop",
+        "in quotes",
+    ),
+    (
+        "[[site]]\nhosts = ['a.test']\npassthrough = true",
+        "3: site.passthrough",
+        "reason =",
+    ),
+    (
+        "[[site]]\nhosts = ['*.com']\npassthrough = true\nreason = 'x'",
+        "2: site.hosts",
+        "own hosts",
+    ),
+    (
+        "[upstream]\nproxy = 'socks5://me:hunter2@p.test'",
+        "2: upstream.proxy",
+        "http://",
+    ),
+    ("[site]\nhosts = ['a.test']", "1: site", "[[site]]"),
+    ("\n[[site]]\nblock = true", "2: site.hosts", "hosts = ["),
+    (
+        "[[site]]\nhost = ['a.test']",
+        "2: site.host",
+        "did you mean hosts?",
+    ),
+    (
+        "[[site]]\nhosts = ['a.test']\npace.dely = 1",
+        "3: site.pace.dely",
+        "delay?",
+    ),
+    (
+        "[[site]]\nhosts = ['a.test']\npermit = ['/a']",
+        "3: site.permit",
+        "reason =",
+    ),
+    (
+        "[[site]]\nhosts = ['a.test']\npermit = ['a']",
+        "3: site.permit",
+        "start it with /",
+    ),
+    (
+        "[[site]]\nhosts = ['*']\npermit = ['/']\nreason = 'x'",
+        "2: site.hosts",
+        "own hosts",
+    ),
+];
+
 #[test]
 fn each_mistake_names_its_line_its_key_and_the_mend() {
-    for (text, place, mend) in [
-        (
-            "[pace]\n\ndealy = 1",
-            "3: pace.dealy",
-            "did you mean delay?",
-        ),
-        ("[pase]", "1: pase", "did you mean pace?"),
-        (
-            "[[client]]\nname = 'a'",
-            "1: client.token_sha256",
-            "courtesy token",
-        ),
-        (
-            "[[client]]\nname = 'a:b'",
-            "2: client.name",
-            "without a colon",
-        ),
-        (
-            "[[client]]\ntoken_sha256 = 'secret'",
-            "2: client.token_sha256",
-            "not the token",
-        ),
-        (
-            "[[client]]\nrequests_per_second = nan",
-            "2: client.requests_per_second",
-            "give a number",
-        ),
-        (
-            "[pace]\ngroup = 'site'",
-            "2: pace.group",
-            "host or domain or ip",
-        ),
-        ("\ncontact = 'a@b.test'", "2: contact", "identity, server"),
-        ("[pace]\ndelay = 'soon'", "2: pace.delay", "\"250ms\""),
-        ("[pace]\ndelay = -1", "2: pace.delay", "\"250ms\""),
-        ("[pace]\ndelay = inf", "2: pace.delay", "\"250ms\""),
-        ("[pace]\ndelay = 1s", "2", "\"quotes\""),
-        ("[pace]\ndelay = 1\nDELAY = 2", "2: pace.delay", "keep one"),
-        (
-            "[pace]\nconcurrency = 0",
-            "2: pace.concurrency",
-            "from 1 to",
-        ),
-        ("[robots]\nttl = '25h'", "2: robots.ttl", "at most 1d"),
-        (
-            "[robots]\non_forbidden = 'no'",
-            "2: robots.on_forbidden",
-            "allow or deny",
-        ),
-        (
-            "[server]\nlisten = 3128",
-            "2: server.listen",
-            "127.0.0.1:3128",
-        ),
-        ("pace = 1", "1: pace", "[pace]"),
-        (
-            "[upstream]\nallow_networks = '::1'",
-            "2: upstream.allow_networks",
-            "brackets",
-        ),
-        (
-            "[upstream]\nextra_roots = ['no.pem']",
-            "2: upstream.extra_roots",
-            "etc/no.pem",
-        ),
-        (
-            "[upstream.resolve]\nshop.test = '::1'",
-            "2: upstream.resolve.shop",
-            "in quotes",
-        ),
-        (
-            "[[site]]\nhosts = ['a.test']\npassthrough = true",
-            "3: site.passthrough",
-            "reason =",
-        ),
-        (
-            "[[site]]\nhosts = ['*.com']\npassthrough = true\nreason = 'x'",
-            "2: site.hosts",
-            "own hosts",
-        ),
-        (
-            "[upstream]\nproxy = 'socks5://me:hunter2@p.test'",
-            "2: upstream.proxy",
-            "http://",
-        ),
-        ("[site]\nhosts = ['a.test']", "1: site", "[[site]]"),
-        ("\n[[site]]\nblock = true", "2: site.hosts", "hosts = ["),
-        (
-            "[[site]]\nhost = ['a.test']",
-            "2: site.host",
-            "did you mean hosts?",
-        ),
-        (
-            "[[site]]\nhosts = ['a.test']\npace.dely = 1",
-            "3: site.pace.dely",
-            "delay?",
-        ),
-        (
-            "[[site]]\nhosts = ['a.test']\npermit = ['/a']",
-            "3: site.permit",
-            "reason =",
-        ),
-        (
-            "[[site]]\nhosts = ['a.test']\npermit = ['a']",
-            "3: site.permit",
-            "start it with /",
-        ),
-        (
-            "[[site]]\nhosts = ['*']\npermit = ['/']\nreason = 'x'",
-            "2: site.hosts",
-            "own hosts",
-        ),
-    ] {
+    for (text, place, mend) in MISTAKES {
         let error = load(text, &Flags::default()).unwrap_err();
         assert_eq!(error.place, format!("etc/courtesy.toml:{place}"), "{error}");
         assert!(

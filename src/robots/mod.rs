@@ -5,7 +5,7 @@ mod download;
 mod fetch;
 mod record;
 mod report;
-mod stored;
+pub mod stored;
 pub mod txt;
 
 use std::sync::Arc;

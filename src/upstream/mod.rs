@@ -12,7 +12,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{Request, Response, header};
+use http::{Request, Response};
 use http_body_util::BodyExt;
 use moka::policy::EvictionPolicy;
 use tokio::time::timeout;
@@ -121,15 +121,7 @@ impl Upstream {
         match connection.send(request, limit, on_written).await {
             Ok(response) => {
                 let pool = self.pool.clone();
-                // Whoever framed it twice may disagree with us on where it ends (RFC 9112, section 6.3).
-                let is_ambiguous = [header::TRANSFER_ENCODING, header::CONTENT_LENGTH]
-                    .iter()
-                    .all(|name| response.headers().contains_key(name));
-                let give_back = move || {
-                    if !is_ambiguous {
-                        pool.put(connection);
-                    }
-                };
+                let give_back = move || pool.put(connection);
                 Ok(response
                     .map(|body| Finishing::new(Timed::new(body, limit), give_back).boxed_unsync()))
             }

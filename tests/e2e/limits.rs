@@ -134,7 +134,7 @@ fn a_request_framed_twice_smuggles_nothing() {
 #[test]
 fn a_response_framed_twice_or_too_long_never_answers_the_next_request() {
     for wire in [
-        "HTTP/1.1 200 OK\r\nContent-Length: 50\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n",
+        "HTTP/1.1 200 OK\r\nContent-Length: 54\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\nevil",
         "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\nContent-Length: 1\r\n\r\n2\r\nok\r\n0\r\n\r\n",
         "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nokHTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\nevil",
     ] {
@@ -142,7 +142,7 @@ fn a_response_framed_twice_or_too_long_never_answers_the_next_request() {
             "/odd" => Reply::takeover(move |stream| {
                 stream.write_all(wire.as_bytes())?;
                 stream.read_exact(&mut [0])?;
-                stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\nevil")
+                stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\npage")
             }),
             _ => Reply::ok(),
         });

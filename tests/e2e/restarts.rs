@@ -7,7 +7,7 @@ use crate::support::*;
 /// Runs `check` for a kill and for a clean stop. It gets a proxy, and a way to replace it.
 fn across_restarts(settings: &str, check: impl Fn(Courtesy, &dyn Fn(Courtesy) -> Courtesy) + Sync) {
     each(&[Signal::KILL, Signal::TERM], |signal| {
-        check(Courtesy::start(settings), &|proxy| proxy.restart(*signal))
+        check(Courtesy::start(settings), &|proxy| proxy.restart(*signal));
     });
 }
 

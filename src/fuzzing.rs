@@ -1,0 +1,125 @@
+//! Each parser of our own, as a function of arbitrary bytes. `fuzz/` drives them.
+
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+
+use crate::client::Credentials;
+use crate::config::Settings;
+use crate::duration::{self, Human};
+use crate::pace::Outcome;
+use crate::robots::txt::{self, MatchPath, Rules};
+use crate::target::Target;
+use crate::{audit, robots};
+
+/// A path on the first line, then the file.
+pub fn robots_txt(bytes: &[u8]) {
+    let (path, file) = bytes.split_at(memchr::memchr(b'\n', bytes).unwrap_or(0));
+    let (path, file) = (
+        format!("/{}", String::from_utf8_lossy(path)),
+        Bytes::copy_from_slice(file),
+    );
+    let rules = Rules::parse(&file, "bot");
+    if let Some(rule) = rules.deciding_rule(&MatchPath::new(&path)) {
+        assert!(
+            txt::has_rules(&file),
+            "{rule} comes from a file without rules"
+        );
+    }
+    assert!(rules.opens_in(duration::HOUR) < duration::DAY);
+    txt::sitemaps(&file);
+}
+
+pub fn settings(bytes: &[u8]) {
+    // That key names files to read.
+    let text = String::from_utf8_lossy(bytes);
+    if !text.to_lowercase().contains("extra_roots")
+        && let Ok(settings) = Settings::from_text(&text)
+    {
+        settings.check_for_serving().ok();
+        crate::client::Clients::new(&settings).ok();
+    }
+}
+
+pub fn url(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    if let Ok(target) = Target::parse(&text) {
+        let again = Target::parse(&target.to_string()).map(|again| again.origin);
+        assert_eq!(
+            again.as_ref(),
+            Ok(&target.origin),
+            "a host has one spelling"
+        );
+        audit::redacted(&target);
+        target
+            .join(&text[text.floor_char_boundary(text.len() / 2)..])
+            .ok();
+    }
+    if let Ok(uri) = http::Uri::try_from(bytes) {
+        crate::target::Origin::of(&uri)
+            .map(|origin| Target::new(origin, &uri))
+            .ok();
+    }
+}
+
+pub fn duration(bytes: &[u8]) {
+    if let Ok(length) = duration::parse(&String::from_utf8_lossy(bytes)) {
+        assert!(duration::parse(&Human(length).to_string()).is_ok());
+    }
+}
+
+/// Lines of `name:value`, as a site or a client might send them.
+pub fn headers(bytes: &[u8]) {
+    let header = |line: &[u8]| {
+        let (name, value) = line.split_at(memchr::memchr(b':', line)?);
+        Some((
+            HeaderName::from_bytes(name).ok()?,
+            HeaderValue::from_bytes(value[1..].trim_ascii()).ok()?,
+        ))
+    };
+    let headers: HeaderMap = bytes
+        .split(|byte| *byte == b'\n')
+        .filter_map(header)
+        .take(500)
+        .collect();
+    Outcome::of(StatusCode::TOO_MANY_REQUESTS, &headers, SystemTime::now);
+    Credentials::of(&headers);
+}
+
+/// What Courtesy wrote itself, and a disk may have damaged.
+pub fn stored(bytes: &[u8]) {
+    let mut reader = audit::Reader::new(None);
+    for line in bytes.split(|byte| *byte == b'\n') {
+        reader.read(line).ok();
+    }
+    reader.reports().for_each(|report| drop(report.to_string()));
+    robots::stored::decode(bytes);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What fuzzing has found is kept among the seeds.
+    #[test]
+    fn no_seed_makes_its_parser_panic() {
+        let check = |name: &str, parse: fn(&[u8])| {
+            let seeds =
+                std::fs::read_dir(format!("{}/fuzz/seeds/{name}", env!("CARGO_MANIFEST_DIR")))
+                    .unwrap();
+            assert_ne!(
+                seeds
+                    .map(|seed| parse(&std::fs::read(seed.unwrap().path()).unwrap()))
+                    .count(),
+                0
+            );
+        };
+        check("robots_txt", robots_txt);
+        check("settings", settings);
+        check("url", url);
+        check("duration", duration);
+        check("headers", headers);
+        check("stored", stored);
+    }
+}
