@@ -12,6 +12,7 @@ use http::header::{self, HeaderMap};
 
 use crate::config::{ClientSettings, ConfigError, HostPattern, Settings};
 use crate::identity::Identity;
+use crate::metrics::METRICS;
 use crate::refusal::{Reason, Refusal};
 use crate::secret::Sha256;
 use crate::target::Host;
@@ -115,6 +116,7 @@ impl Clients {
                 ANONYMOUS
             }
             .into();
+            METRICS.introduce(&name);
             return Ok(Self::Anyone(Box::new(Client {
                 seat: settings.guest_seat.clone().unwrap_or(name.clone()),
                 name,
@@ -122,6 +124,9 @@ impl Clients {
                 allow_hosts: None,
                 rate: None,
             })));
+        }
+        for client in &settings.clients {
+            METRICS.introduce(&client.name);
         }
         let entry = |client: &ClientSettings| {
             Ok((client.name.clone(), (client.token, Client::new(client)?)))

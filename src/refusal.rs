@@ -38,6 +38,31 @@ pub enum Reason {
 }
 
 impl Reason {
+    /// One for each `Courtesy-Reason`.
+    pub const ALL: &[Self] = &[
+        Self::BadRequest,
+        Self::RobotsDisallowed,
+        Self::RobotsForbidden,
+        Self::SiteBlocked,
+        Self::ClientForbidden,
+        Self::AddressForbidden,
+        Self::AuthRequired,
+        Self::HostMismatch,
+        Self::WaitExceeded,
+        Self::HostPaused,
+        Self::QueueFull,
+        Self::ClientRateExceeded,
+        Self::UpstreamDns,
+        Self::UpstreamConnect,
+        Self::UpstreamTls,
+        Self::UpstreamProtocol,
+        Self::RobotsUnreachable,
+        Self::HostFailing,
+        Self::Overloaded,
+        Self::ShuttingDown,
+        Self::UpstreamTimeout,
+    ];
+
     /// The status, the `Courtesy-Reason`, and the error type of RFC 9209, section 2.3.
     fn spelling(self) -> (u16, &'static str, &'static str) {
         const POLICY: &str = "http_request_denied";

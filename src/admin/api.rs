@@ -9,13 +9,13 @@ use axum::extract::rejection::QueryRejection;
 use axum::extract::{Path, Query, State};
 use http::StatusCode;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tracing::warn;
 
 use super::Admin;
 use super::listing::{Listing, Page};
 use super::problem::Problem;
-use super::view::HostView;
+use super::view::{HostView, RobotsView};
 use crate::charter::Charter;
 use crate::clock::Until;
 use crate::config::{self, HostPattern, LONGEST};
@@ -38,14 +38,7 @@ fn parameters<T>(query: Parameters<T>) -> Result<T, Problem> {
 
 pub async fn hosts(State(admin): State<Arc<Admin>>, query: Parameters<Listing>) -> Answer<Page> {
     let listing = parameters(query)?;
-    // It looks at every host, and there may be a million.
-    let page = tokio::task::spawn_blocking(move || listing.page(&admin)).await;
-    page.map(Json).map_err(|_| {
-        Problem::new(
-            StatusCode::SERVICE_UNAVAILABLE,
-            "Courtesy is shutting down.",
-        )
-    })
+    admin.survey(|admin| listing.page(admin)).await.map(Json)
 }
 
 /// What a path names: a host, or a `shared` group by its pattern.
@@ -139,6 +132,20 @@ async fn known(admin: &Admin, name: &str) -> Result<(Subject, Arc<Gate>), Proble
 pub async fn host(State(admin): State<Arc<Admin>>, Path(name): Path<String>) -> Answer<HostView> {
     let (subject, gate) = known(&admin, &name).await?;
     Ok(subject.view(&admin, &gate).await)
+}
+
+pub async fn robots(State(admin): State<Arc<Admin>>, Path(name): Path<String>) -> Answer<Value> {
+    let (subject, gate) = known(&admin, &name).await?;
+    let (copies, charter) = (
+        subject.copies(&admin, &gate).await,
+        admin.proxy.charter.load(),
+    );
+    let view = |(origin, copy): &(Origin, Arc<RobotsCopy>)| {
+        RobotsView::new(origin, copy, charter.identity.name())
+    };
+    Ok(Json(
+        json!({ "files": copies.iter().map(view).collect::<Vec<_>>() }),
+    ))
 }
 
 pub async fn pause(

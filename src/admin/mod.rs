@@ -2,10 +2,12 @@
 
 mod access;
 mod api;
+mod dashboard;
 mod listing;
 mod problem;
 mod view;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,6 +28,7 @@ use crate::books::Ledger;
 use crate::ca::Authority;
 use crate::metrics::METRICS;
 use crate::proxy::Proxy;
+use crate::refusal::Refusal;
 
 /// For a request's head, and between requests.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
@@ -41,20 +44,25 @@ pub struct Admin {
     pub authority: Arc<Authority>,
     pub stopping: CancellationToken,
     pub proxy: Arc<Proxy>,
+    pub proxy_address: SocketAddr,
     pub ledger: Arc<Ledger>,
     pub is_on_loopback: bool,
 }
 
 impl Admin {
     pub fn into_routes(self) -> Router {
+        METRICS.ca_expiry.set(self.authority.expires);
         let admin = Arc::new(self);
         Router::new()
             .route("/api/v1/hosts", get(api::hosts))
             .route("/api/v1/hosts/{host}", get(api::host))
             .route("/api/v1/hosts/{host}/pause", post(api::pause))
             .route("/api/v1/hosts/{host}/resume", post(api::resume))
+            .route("/api/v1/hosts/{host}/robots", get(api::robots))
+            .route("/api/v1/overview", get(dashboard::overview))
             .route("/api/v1/check", get(api::check))
             .route_layer(middleware::from_fn_with_state(admin.clone(), access::guard))
+            .route("/", get(dashboard::page))
             .route("/healthz", get("ok\n"))
             .route("/readyz", get(readiness))
             .route("/metrics", get(metrics))
@@ -68,6 +76,18 @@ impl Admin {
             .layer(DefaultBodyLimit::max(MAX_BODY))
             .layer(middleware::map_response(access::harden))
             .with_state(admin)
+    }
+
+    /// Runs what looks at every host, of which there may be a million: off the threads that serve
+    /// requests, and one at a time.
+    async fn survey<T: Send + 'static>(
+        self: Arc<Self>,
+        work: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> Result<T, Problem> {
+        static SURVEYING: Semaphore = Semaphore::const_new(1);
+        let turn = SURVEYING.acquire().await;
+        let done = tokio::task::spawn_blocking(move || (work(&self), turn).0).await;
+        done.map_err(|_| Refusal::shutting_down().into())
     }
 }
 
@@ -92,11 +112,12 @@ async fn readiness(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
     }
 }
 
-async fn metrics() -> impl IntoResponse {
-    (
-        [(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)],
-        METRICS.render(),
-    )
+async fn metrics(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
+    let charter = admin.proxy.charter.load_full();
+    let text = admin
+        .survey(move |_| METRICS.render(&charter.pacer, &charter.sites))
+        .await;
+    text.map(|text| ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
 }
 
 async fn certificate(State(admin): State<Arc<Admin>>) -> impl IntoResponse {

@@ -6,7 +6,8 @@ use serde::Serialize;
 use crate::clock::{Moment, Shift};
 use crate::config::Sites;
 use crate::pace::{GapSource, PauseCause, Status};
-use crate::robots::RobotsCopy;
+use crate::robots::{RobotsCopy, txt};
+use crate::target::Origin;
 
 /// Of a file that lists more, these come first.
 const MAX_SITEMAPS: usize = 1000;
@@ -65,6 +66,40 @@ impl HostView {
             if self.sitemaps.len() < MAX_SITEMAPS && !self.sitemaps.contains(&sitemap) {
                 self.sitemaps.push(sitemap);
             }
+        }
+    }
+}
+
+/// One robots.txt, line by line.
+#[derive(Serialize)]
+pub struct RobotsView {
+    url: String,
+    status: u16,
+    lines: Vec<LineView>,
+}
+
+#[derive(Serialize)]
+struct LineView {
+    text: String,
+    binds: bool,
+    refused: u64,
+}
+
+impl RobotsView {
+    pub fn new(origin: &Origin, copy: &RobotsCopy, agent: &str) -> Self {
+        let (lines, refusals) = (
+            txt::annotated(&copy.file(), agent),
+            copy.refusals.lock().clone(),
+        );
+        let view = |((text, binds), number)| LineView {
+            text,
+            binds,
+            refused: refusals.get(&number).copied().unwrap_or(0),
+        };
+        Self {
+            url: origin.robots_txt().to_string(),
+            status: copy.status.as_u16(),
+            lines: lines.into_iter().zip(1..).map(view).collect(),
         }
     }
 }

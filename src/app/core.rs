@@ -27,7 +27,7 @@ pub struct Core {
 impl Core {
     /// The caller owns the state folder.
     pub fn new(settings: Arc<Settings>, listeners: Vec<SocketAddr>) -> Result<Self, Error> {
-        let (server, ledger) = (&settings.server, Arc::new(Ledger::default()));
+        let (server, ledger) = (&settings.server, Arc::new(Ledger::start()));
         ledger.audit_to(server.audit_log.as_deref())?;
         let (disk, legacy) = Disk::open(&server.state_dir()?, server.max_hosts)?;
         let store = Arc::new(Store { disk: Some(disk) });

@@ -70,6 +70,7 @@ impl App {
             authority: door.authority.clone(),
             stopping: core.stopping.clone(),
             proxy: door.proxy.clone(),
+            proxy_address: door.address,
             ledger: core.ledger.clone(),
             is_on_loopback: admin_address.ip().to_canonical().is_loopback(),
         }

@@ -24,6 +24,8 @@ pub enum Fate {
 }
 
 impl Fate {
+    pub const OUTCOMES: [&str; 5] = ["forwarded", "cached", "tunnelled", "refused", "abandoned"];
+
     pub fn outcome(&self) -> &'static str {
         match self {
             Self::Abandoned => "abandoned",

@@ -8,18 +8,27 @@ use arc_swap::ArcSwapOption;
 use http::StatusCode;
 
 use super::entry::{Entry, Sending};
+use super::recent::Recent;
 use crate::audit::{self, Action, Attempt, AuditLog, Line};
 use crate::clock::{Moment, Shift};
 use crate::error::Error;
+use crate::metrics::METRICS;
 use crate::pace::Usage;
 use crate::refusal::Refusal;
 
-#[derive(Default)]
 pub struct Ledger {
     audit: ArcSwapOption<AuditLog>,
+    pub recent: Arc<Recent>,
 }
 
 impl Ledger {
+    pub fn start() -> Self {
+        Self {
+            audit: ArcSwapOption::empty(),
+            recent: Recent::start(),
+        }
+    }
+
     pub fn audit_to(&self, path: Option<&Path>) -> Result<(), Error> {
         if self.audit.load().as_ref().map(|log| &*log.path) != path {
             self.audit
@@ -49,7 +58,19 @@ impl Ledger {
     }
 
     pub(super) fn record(&self, entry: &Entry) {
+        METRICS
+            .requests
+            .with_label_values(&[entry.client(), entry.fate.outcome()])
+            .inc();
+        if let Some(refusal) = entry.refusal() {
+            METRICS
+                .refusals
+                .with_label_values(&[refusal.reason.name()])
+                .inc();
+            self.recent.note(entry, refusal);
+        }
         if let Some(gate) = &entry.gate {
+            METRICS.wait.observe(entry.waited.as_secs_f64());
             let is_throttled = |sending: &&Sending| {
                 matches!(
                     sending.status,

@@ -3,6 +3,7 @@
 mod entry;
 mod ledger;
 mod receipt;
+mod recent;
 mod tally;
 
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use self::entry::Entry;
 pub use self::entry::Fate;
 pub use self::ledger::Ledger;
 pub use self::receipt::Receipt;
+pub use self::recent::Lately;
 pub use self::tally::{Counts, Tally, Update};
 use crate::log::Throttle;
 use crate::target::Target;

@@ -12,6 +12,7 @@ use super::entry::{Entry, Fate, Sending};
 use crate::charter::Site;
 use crate::client::Client;
 use crate::clock::Moment;
+use crate::metrics::METRICS;
 use crate::refusal::{Reason, Refusal};
 use crate::target::Target;
 use crate::text::printable;
@@ -55,6 +56,7 @@ impl Receipt {
         if let Some(tally) = &self.books.tally {
             tally.change_held(1);
         }
+        METRICS.waiting.inc();
         Held {
             receipt: self,
             since: Moment::now(),
@@ -75,6 +77,13 @@ impl Receipt {
     pub fn answered(&self, status: StatusCode, paused_until: Option<Moment>) {
         if let Some(sending) = self.entry.lock().sendings.last_mut() {
             (sending.status, sending.paused_until) = (Some(status), paused_until);
+            METRICS
+                .upstream
+                .observe((Moment::now() - sending.sent).as_secs_f64());
+            METRICS
+                .upstream_responses
+                .with_label_values(&[status.as_str()])
+                .inc();
         }
     }
 
@@ -131,6 +140,7 @@ pub struct Held<'a> {
 impl Drop for Held<'_> {
     fn drop(&mut self) {
         self.receipt.entry.lock().waited += Moment::now() - self.since;
+        METRICS.waiting.dec();
         if let Some(tally) = &self.receipt.books.tally {
             tally.change_held(-1);
         }

@@ -68,6 +68,8 @@ pub enum CaError {
 pub struct Authority {
     path: PathBuf,
     pem: String,
+    /// In seconds since the epoch.
+    pub expires: i64,
     issuer: Issuer<'static, KeyPair>,
     /// What a client needs between a leaf and the root it trusts; empty when we are that root.
     intermediates: Vec<CertificateDer<'static>>,
@@ -103,6 +105,8 @@ impl Authority {
         let authority = Self {
             path: std::path::absolute(&files.certificate).unwrap_or(files.certificate.clone()),
             pem,
+            expires: parse_x509_certificate(&own)
+                .map_or(0, |(_, own)| own.validity().not_after.timestamp()),
             issuer,
             intermediates: chain,
             leaf_signer: aws_lc_rs::sign::any_ecdsa_type(&leaf_key_der.into())?,

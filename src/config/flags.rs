@@ -58,6 +58,16 @@ pub struct Flags {
     )]
     pub max_wait: Option<String>,
 
+    /// The hash of the admin token, from `courtesy token`
+    #[arg(
+        long,
+        global = true,
+        env = "COURTESY_ADMIN_TOKEN_SHA256",
+        hide_env_values = true,
+        value_name = "HASH"
+    )]
+    pub admin_token_sha256: Option<String>,
+
     /// A private network to let through the address guard; repeatable
     #[arg(
         long,

@@ -150,6 +150,13 @@ impl Settings {
             &mut server.admin_listen,
             socket_address,
         )?;
+        let hash = |text: &str| values::token_hash(text).map(Some);
+        set(
+            "admin-token-sha256",
+            given.admin_token_sha256.as_ref(),
+            &mut server.admin_token,
+            hash,
+        )?;
         let folder = |text: &str| values::path_from(Path::new(""))(text).map(Some);
         set(
             "state-dir",

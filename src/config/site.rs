@@ -235,6 +235,9 @@ impl Sites {
     /// The policy of a host, or of a group by its name.
     pub fn unit_policy(&self, unit: &Unit) -> Arc<SitePolicy> {
         let is_its_entry = |entry: &&Entry| matches!(&entry.policy.pace.group, Grouping::Shared(name) if name == unit);
+        if self.entries.is_empty() {
+            return self.default.clone();
+        }
         match (
             self.entries.iter().find(is_its_entry),
             Host::parse(unit.as_str()),

@@ -45,6 +45,9 @@ pub(super) struct Inner {
     /// With the gap that each one's robots.txt asks for.
     origins: Vec<(Origin, Gap)>,
     usage: Usage,
+    /// The part of it that the metrics have yet to show.
+    unreported: Usage,
+    last_asked: Moment,
 }
 
 impl Gate {
@@ -66,11 +69,19 @@ impl Gate {
             waiting: inner.queue.len(),
             in_flight: inner.state.in_flight(),
             usage: inner.usage,
+            last_asked: inner.last_asked,
         }
     }
 
     pub fn count(&self, usage: Usage) {
-        self.inner.lock().usage += usage;
+        let inner = &mut *self.inner.lock();
+        inner.usage += usage;
+        inner.unreported += usage;
+        inner.last_asked = Moment::now();
+    }
+
+    pub fn take_unreported_usage(&self) -> Usage {
+        std::mem::take(&mut self.inner.lock().unreported)
     }
 
     pub fn origins(&self) -> Vec<Origin> {

@@ -60,13 +60,15 @@ impl From<&Target> for UrlKey {
 /// Every host's gate.
 pub struct Pacer {
     gates: DashMap<Unit, Arc<Gate>>,
-    store: Arc<Store>,
+    pub store: Arc<Store>,
     /// The last start after a crash, until which any host may have had a request.
     blind_until: Moment,
     /// The size of `gates`, whose own count would lock every shard.
     count: AtomicUsize,
     max_hosts: usize,
     next_crowded_sweep: Mutex<Moment>,
+    /// Of hosts that were forgotten before the metrics showed it.
+    forgotten_usage: Mutex<Usage>,
 }
 
 impl Pacer {
@@ -78,6 +80,7 @@ impl Pacer {
             count: AtomicUsize::new(0),
             max_hosts,
             next_crowded_sweep: Mutex::default(),
+            forgotten_usage: Mutex::default(),
         });
         for (unit, row) in legacy.hosts {
             pacer.insert(Unit::named(&unit)).restore(&row);
@@ -106,6 +109,10 @@ impl Pacer {
         for gate in &self.gates {
             visit(&gate);
         }
+    }
+
+    pub fn take_forgotten_usage(&self) -> Usage {
+        std::mem::take(&mut self.forgotten_usage.lock())
     }
 
     /// Saves the gaps that are still running, so that the next start need not guess them.
@@ -170,8 +177,10 @@ impl Pacer {
                 .then(|| gate.inspect(|inner| inner.state.idle_from()))
                 .flatten();
             let is_idle = idle_from.is_some_and(|from| from + idle <= now);
-            self.count
-                .fetch_sub(usize::from(is_idle), Ordering::Relaxed);
+            if is_idle {
+                self.count.fetch_sub(1, Ordering::Relaxed);
+                *self.forgotten_usage.lock() += gate.take_unreported_usage();
+            }
             !is_idle
         });
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::history::{Gap, GapSource, History};
 use super::unit::Unit;
+use crate::clock::Moment;
 use crate::config::PacePolicy;
 
 /// What clients have asked of a host through this process.
@@ -33,6 +34,7 @@ pub struct Status {
     pub waiting: usize,
     pub in_flight: usize,
     pub usage: Usage,
+    pub last_asked: Moment,
 }
 
 impl Status {

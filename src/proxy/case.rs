@@ -41,6 +41,9 @@ impl Case<'_> {
         if let Some(refusal) =
             Verdict::of(self.target, copy, &rules, policy).refusal(self.target, name)
         {
+            if let Some(line) = refusal.citation.as_ref().and_then(|citation| citation.line) {
+                *copy.refusals.lock().entry(line).or_default() += 1;
+            }
             return Err(refusal);
         }
         let mut terms = Terms {

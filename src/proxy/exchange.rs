@@ -15,6 +15,7 @@ use super::room::Room;
 use super::visit::Visit;
 use crate::body::{Body, Buffered, Finishing};
 use crate::charter::Site;
+use crate::metrics::METRICS;
 use crate::refusal::{Reason, Refusal};
 use crate::upstream::{Failure, Wanted};
 
@@ -30,6 +31,12 @@ pub async fn run(
     let Site { origin, policy, .. } = case.site;
     let mut wanted = outgoing.connection();
     let mut attempts = 0;
+    let mut count_attempt = || {
+        attempts += 1;
+        if attempts > 1 {
+            METRICS.retries.inc();
+        }
+    };
     let mut last_result = None;
     let response = loop {
         let lease = match case.hold(visit.turn()).await {
@@ -48,7 +55,7 @@ pub async fn run(
                 visit.ticket.rejoin();
             }
             Attempt::Failed(failure) => {
-                attempts += 1;
+                count_attempt();
                 let outcome = failure
                     .outcome()
                     .filter(|_| outgoing.may_follow_failure(&failure));
@@ -59,7 +66,7 @@ pub async fn run(
                 last_result = Some(Err(refusal));
             }
             Attempt::Answered(response, outcome) => {
-                attempts += 1;
+                count_attempt();
                 if !(outgoing.may_follow_answer(outcome, &policy.backoff)
                     && visit.ticket.retry(outcome))
                 {

@@ -1,5 +1,6 @@
 //! What an origin answered for its robots.txt, and what that means for a request.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,6 +26,8 @@ pub struct RobotsCopy {
     last_modified: Option<HeaderValue>,
     /// Compiled on first use, for each name that we crawl under.
     compiled: Mutex<Vec<(Box<str>, Arc<Rules>)>>,
+    /// How many requests each line has refused.
+    pub refusals: Mutex<BTreeMap<u32, u64>>,
 }
 
 impl RobotsCopy {
@@ -39,11 +42,12 @@ impl RobotsCopy {
             etag: keep(header::ETAG),
             last_modified: keep(header::LAST_MODIFIED),
             compiled: Mutex::default(),
+            refusals: Mutex::default(),
         }
     }
 
     /// The file itself. The body of any answer but a 2xx is none.
-    fn file(&self) -> Bytes {
+    pub fn file(&self) -> Bytes {
         if self.status.is_success() {
             self.bytes.clone()
         } else {

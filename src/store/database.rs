@@ -1,9 +1,12 @@
 //! A SQLite file with a format version, and the one thread that works on it.
 
+use std::cell::Cell;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::Duration;
 
@@ -73,6 +76,7 @@ impl Commit {
 
 pub struct Database {
     jobs: SyncSender<Job>,
+    is_well: Arc<AtomicBool>,
 }
 
 impl Database {
@@ -114,10 +118,20 @@ impl Database {
             std::thread::Builder::new().name("database".into()),
             path.to_owned(),
         );
+        let database = Self {
+            jobs,
+            is_well: Arc::new(true.into()),
+        };
+        let is_well = database.is_well.clone();
         thread
-            .spawn(move || work(&connection, &inbox, &name))
+            .spawn(move || work(&connection, &inbox, &name, &is_well))
             .map_err(|error| unusable(&error))?;
-        Ok((Self { jobs }, value))
+        Ok((database, value))
+    }
+
+    /// Whether the last write worked.
+    pub fn is_well(&self) -> bool {
+        self.is_well.load(Ordering::Relaxed)
     }
 
     /// A failure is logged and counted.
@@ -217,11 +231,12 @@ fn set_aside(path: &Path) -> io::Result<PathBuf> {
 }
 
 /// Does the jobs that are waiting in one transaction, so that a slow disk is paid for once.
-fn work(connection: &Connection, inbox: &Receiver<Job>, path: &Path) {
-    let mentioned = Throttle::default();
+fn work(connection: &Connection, inbox: &Receiver<Job>, path: &Path, is_well: &AtomicBool) {
+    let (mentioned, has_failed) = (Throttle::default(), Cell::new(false));
     let check = |result: rusqlite::Result<()>| {
         if let Err(error) = result {
             METRICS.store_errors.inc();
+            has_failed.set(true);
             if mentioned.is_news(error.sqlite_error().map(|error| error.extended_code)) {
                 error!(
                     "{}: {error}. Courtesy goes on, but a restart would forget what it can't store",
@@ -241,6 +256,7 @@ fn work(connection: &Connection, inbox: &Receiver<Job>, path: &Path) {
         if must_sync {
             check(connection.execute_batch("PRAGMA synchronous = FULL"));
         }
+        let changes = connection.total_changes();
         check(run("BEGIN"));
         let mut done = Vec::new();
         for job in batch {
@@ -252,6 +268,10 @@ fn work(connection: &Connection, inbox: &Receiver<Job>, path: &Path) {
         }
         if must_sync {
             check(connection.execute_batch("PRAGMA synchronous = NORMAL"));
+        }
+        // A read proves little: a full disk still allows it.
+        if has_failed.get() || connection.total_changes() > changes {
+            is_well.store(!has_failed.take(), Ordering::Relaxed);
         }
     }
 }

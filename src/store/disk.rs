@@ -47,6 +47,10 @@ impl Disk {
         Ok((disk, legacy))
     }
 
+    pub fn is_well(&self) -> bool {
+        self.database.is_well()
+    }
+
     /// Keeps a host's state for `keep`.
     pub fn save_host(&self, unit: String, value: Vec<u8>, keep: Duration) -> Commit {
         self.database

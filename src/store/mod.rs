@@ -27,6 +27,10 @@ pub struct Kept {
 }
 
 impl Store {
+    pub fn is_up(&self) -> bool {
+        self.disk.as_ref().is_none_or(|disk| disk.is_well())
+    }
+
     pub async fn load_robots(&self, origin: &Origin) -> Option<Kept> {
         self.disk.as_ref()?.load_robots(origin.to_string()).await
     }

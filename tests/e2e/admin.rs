@@ -146,11 +146,14 @@ fn check_gives_the_object_of_the_command_and_fetches_no_page() {
     }
 }
 
-const GUARDED: [(&str, &str); 5] = [
+const GUARDED: [(&str, &str); 8] = [
+    ("GET", "/"),
+    ("GET", "/api/v1/overview"),
     ("GET", "/api/v1/hosts"),
     ("POST", "/api/v1/hosts/shop.test/pause"),
     ("POST", "/api/v1/hosts/shop.test/resume"),
     ("GET", "/api/v1/hosts/shop.test"),
+    ("GET", "/api/v1/hosts/shop.test/robots"),
     ("GET", "/api/v1/check?url=https://blocked.test/"),
 ];
 const BLOCK: &str = "[[site]]\nhosts = ['blocked.test']\nblock = true";

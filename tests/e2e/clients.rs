@@ -324,7 +324,7 @@ fn playwright_loads_a_page_with_40_assets_by_the_documented_recipe() {
     let setup = Setup::new(&format!("pace.delay = '100ms'\n{NO_PUBLIC_HOSTS}"));
     setup.write(
         "browser",
-        format!("#!/bin/sh\nexec {chromium} {OFFLINE_CHROMIUM} \"$@\"\n"),
+        format!("#!/bin/sh\nexec {chromium} '{OFFLINE_CHROMIUM}' \"$@\"\n"),
     );
     std::fs::set_permissions(setup.path("browser"), PermissionsExt::from_mode(0o755)).unwrap();
     let mut command = setup.command(&[
@@ -350,7 +350,6 @@ fn playwright_loads_a_page_with_40_assets_by_the_documented_recipe() {
     assert!(site.hits().iter().all(is_honest));
 }
 
-/// A browser calls home by itself. These keep it, and the proxy on its behalf, from looking anything up.
-const OFFLINE_CHROMIUM: &str = "'--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1'";
+/// A browser calls home by itself. This keeps the proxy from looking anything up on its behalf.
 const NO_PUBLIC_HOSTS: &str =
     "[[site]]\nhosts = ['*.com', '*.net', '*.org', '*.goog', '*.google', '*.dev']\nblock = true";

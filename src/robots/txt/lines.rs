@@ -7,7 +7,7 @@ use crate::text;
 /// How much of a file is read. RFC 9309, section 2.5 asks for at least 500 KiB.
 pub const MAX_SIZE: usize = 512 * 1024;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Key {
     UserAgent,
     Allow,
@@ -71,13 +71,17 @@ pub fn readable(file: &Bytes) -> Bytes {
     text::decode(&clip(file))
 }
 
-/// Every line that is more than white space and a comment.
-pub fn directives(source: &[u8]) -> impl Iterator<Item = Directive<'_>> {
-    let lines = source
+/// A line ends in CR, LF or both.
+pub fn split_lines(source: &[u8]) -> impl Iterator<Item = &[u8]> {
+    source
         .split(|byte| *byte == b'\n')
         .map(|line| line.strip_suffix(b"\r").unwrap_or(line))
-        .flat_map(|line| line.split(|byte| *byte == b'\r'));
-    lines.zip(1..).filter_map(|(text, line)| {
+        .flat_map(|line| line.split(|byte| *byte == b'\r'))
+}
+
+/// Every line that is more than white space and a comment.
+pub fn directives(source: &[u8]) -> impl Iterator<Item = Directive<'_>> {
+    split_lines(source).zip(1..).filter_map(|(text, line)| {
         let text = text.split(|byte| *byte == b'#').next()?.trim_ascii();
         let (key, value) = split(text).unwrap_or((Key::Unknown, text));
         (!text.is_empty()).then_some(Directive { line, key, value })

@@ -7,6 +7,7 @@ mod pattern;
 mod tests;
 mod timing;
 
+use std::collections::HashSet;
 use std::fmt;
 use std::time::Duration;
 
@@ -32,12 +33,7 @@ pub struct Rules {
 
 impl Rules {
     pub fn parse(file: &Bytes, agent: &str) -> Self {
-        let source = lines::readable(file);
-        let mut reader = Reader::new(agent);
-        for directive in lines::directives(&source) {
-            reader.read(directive);
-        }
-        reader.finish()
+        Reader::over(&lines::readable(file), agent).finish()
     }
 
     /// The rule that decides a path. Where there is none, the path is allowed.
@@ -74,6 +70,42 @@ impl fmt::Display for Rule<'_> {
         let key = if self.allows() { "Allow" } else { "Disallow" };
         write!(f, "{key}: {}", String::from_utf8_lossy(self.0.pattern))
     }
+}
+
+/// A file's lines as they are numbered, each with whether it binds `agent`.
+pub fn annotated(file: &Bytes, agent: &str) -> Vec<(String, bool)> {
+    let source = lines::readable(file);
+    let Reader {
+        is_named,
+        ours,
+        everyones,
+        ..
+    } = Reader::over(&source, agent);
+    let rules = if is_named {
+        &ours.rules
+    } else {
+        &everyones.rules
+    };
+    let own_keys: HashSet<Key> = ours.timing_lines.iter().map(|(key, _)| *key).collect();
+    let inherited = everyones
+        .timing_lines
+        .iter()
+        .filter(|(key, _)| !own_keys.contains(key));
+    let timing = ours
+        .timing_lines
+        .iter()
+        .chain(inherited)
+        .map(|(_, line)| *line);
+    let binding: HashSet<u32> = rules.iter().map(|rule| rule.number).chain(timing).collect();
+    let numbered = lines::split_lines(&source).zip(1..);
+    numbered
+        .map(|(text, line)| {
+            (
+                String::from_utf8_lossy(text).into_owned(),
+                binding.contains(&line),
+            )
+        })
+        .collect()
 }
 
 /// The Sitemap lines of a file, wherever they stand.
@@ -121,6 +153,7 @@ struct Group<'a> {
     crawl_delay: Option<Duration>,
     request_interval: Option<Duration>,
     windows: Vec<Window>,
+    timing_lines: Vec<(Key, u32)>,
 }
 
 struct Reader<'a> {
@@ -138,8 +171,8 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    fn new(agent: &'a str) -> Self {
-        Self {
+    fn over(source: &'a [u8], agent: &'a str) -> Self {
+        let mut reader = Self {
             agent,
             is_named: false,
             ours: Group::default(),
@@ -151,7 +184,11 @@ impl<'a> Reader<'a> {
                 everyone: true,
             },
             timing_run_is_open: false,
+        };
+        for directive in lines::directives(source) {
+            reader.read(directive);
         }
+        reader
     }
 
     fn read(&mut self, lines::Directive { line, key, value }: lines::Directive<'a>) {
@@ -179,6 +216,11 @@ impl<'a> Reader<'a> {
                 group.windows.truncate(MAX_WINDOWS);
             }),
             Key::Sitemap | Key::Unknown => {}
+        }
+        if matches!(key, Key::CrawlDelay | Key::RequestRate | Key::VisitTime) {
+            self.update(self.timing_audience, |group| {
+                group.timing_lines.push((key, line));
+            });
         }
         self.timing_run_is_open = key == Key::UserAgent;
     }

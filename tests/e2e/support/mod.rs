@@ -11,7 +11,8 @@ use std::time::{Duration, Instant};
 pub use self::client::{Answer, Connection, basic, client_entry, login, sha256};
 pub use self::message::Message;
 pub use self::programs::{
-    Finished, Process, bare, finish, program, program_from, python, repository_file, skip,
+    Finished, OFFLINE_CHROMIUM, Process, bare, finish, free_port, program, program_from, python,
+    repository_file, skip,
 };
 pub use self::proxy::{AGENT, Courtesy, Setup};
 pub use self::site::{Hit, Reply, Site};

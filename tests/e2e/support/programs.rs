@@ -3,7 +3,9 @@
 use std::env;
 use std::ffi::OsStr;
 use std::io::{self, Read, Seek, Write};
+use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::Instant;
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -141,4 +143,17 @@ pub fn python(module: &str) -> Option<String> {
 /// The absolute path of a file in the repository.
 pub fn repository_file(path: &str) -> String {
     format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))
+}
+
+/// Keeps a browser from looking up any name.
+pub const OFFLINE_CHROMIUM: &str = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1";
+
+/// A port on loopback for a server that can't pick its own. It is below those that the system hands out.
+pub fn free_port() -> u16 {
+    static TRIED: AtomicU16 = AtomicU16::new(0);
+    let first = 10_000 + u16::try_from(std::process::id() % 100).unwrap() * 200;
+    let mut ports = std::iter::repeat_with(|| first + TRIED.fetch_add(1, Ordering::Relaxed));
+    ports
+        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        .unwrap()
 }

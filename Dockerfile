@@ -1,0 +1,21 @@
+FROM rust:1.95-slim-bookworm AS build
+WORKDIR /build
+COPY Cargo.toml Cargo.lock ./
+COPY config/courtesy.toml config/
+COPY src src
+RUN cargo build --release --locked
+
+FROM debian:bookworm-slim
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends ca-certificates curl \
+    && rm -rf /var/lib/apt/lists/* \
+    && groupadd --gid 10001 courtesy \
+    && useradd --uid 10001 --gid 10001 --home-dir /var/lib/courtesy courtesy \
+    && install -d -o courtesy -g courtesy /var/lib/courtesy
+COPY --from=build /build/target/release/courtesy /usr/local/bin/
+USER 10001:10001
+ENV COURTESY_STATE_DIR=/var/lib/courtesy
+EXPOSE 3128 3129
+HEALTHCHECK --interval=10s --timeout=3s CMD ["curl", "-fsS", "--noproxy", "*", "http://127.0.0.1:3129/healthz"]
+ENTRYPOINT ["courtesy"]
+CMD ["serve"]

@@ -1,0 +1,75 @@
+# COURTESY_CONTACT=you@example.com docker compose up
+name: courtesy
+
+x-image: &image
+  build: .
+  volumes:
+    - ./config/docker:/stack/config/docker:ro
+    - ./certs:/stack/certs
+
+x-environment: &environment
+  COURTESY_CONFIG: /stack/config/docker/courtesy.toml
+  COURTESY_CONTACT: ${COURTESY_CONTACT:?set it to a URL or an email address at which site owners can reach you}
+
+x-gateway: &gateway
+  <<: *image
+  entrypoint: [sh, /stack/config/docker/serve.sh]
+  environment: *environment
+  depends_on:
+    first-start:
+      condition: service_completed_successfully
+  networks:
+    default:
+      aliases: [gateway]
+  # Longer than server.drain.
+  stop_grace_period: 45s
+  restart: unless-stopped
+  read_only: true
+  cap_drop: [ALL]
+  security_opt: [no-new-privileges:true]
+
+services:
+  first-start:
+    <<: *image
+    user: root
+    entrypoint: [sh, /stack/config/docker/first-start.sh]
+    environment: *environment
+    network_mode: none
+
+  courtesy:
+    <<: *gateway
+    ports:
+      - 127.0.0.1:3128:3128
+      - 127.0.0.1:3129:3129
+    volumes:
+      - ./config/docker:/stack/config/docker:ro
+      - ./certs:/stack/certs
+      - state:/var/lib/courtesy
+
+  prometheus:
+    image: prom/prometheus:v3.5.0
+    ports:
+      - 127.0.0.1:9090:9090
+    volumes:
+      - ./config/prometheus:/etc/prometheus:ro
+      - prometheus:/prometheus
+    restart: unless-stopped
+
+  grafana:
+    image: grafana/grafana:12.1.0
+    ports:
+      - 127.0.0.1:3000:3000
+    environment:
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_AUTH_DISABLE_LOGIN_FORM: "true"
+      GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION: "true"
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/provisioning/dashboards/courtesy.json
+    volumes:
+      - ./config/grafana:/etc/grafana/provisioning:ro
+    depends_on: [prometheus]
+    restart: unless-stopped
+
+volumes:
+  state:
+  prometheus:

@@ -1,0 +1,96 @@
+//! The dashboard: one page with its style and script inside, and the totals that it shows.
+
+use std::sync::{Arc, LazyLock};
+
+use axum::Json;
+use axum::extract::State;
+use axum::response::{Html, IntoResponse};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::{HeaderMap, StatusCode, header};
+use serde::Serialize;
+
+use super::problem::Problem;
+use super::{Admin, access};
+use crate::books::Lately;
+use crate::client::Clients;
+use crate::clock::Moment;
+use crate::metrics::{METRICS, RequestCounts};
+use crate::secret::Sha256;
+
+const STYLE: &str = include_str!("style.css");
+const SCRIPT: &str = concat!(
+    include_str!("dom.js"),
+    include_str!("chart.js"),
+    include_str!("views.js"),
+    include_str!("app.js")
+);
+
+static PAGE: LazyLock<String> = LazyLock::new(|| {
+    let parts = format!("<style>{STYLE}</style><script type=\"module\">{SCRIPT}</script>");
+    include_str!("index.html").replace("<!-- style and script -->", &parts)
+});
+
+/// Nothing runs but our own script, and that can't turn text into markup.
+static POLICY: LazyLock<String> = LazyLock::new(|| {
+    let [style, script] = [STYLE, SCRIPT].map(|text| BASE64_STANDARD.encode(Sha256::of(text)));
+    format!(
+        "default-src 'none'; style-src 'sha256-{style}'; script-src 'sha256-{script}'; connect-src 'self'; img-src data:; \
+         base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+    )
+});
+
+/// The page holds no data, so it also comes with a 401, and asks for the token.
+pub async fn page(
+    State(admin): State<Arc<Admin>>,
+    headers: HeaderMap,
+) -> Result<impl IntoResponse, Problem> {
+    let status = match access::check(&admin, &headers) {
+        Ok(()) => StatusCode::OK,
+        Err(problem) if problem.status == StatusCode::UNAUTHORIZED => problem.status,
+        Err(problem) => return Err(problem),
+    };
+    Ok((
+        status,
+        [(header::CONTENT_SECURITY_POLICY, POLICY.as_str())],
+        Html(PAGE.as_str()),
+    ))
+}
+
+#[derive(Serialize)]
+pub struct Overview {
+    version: &'static str,
+    identity: String,
+    proxy_port: u16,
+    needs_credentials: bool,
+    store_up: bool,
+    waiting: i64,
+    known_hosts: usize,
+    paused_hosts: usize,
+    clients: RequestCounts,
+    #[serde(flatten)]
+    lately: Lately,
+}
+
+pub async fn overview(State(admin): State<Arc<Admin>>) -> Result<Json<Overview>, Problem> {
+    let overview = admin.survey(|admin| {
+        let (charter, now) = (admin.proxy.charter.load(), Moment::now());
+        let (mut known_hosts, mut paused_hosts) = (0, 0);
+        charter.pacer.each_gate(|gate| {
+            known_hosts += 1;
+            paused_hosts += usize::from(gate.closed_until() > now);
+        });
+        Overview {
+            version: env!("CARGO_PKG_VERSION"),
+            identity: charter.identity.user_agent().to_owned(),
+            proxy_port: admin.proxy_address.port(),
+            needs_credentials: matches!(charter.clients, Clients::Listed(_)),
+            store_up: charter.pacer.store.is_up(),
+            waiting: METRICS.waiting.get(),
+            known_hosts,
+            paused_hosts,
+            clients: METRICS.request_counts(),
+            lately: admin.ledger.recent.snapshot(),
+        }
+    });
+    overview.await.map(Json)
+}
