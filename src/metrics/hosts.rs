@@ -198,6 +198,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn of_a_hundred_thousand_hosts_the_busy_and_troubled_have_labels_until_they_are_idle() {
+        // The paused clock may start behind the one that moments are counted from.
+        tokio::time::advance(HOUR).await;
         let (maker, pacer) = (
             Maker::default(),
             Pacer::new(usize::MAX, Arc::default(), Legacy::default()),

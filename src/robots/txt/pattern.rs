@@ -14,10 +14,7 @@ pub struct MatchPath<'a>(Cow<'a, [u8]>);
 impl<'a> MatchPath<'a> {
     pub fn new(path_and_query: &'a str) -> Self {
         let bytes = path_and_query.as_bytes();
-        let normal = if bytes
-            .iter()
-            .all(|byte| byte.is_ascii_graphic() && *byte != b'%')
-        {
+        let normal = if bytes.iter().all(|byte| may_be_bare(*byte) && *byte != b'%') {
             Cow::Borrowed(bytes)
         } else {
             let mut normal = Vec::with_capacity(bytes.len());
@@ -106,7 +103,7 @@ fn normalise(mut text: &[u8], out: &mut Vec<u8>) {
             stays_bare = byte.is_ascii_alphanumeric() || b"-._~*$".contains(&byte);
         } else {
             (byte, text) = (*first, rest);
-            stays_bare = byte.is_ascii_graphic();
+            stays_bare = may_be_bare(byte);
         }
         if stays_bare {
             out.push(byte);
@@ -118,6 +115,11 @@ fn normalise(mut text: &[u8], out: &mut Vec<u8>) {
             ]);
         }
     }
+}
+
+/// Like a space, an angle bracket reaches us only encoded, so a pattern's must match that.
+fn may_be_bare(byte: u8) -> bool {
+    byte.is_ascii_graphic() && !matches!(byte, b'<' | b'>')
 }
 
 /// The byte of a leading `%XX`, and what follows it.

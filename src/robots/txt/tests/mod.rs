@@ -87,6 +87,7 @@ fn no_spelling_of_a_path_escapes_its_rule() {
     ];
     for_everyone("Disallow: /private", &others, &disguises);
     for_everyone("Disallow: /é x", &["/e"], &["/%c3%a9%20x", "/é%20x"]);
+    for_everyone("Disallow: /<a>", &["/a"], &["/%3ca%3E", "/<a>"]);
     for_everyone("Disallow: /%7ea%2fb", &["/~a/b"], &["/~a%2Fb", "/%7Ea%2fb"]);
 }
 
