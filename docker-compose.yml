@@ -28,6 +28,22 @@ x-gateway: &gateway
   cap_drop: [ALL]
   security_opt: [no-new-privileges:true]
 
+x-replica: &replica
+  <<: *gateway
+  profiles: [fleet]
+  environment:
+    <<: *environment
+    COURTESY_STORE_URL: redis://valkey:6379
+  depends_on:
+    first-start:
+      condition: service_completed_successfully
+    valkey:
+      condition: service_started
+  volumes:
+    - ./config/docker:/stack/config/docker:ro
+    - ./certs:/stack/certs
+    - /var/lib/courtesy
+
 services:
   first-start:
     <<: *image
@@ -45,6 +61,28 @@ services:
       - ./config/docker:/stack/config/docker:ro
       - ./certs:/stack/certs
       - state:/var/lib/courtesy
+
+  # In place of `courtesy`, two gateways that keep one pace:
+  # docker compose up replica-1 replica-2 prometheus grafana
+  valkey:
+    profiles: [fleet]
+    image: valkey/valkey:8.1
+    command: [valkey-server, --appendonly, "yes", --maxmemory-policy, noeviction]
+    volumes:
+      - valkey:/data
+    restart: unless-stopped
+
+  replica-1:
+    <<: *replica
+    ports:
+      - 127.0.0.1:3138:3128
+      - 127.0.0.1:3139:3129
+
+  replica-2:
+    <<: *replica
+    ports:
+      - 127.0.0.1:3148:3128
+      - 127.0.0.1:3149:3129
 
   prometheus:
     image: prom/prometheus:v3.5.0
@@ -73,3 +111,4 @@ services:
 volumes:
   state:
   prometheus:
+  valkey:

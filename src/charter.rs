@@ -71,6 +71,10 @@ impl Charter {
         {
             gate.merge(own.status().history);
         }
+        // An operator may have resumed it at another replica.
+        if self.pacer.store.valkey.is_some() && gate.closed_until() > Moment::now() {
+            gate.catch_up().await;
+        }
         Ok(Site {
             charter: self.clone(),
             gate,

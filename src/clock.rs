@@ -102,6 +102,10 @@ impl Neg for Shift {
 pub struct OtherClock(AtomicI64);
 
 impl OtherClock {
+    pub fn shift(&self) -> Shift {
+        Shift(self.0.load(Ordering::Relaxed))
+    }
+
     /// Takes in that it read `reading` at some time between two moments of ours. The shift moves
     /// only if that proves it wrong, so a moment that goes there and back stays the same.
     pub fn observe(&self, before: Moment, reading: Moment, after: Moment) -> Shift {

@@ -24,6 +24,8 @@ pub enum Error {
     Ca(#[from] CaError),
     #[error(transparent)]
     Database(#[from] DatabaseError),
+    #[error("the store can't be used: {0}; check store.url")]
+    Store(#[from] redis::RedisError),
     #[error("can't write the audit log to {path}: {source}; name another file in server.audit_log")]
     AuditLog { path: PathBuf, source: io::Error },
     #[error(transparent)]

@@ -20,7 +20,7 @@ use crate::charter::Charter;
 use crate::clock::Until;
 use crate::config::{self, HostPattern, LONGEST};
 use crate::duration;
-use crate::pace::{Gate, Unit};
+use crate::pace::{Status, Unit};
 use crate::robots::{Report, RobotsCopy};
 use crate::target::{Host, Origin, Scheme, Target};
 
@@ -38,7 +38,11 @@ fn parameters<T>(query: Parameters<T>) -> Result<T, Problem> {
 
 pub async fn hosts(State(admin): State<Arc<Admin>>, query: Parameters<Listing>) -> Answer<Page> {
     let listing = parameters(query)?;
-    admin.survey(|admin| listing.page(admin)).await.map(Json)
+    let fleet = admin.proxy.charter.load_full().pacer.survey().await;
+    admin
+        .survey(|admin| listing.page(admin, fleet))
+        .await
+        .map(Json)
 }
 
 /// What a path names: a host, or a `shared` group by its pattern.
@@ -66,9 +70,8 @@ impl Subject {
                 "{name:?} is not a host. Write it like shop.example, with no scheme or port."
             ))
         };
-        let unit = group
-            .filter(|unit| charter.pacer.find(unit).is_some())
-            .ok_or_else(wrong)?;
+        let unit = group.ok_or_else(wrong)?;
+        charter.pacer.look_up(&unit).await.ok_or_else(wrong)?;
         Ok(Self {
             name: unit.to_string(),
             host: None,
@@ -77,8 +80,8 @@ impl Subject {
     }
 
     /// The robots.txt copies that are at hand, without asking the site.
-    async fn copies(&self, admin: &Admin, gate: &Gate) -> Vec<(Origin, Arc<RobotsCopy>)> {
-        let (robots, mut origins) = (&admin.proxy.robots, gate.origins());
+    async fn copies(&self, admin: &Admin, status: &Status) -> Vec<(Origin, Arc<RobotsCopy>)> {
+        let (robots, mut origins) = (&admin.proxy.robots, status.origins.clone());
         if let Some(host) = &self.host {
             origins.retain(|origin| origin.host == *host || self.name == self.unit.as_str());
             let usual = [Scheme::Https, Scheme::Http].map(|scheme| Origin {
@@ -104,19 +107,19 @@ impl Subject {
         copies
     }
 
-    async fn view(&self, admin: &Admin, gate: &Gate) -> Json<HostView> {
-        let mut view = HostView::new(&gate.status(), &admin.proxy.charter.load().sites);
+    async fn view(&self, admin: &Admin, status: &Status) -> Json<HostView> {
+        let mut view = HostView::new(status, &admin.proxy.charter.load().sites);
         if self.name != view.host {
             view.group = Some(std::mem::replace(&mut view.host, self.name.clone()));
         }
-        for (_, copy) in self.copies(admin, gate).await {
+        for (_, copy) in self.copies(admin, status).await {
             view.add_sitemaps(&copy);
         }
         Json(view)
     }
 }
 
-async fn known(admin: &Admin, name: &str) -> Result<(Subject, Arc<Gate>), Problem> {
+async fn known(admin: &Admin, name: &str) -> Result<(Subject, Status), Problem> {
     let charter = admin.proxy.charter.load_full();
     let subject = Subject::named(name, &charter).await?;
     let unknown = || {
@@ -125,19 +128,23 @@ async fn known(admin: &Admin, name: &str) -> Result<(Subject, Arc<Gate>), Proble
             format!("Nothing has been asked of {name} lately."),
         )
     };
-    let gate = charter.pacer.find(&subject.unit).ok_or_else(unknown)?;
-    Ok((subject, gate))
+    let status = charter
+        .pacer
+        .look_up(&subject.unit)
+        .await
+        .ok_or_else(unknown)?;
+    Ok((subject, status))
 }
 
 pub async fn host(State(admin): State<Arc<Admin>>, Path(name): Path<String>) -> Answer<HostView> {
-    let (subject, gate) = known(&admin, &name).await?;
-    Ok(subject.view(&admin, &gate).await)
+    let (subject, status) = known(&admin, &name).await?;
+    Ok(subject.view(&admin, &status).await)
 }
 
 pub async fn robots(State(admin): State<Arc<Admin>>, Path(name): Path<String>) -> Answer<Value> {
-    let (subject, gate) = known(&admin, &name).await?;
+    let (subject, status) = known(&admin, &name).await?;
     let (copies, charter) = (
-        subject.copies(&admin, &gate).await,
+        subject.copies(&admin, &status).await,
         admin.proxy.charter.load(),
     );
     let view = |(origin, copy): &(Origin, Arc<RobotsCopy>)| {
@@ -178,6 +185,7 @@ async fn overrule(admin: &Admin, name: &str, pause: Option<Duration>) -> Answer<
     let charter = admin.proxy.charter.load_full();
     let subject = Subject::named(name, &charter).await?;
     let gate = charter.pacer.gate(subject.unit.clone())?;
+    gate.catch_up().await;
     // First, so that the audit log shows it before any request that it lets go.
     admin.ledger.record_action(
         if pause.is_some() { "pause" } else { "resume" },
@@ -192,7 +200,12 @@ async fn overrule(admin: &Admin, name: &str, pause: Option<Duration>) -> Answer<
         gate.resume();
     }
     gate.stored().await;
-    Ok(subject.view(admin, &gate).await)
+    let status = charter
+        .pacer
+        .look_up(&gate.unit)
+        .await
+        .unwrap_or_else(|| gate.status());
+    Ok(subject.view(admin, &status).await)
 }
 
 #[derive(Deserialize)]

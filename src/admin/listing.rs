@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Admin;
 use super::view::HostView;
-use crate::pace::{Status, Unit};
+use crate::pace::{Status, Survey, Unit};
+
+use crate::target::Origin;
 
 const MAX_PAGE: usize = 1000;
 
@@ -57,7 +59,7 @@ pub struct Page {
 }
 
 impl Listing {
-    pub fn page(mut self, admin: &Admin) -> Page {
+    pub fn page(mut self, admin: &Admin, fleet: Survey) -> Page {
         self.limit = self.limit.clamp(1, MAX_PAGE);
         let (charter, wanted) = (
             admin.proxy.charter.load_full(),
@@ -65,35 +67,36 @@ impl Listing {
         );
         let end = self.offset.saturating_add(self.limit);
         let (mut hosts, mut total) = (Vec::new(), 0);
-        let mut consider = |status: Status| {
+        let consider = |status: Status| {
             total += 1;
-            hosts.push(HostView::new(&status, &charter.sites));
+            hosts.push((HostView::new(&status, &charter.sites), status.origins));
             // Only those that can still make the page are kept.
             if hosts.len() > end.saturating_mul(2) {
-                hosts.select_nth_unstable_by(end, |a, b| self.order(a, b));
+                hosts.select_nth_unstable_by(end, |(a, _), (b, _)| self.order(a, b));
                 hosts.truncate(end);
             }
         };
-        charter.pacer.each_gate(|gate| {
-            if gate.unit.as_str().contains(&wanted) {
-                consider(gate.status());
-            }
-        });
-        hosts.sort_unstable_by(|a, b| self.order(a, b));
-        let mut hosts: Vec<HostView> = hosts.into_iter().take(end).skip(self.offset).collect();
-        for view in &mut hosts {
-            let origins = charter
-                .pacer
-                .find(&Unit::named(&view.host))
-                .map(|gate| gate.origins());
+        charter.pacer.each_status(
+            fleet,
+            |unit: &Unit| unit.as_str().contains(&wanted),
+            consider,
+        );
+        hosts.sort_unstable_by(|(a, _), (b, _)| self.order(a, b));
+        let with_sitemaps = |(mut view, origins): (HostView, Vec<Origin>)| {
             for copy in origins
                 .iter()
-                .flatten()
                 .filter_map(|origin| admin.proxy.robots.remembered(origin))
             {
                 view.add_sitemaps(&copy);
             }
-        }
+            view
+        };
+        let hosts = hosts
+            .into_iter()
+            .take(end)
+            .skip(self.offset)
+            .map(with_sitemaps)
+            .collect();
         let next = serde_urlencoded::to_string(Self {
             offset: end,
             ..self

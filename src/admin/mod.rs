@@ -107,6 +107,8 @@ pub async fn serve(routes: Router, tcp: TcpStream) {
 async fn readiness(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
     if admin.stopping.is_cancelled() {
         (StatusCode::SERVICE_UNAVAILABLE, "shutting_down\n")
+    } else if admin.proxy.charter.load().pacer.store.holds_requests() {
+        (StatusCode::SERVICE_UNAVAILABLE, "store_unavailable\n")
     } else {
         (StatusCode::OK, "ready\n")
     }

@@ -12,7 +12,7 @@ use crate::config::Settings;
 use crate::error::Error;
 use crate::pace::Pacer;
 use crate::robots::Robots;
-use crate::store::{Disk, Store};
+use crate::store::{Disk, Store, Valkey};
 use crate::upstream::{OwnListeners, Upstream};
 
 pub struct Core {
@@ -30,7 +30,11 @@ impl Core {
         let (server, ledger) = (&settings.server, Arc::new(Ledger::start()));
         ledger.audit_to(server.audit_log.as_deref())?;
         let (disk, legacy) = Disk::open(&server.state_dir()?, server.max_hosts)?;
-        let store = Arc::new(Store { disk: Some(disk) });
+        let valkey = Valkey::start(&settings.store, &settings.upstream.extra_roots)?;
+        let store = Arc::new(Store {
+            disk: Some(disk),
+            valkey,
+        });
         Ok(Self {
             pacer: Pacer::new(server.max_hosts, store.clone(), legacy),
             robots: Robots::new(server.max_hosts, store).into(),

@@ -122,6 +122,11 @@ fn open_door(core: &Arc<Core>, hello: &Hello, tally: Arc<Tally>) -> Result<Door,
         .inputs
         .settings_for_run()?
         .hosted_by(&core.settings(), listener.address.port());
+    if settings.store.url.is_some() && settings.store != core.settings().store {
+        return Err(Error::Usage(
+            "its [store] is not this run's; stop it, or use another --state-dir".into(),
+        ));
+    }
     Door::open(core, &settings, listener, Some(tally))
 }
 

@@ -90,7 +90,7 @@ impl App {
 
     /// Puts new settings in force, or on any error leaves the old ones whole.
     pub fn reload(&self, mut settings: Settings) -> Result<(), Error> {
-        let unchanged = settings.server.keep_fixed(&self.core.settings().server);
+        let unchanged = settings.keep_fixed(&self.core.settings());
         settings.check_for_serving()?;
         let charter = self
             .core
@@ -104,6 +104,11 @@ impl App {
             warn!("{} can change only with a restart", unchanged.join(", "));
         }
         Ok(())
+    }
+
+    /// Returns once requests can be served, or the store has had time enough.
+    pub async fn settled(&self) {
+        self.core.pacer.store.settled().await;
     }
 
     /// The last thing before the process ends.

@@ -39,6 +39,7 @@ impl Seat {
                         loopback(0)?,
                         Some(tally.clone()),
                     )?;
+                    app.settled().await;
                     return Ok(Self::Owner(Box::new(app), tally));
                 }
                 Err(error @ Error::FolderInUse(_)) => error,

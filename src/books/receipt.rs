@@ -106,7 +106,10 @@ impl Receipt {
             && *reason != Reason::RobotsUnreachable
             && let is_about_client = matches!(
                 reason,
-                Reason::AuthRequired | Reason::ClientRateExceeded | Reason::Overloaded
+                Reason::AuthRequired
+                    | Reason::ClientRateExceeded
+                    | Reason::Overloaded
+                    | Reason::StoreUnavailable
             )
             && let origin = entry
                 .target

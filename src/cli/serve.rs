@@ -28,6 +28,7 @@ pub async fn run(flags: &Flags) -> Result<(), Error> {
     let _too_large = signal(SignalKind::from_raw(signal_hook::consts::SIGXFSZ))?;
     let settings = Settings::load(flags)?;
     let app = App::serve(settings.clone())?;
+    app.settled().await;
     // On standard error, with the log. A proxy whose log is closed still serves.
     io::stderr()
         .write_all(banner(&app, &settings)?.as_bytes())

@@ -68,6 +68,16 @@ pub struct Flags {
     )]
     pub admin_token_sha256: Option<String>,
 
+    /// The Valkey or Redis through which replicas share their pace
+    #[arg(
+        long,
+        global = true,
+        env = "COURTESY_STORE_URL",
+        hide_env_values = true,
+        value_name = "URL"
+    )]
+    pub store_url: Option<String>,
+
     /// A private network to let through the address guard; repeatable
     #[arg(
         long,

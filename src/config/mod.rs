@@ -6,6 +6,7 @@ mod hosts;
 mod identity;
 mod server;
 mod site;
+mod store;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -21,6 +22,7 @@ pub use self::hosts::{HostPattern, host};
 use self::identity::IdentitySettings;
 use self::server::ServerSettings;
 pub use self::site::{BackoffPolicy, Grouping, PacePolicy, SitePolicy, Sites, Stance};
+pub use self::store::{Outage, StoreSettings, StoreUrl};
 use self::table::{Source, Table};
 pub use self::upstream::{Parent, UpstreamSettings};
 pub use self::values::LONGEST;
@@ -44,6 +46,7 @@ pub struct Settings {
     pub identity: IdentitySettings,
     pub server: ServerSettings,
     pub upstream: UpstreamSettings,
+    pub store: StoreSettings,
     pub sites: Sites,
     pub clients: Vec<ClientSettings>,
     /// For a guest: tells it from the other guests.
@@ -128,6 +131,7 @@ impl Settings {
                 settings.server.read(table)
             })?;
             file.section("upstream", |table| settings.upstream.read(table))?;
+            file.section("store", |table| settings.store.read(table))?;
             policy.read(file)?;
             // Flags come before the sites, which inherit from what they set.
             settings.apply(flags, &mut policy)?;
@@ -184,6 +188,13 @@ impl Settings {
             count,
         )?;
 
+        let url = |text: &str| StoreUrl::parse(text).map(Some);
+        set(
+            "store-url",
+            given.store_url.as_ref(),
+            &mut self.store.url,
+            url,
+        )?;
         let mut networks = Vec::new();
         for flag in &given.allow_network {
             networks.extend(get("allow-network", Some(flag), values::network)?);
@@ -192,6 +203,28 @@ impl Settings {
             self.upstream.allow_networks = networks;
         }
         Ok(())
+    }
+
+    /// Puts back what only a restart can change, and names the keys that differed.
+    pub fn keep_fixed(&mut self, running: &Self) -> Vec<&'static str> {
+        fn keep<T: Clone + PartialEq>(new: &mut T, running: &T) -> bool {
+            std::mem::replace(new, running.clone()) != *running
+        }
+        let (new, old) = (&mut self.server, &running.server);
+        let keys = [
+            ("server.listen", keep(&mut new.listen, &old.listen)),
+            (
+                "server.admin_listen",
+                keep(&mut new.admin_listen, &old.admin_listen),
+            ),
+            ("server.state_dir", keep(&mut new.state_dir, &old.state_dir)),
+            ("server.ca_dir", keep(&mut new.ca_dir, &old.ca_dir)),
+            ("server.max_hosts", keep(&mut new.max_hosts, &old.max_hosts)),
+            ("[store]", keep(&mut self.store, &running.store)),
+        ];
+        keys.into_iter()
+            .filter_map(|(key, differed)| differed.then_some(key))
+            .collect()
     }
 
     /// What only a proxy that is to listen asks of the settings.

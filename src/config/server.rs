@@ -16,7 +16,7 @@ pub struct ServerSettings {
     pub listen: SocketAddr,
     pub admin_listen: SocketAddr,
     pub(super) state_dir: Option<PathBuf>,
-    ca_dir: Option<PathBuf>,
+    pub(super) ca_dir: Option<PathBuf>,
     /// `-` stands for standard output.
     pub audit_log: Option<PathBuf>,
     pub admin_token: Option<Sha256>,
@@ -67,32 +67,6 @@ impl ServerSettings {
         table.set("heartbeat", &mut self.heartbeat, one(boolean))?;
         table.set("anonymous", &mut self.anonymous, one(boolean))?;
         table.set("drain", &mut self.drain, one(duration(ANY_DURATION)))
-    }
-
-    /// Puts back what only a restart can change, and names the keys that differed.
-    pub fn keep_fixed(&mut self, running: &Self) -> Vec<&'static str> {
-        fn keep<T: Clone + PartialEq>(new: &mut T, running: &T) -> bool {
-            std::mem::replace(new, running.clone()) != *running
-        }
-        let keys = [
-            ("server.listen", keep(&mut self.listen, &running.listen)),
-            (
-                "server.admin_listen",
-                keep(&mut self.admin_listen, &running.admin_listen),
-            ),
-            (
-                "server.state_dir",
-                keep(&mut self.state_dir, &running.state_dir),
-            ),
-            ("server.ca_dir", keep(&mut self.ca_dir, &running.ca_dir)),
-            (
-                "server.max_hosts",
-                keep(&mut self.max_hosts, &running.max_hosts),
-            ),
-        ];
-        keys.into_iter()
-            .filter_map(|(key, differed)| differed.then_some(key))
-            .collect()
     }
 
     pub fn state_dir(&self) -> Result<PathBuf, ConfigError> {

@@ -9,11 +9,12 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tracing::{info, warn};
 
+use super::fleet::Uplink;
 use super::history::{Gap, History, PauseCause};
 use super::journal::Journal;
 use super::outcome::{Jitter, Outcome};
 use super::queue::{Decision, Queue, TicketId};
-use super::state::{FORBIDDEN_STREAK, HostState, LeaseId, News, Report};
+use super::state::{FORBIDDEN_STREAK, HostState, LeaseId, News, Report, Share};
 use super::status::{Status, Usage};
 use super::unit::Unit;
 use crate::clock::{Moment, Until};
@@ -26,7 +27,7 @@ const MAX_ORIGINS: usize = 8;
 
 pub struct Gate {
     pub unit: Unit,
-    store: Arc<Store>,
+    pub(super) store: Arc<Store>,
     inner: Mutex<Inner>,
     alarm_moved: Notify,
 }
@@ -35,27 +36,47 @@ pub struct Gate {
 pub(super) struct Inner {
     pub state: HostState,
     pub queue: Queue,
-    /// Decisions that their tickets have yet to collect.
-    pub decided: BTreeMap<TicketId, Decision>,
-    pub wakers: BTreeMap<TicketId, Waker>,
+    pub mail: Mail,
+    /// Only in a fleet.
+    pub uplink: Option<Box<Uplink>>,
     /// When the queue must next be settled.
     alarm: Option<Moment>,
     has_timer: bool,
     pub journal: Journal,
     /// With the gap that each one's robots.txt asks for.
-    origins: Vec<(Origin, Gap)>,
+    pub origins: Vec<(Origin, Gap)>,
     usage: Usage,
     /// The part of it that the metrics have yet to show.
     unreported: Usage,
     last_asked: Moment,
 }
 
+/// Decisions that their tickets have yet to collect, and the tickets that wait for one.
+#[derive(Default)]
+pub(super) struct Mail {
+    pub decided: BTreeMap<TicketId, Decision>,
+    pub wakers: BTreeMap<TicketId, Waker>,
+}
+
+impl Mail {
+    pub fn deliver(&mut self, ticket: TicketId, decision: Decision) {
+        self.decided.insert(ticket, decision);
+        if let Some(waker) = self.wakers.remove(&ticket) {
+            waker.wake();
+        }
+    }
+}
+
 impl Gate {
     pub(super) fn new(unit: Unit, store: Arc<Store>) -> Self {
+        let inner = Inner {
+            uplink: store.valkey.clone().map(Uplink::new),
+            ..Inner::default()
+        };
         Self {
             unit,
             store,
-            inner: Mutex::default(),
+            inner: inner.into(),
             alarm_moved: Notify::new(),
         }
     }
@@ -70,6 +91,11 @@ impl Gate {
             in_flight: inner.state.in_flight(),
             usage: inner.usage,
             last_asked: inner.last_asked,
+            origins: inner
+                .origins
+                .iter()
+                .map(|(origin, _)| origin.clone())
+                .collect(),
         }
     }
 
@@ -82,15 +108,6 @@ impl Gate {
 
     pub fn take_unreported_usage(&self) -> Usage {
         std::mem::take(&mut self.inner.lock().unreported)
-    }
-
-    pub fn origins(&self) -> Vec<Origin> {
-        self.inner
-            .lock()
-            .origins
-            .iter()
-            .map(|(origin, _)| origin.clone())
-            .collect()
     }
 
     pub fn note_robots(&self, origin: &Origin, asked: Gap) {
@@ -136,8 +153,18 @@ impl Gate {
     }
 
     /// Returns once a crash would no longer lose what the gate knows.
-    pub async fn stored(&self) {
-        if let Some(commit) = self.inspect(|inner| inner.journal.pending()) {
+    pub async fn stored(self: &Arc<Self>) {
+        let (commit, has_news) = self.inspect(|inner| {
+            let has_news = |uplink: &Uplink| uplink.member.has_news_of_closure(&inner.state);
+            (
+                inner.journal.pending(),
+                inner.uplink.as_deref().is_some_and(has_news),
+            )
+        });
+        if has_news {
+            self.catch_up().await;
+        }
+        if let Some(commit) = commit {
             Box::pin(commit.settled()).await;
         }
     }
@@ -185,14 +212,22 @@ impl Gate {
         let now = Moment::now();
         let result = change(inner, now);
 
+        if let Some(uplink) = &mut inner.uplink {
+            uplink.brief(now, &mut inner.state);
+        }
+        let mut claimant = inner
+            .uplink
+            .as_mut()
+            .filter(|_| inner.state.share == Share::Agreed);
         let alarm = inner
             .queue
-            .settle(now, &mut inner.state, |ticket, decision| {
-                inner.decided.insert(ticket, decision);
-                if let Some(waker) = inner.wakers.remove(&ticket) {
-                    waker.wake();
+            .settle(now, &mut inner.state, |ticket, waiter, decision| {
+                match (&mut claimant, decision) {
+                    (Some(uplink), Ok(lease)) => uplink.member.claim(now, ticket, waiter, lease),
+                    _ => inner.mail.deliver(ticket, decision),
                 }
             });
+        self.follow_up(inner, now);
         if let Some(disk) = &self.store.disk {
             inner.journal.keep_up(disk, &self.unit, &inner.state);
         }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::MEMORY;
 use super::breaker::Breaker;
 use crate::clock::{Moment, Shift};
 
@@ -83,6 +84,16 @@ impl History {
         self.closed_until().max(self.last_end + self.last_gap)
     }
 
+    /// Until when a store that lost it would be the worse for that.
+    pub fn worth_keeping_until(&self) -> Moment {
+        self.spent_from()
+    }
+
+    /// How long a store keeps it.
+    pub fn keep_for(&self, now: Moment) -> Duration {
+        (self.worth_keeping_until() - now).max(self.last_gap) + MEMORY
+    }
+
     /// Of overlapping pauses, the later end holds.
     pub fn pause(&mut self, now: Moment, length: Duration, cause: PauseCause) {
         if now + length > self.pause.until {
@@ -104,7 +115,10 @@ impl History {
     /// operator has ended it since. Taking in the same account twice changes nothing.
     pub fn merge(&mut self, mut other: Self) {
         if other.last_end > self.last_end {
-            (self.last_end, self.last_gap) = (other.last_end, other.last_gap);
+            (self.last_end, self.last_gap, self.asked) =
+                (other.last_end, other.last_gap, other.asked);
+        } else if self.last_end == Moment::EPOCH {
+            self.asked = self.asked.max(other.asked);
         }
         self.last_start = self.last_start.max(other.last_start);
         self.blind_until = self.blind_until.max(other.blind_until);
@@ -117,7 +131,6 @@ impl History {
 
         if other.conduct.revised > self.conduct.revised {
             std::mem::swap(&mut self.conduct, &mut other.conduct);
-            std::mem::swap(&mut self.asked, &mut other.asked);
         }
         let (newer, older) = (&mut self.conduct, other.conduct);
         newer.incidents = newer.incidents.max(older.incidents);
@@ -143,5 +156,48 @@ impl History {
             *moment = moment.shifted(shift);
         }
         self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(seconds: u64) -> Moment {
+        Moment::EPOCH + Duration::from_secs(seconds)
+    }
+
+    fn paused(since: u64, length: u64) -> History {
+        let mut history = History {
+            last_end: at(since),
+            ..History::default()
+        };
+        history.pause(
+            at(since),
+            Duration::from_secs(length),
+            PauseCause::Status(429),
+        );
+        history
+    }
+
+    #[test]
+    fn the_latest_closure_that_no_operator_has_ended_holds_in_any_order() {
+        let mut resumed = History::default();
+        resumed.resume(at(20));
+        for (accounts, closed_until) in [
+            (vec![paused(10, 900), paused(30, 60)], 910),
+            (vec![paused(10, 900), resumed.clone()], 0),
+            (vec![paused(10, 900), resumed, paused(30, 60)], 90),
+        ] {
+            let merged = |accounts: &mut dyn Iterator<Item = &History>| {
+                accounts.fold(History::default(), |mut sum, account| {
+                    sum.merge(account.clone());
+                    sum
+                })
+            };
+            let once = merged(&mut accounts.iter());
+            assert_eq!(once.closed_until(), at(closed_until));
+            assert_eq!(once, merged(&mut accounts.iter().rev().chain(&accounts)));
+        }
     }
 }

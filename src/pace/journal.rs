@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::MEMORY;
 use super::history::{BRIEF_GAP, History};
 use super::state::HostState;
 use super::unit::Unit;
@@ -75,11 +74,11 @@ pub fn write(disk: &Disk, unit: &Unit, state: &HostState) -> Commit {
     };
     // When a page that is out will end is unknown.
     let unfinished = if row.has_page_out {
-        DAY + state.history.last_gap
+        DAY
     } else {
         Duration::ZERO
     };
-    let keep = (state.history.spent_from() - Moment::now()).max(unfinished) + MEMORY;
+    let keep = state.history.keep_for(Moment::now()) + unfinished;
     disk.save_host(
         unit.to_string(),
         serde_json::to_vec(&row).unwrap_or_default(),

@@ -1,6 +1,7 @@
 //! Pacing: when each host may be asked for something, and by whom.
 
 mod breaker;
+mod fleet;
 mod gate;
 mod history;
 mod journal;
@@ -22,6 +23,7 @@ use std::time::Duration;
 use dashmap::DashMap;
 use parking_lot::Mutex;
 
+pub use self::fleet::Survey;
 pub use self::gate::Gate;
 pub use self::history::{Gap, GapSource, PauseCause};
 pub use self::outcome::Outcome;
@@ -88,6 +90,9 @@ impl Pacer {
         chores::every(SWEEP_INTERVAL, &pacer, |pacer| {
             pacer.forget_idle_for(MEMORY);
         });
+        if let Some(valkey) = pacer.store.valkey.clone() {
+            tokio::spawn(fleet::refill_after_outages(Arc::downgrade(&pacer), valkey));
+        }
         pacer
     }
 
@@ -117,6 +122,9 @@ impl Pacer {
 
     /// Saves the gaps that are still running, so that the next start need not guess them.
     pub async fn close(&self) {
+        if self.store.valkey.is_some() {
+            self.tell_fleet().await;
+        }
         let Some(disk) = &self.store.disk else {
             return;
         };
@@ -200,6 +208,10 @@ impl Denial {
             Cause::WaitExceeded => Reason::WaitExceeded.because(format!(
                 "This request waited as long as it may for a turn on {host}. \
                  Try again in {wait}, send fewer requests at once, or raise pace.max_wait."
+            )),
+            Cause::StoreDown => Reason::StoreUnavailable.because(format!(
+                "The store through which the replicas agree on turns is down, so {host} can't be asked. \
+                 Try again later, or ask the operator to check it."
             )),
             Cause::QueueFull => Reason::QueueFull.because(format!(
                 "The queue for {host} is full. Send fewer requests at once, or raise pace.max_queue."

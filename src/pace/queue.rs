@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::rotation::{Rotation, Service};
-use super::state::{HostState, LeaseId, Pace, Purpose};
+use super::state::{HostState, LeaseId, Pace, Purpose, Share};
 use crate::clock::Moment;
 use crate::config::SitePolicy;
 
@@ -39,7 +39,7 @@ pub struct Waiter {
 }
 
 impl Waiter {
-    fn pace(&self) -> Pace {
+    pub fn pace(&self) -> Pace {
         Pace {
             gap: self.gap.unwrap_or(self.policy.pace.delay),
             concurrency: self.policy.pace.concurrency,
@@ -55,6 +55,7 @@ impl Waiter {
 pub enum Cause {
     Paused,
     Failing,
+    StoreDown,
     WaitExceeded,
     QueueFull,
 }
@@ -140,7 +141,7 @@ impl Queue {
         &mut self,
         now: Moment,
         host: &mut HostState,
-        mut decide: impl FnMut(TicketId, Decision),
+        mut decide: impl FnMut(TicketId, Waiter, Decision),
     ) -> Option<Moment> {
         if self.is_empty() {
             return None;
@@ -157,12 +158,13 @@ impl Queue {
         }
 
         let turn_comes = loop {
-            if let Some((id, lease)) = self.grant(now, host) {
-                decide(id, Ok(lease));
+            if let Some((id, waiter, lease)) = self.grant(now, host) {
+                decide(id, waiter, Ok(lease));
             } else if let Some(id) = self.hopeless(now, host)
                 && let Some(waiter) = self.remove(id)
             {
-                decide(id, Err(self.denial(now, host, &waiter)));
+                let denial = self.denial(now, host, &waiter);
+                decide(id, waiter, Err(denial));
             } else {
                 let next = self
                     .next(now, host)
@@ -182,21 +184,22 @@ impl Queue {
             .min()
     }
 
-    fn grant(&mut self, now: Moment, host: &mut HostState) -> Option<(TicketId, LeaseId)> {
+    fn grant(&mut self, now: Moment, host: &mut HostState) -> Option<(TicketId, Waiter, LeaseId)> {
         let (id, waiter) = self.next(now, host)?;
         let lease = host.acquire(now, waiter.pace(), waiter.purpose)?;
         let waiter = self.remove(id)?;
         if waiter.rank == Rank::InTurn {
             self.rotation.served(&waiter.client);
         }
-        Some((id, lease))
+        Some((id, waiter, lease))
     }
 
     /// Who goes next, while the host is open.
     fn next(&self, now: Moment, host: &HostState) -> Option<(TicketId, &Waiter)> {
-        if now < host.closed_until() {
-            return None;
-        }
+        (now >= host.closed_until()).then(|| self.first_in_turn(host))?
+    }
+
+    pub fn first_in_turn(&self, host: &HostState) -> Option<(TicketId, &Waiter)> {
         let is_judged = |id| self.waiters[&id].gap.is_some();
         let first = |wanted: &dyn Fn(TicketId) -> bool| {
             let mut urgent = self.urgent.iter().map(|(_, id)| *id);
@@ -244,13 +247,17 @@ impl Queue {
         let opens_in = waiter.earliest_start(host) - now;
         let (cause, retry_after) = if now < host.paused_until() {
             (Cause::Paused, opens_in)
+        } else if host.share == Share::Nothing {
+            (Cause::StoreDown, opens_in)
         } else if host.breaker().is_tripped() {
             (Cause::Failing, opens_in)
         } else {
-            let ahead = u32::try_from(self.waiters.len()).unwrap_or(u32::MAX);
+            let is_busy = host.in_flight() + host.peers.load.in_flight > 0;
+            let ahead =
+                u32::try_from(self.waiters.len() + usize::from(is_busy)).unwrap_or(u32::MAX);
             (
                 Cause::WaitExceeded,
-                opens_in.saturating_add(waiter.pace().gap.saturating_mul(ahead)),
+                opens_in.saturating_add(host.gap(waiter.pace()).saturating_mul(ahead)),
             )
         };
         Denial { cause, retry_after }

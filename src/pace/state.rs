@@ -1,8 +1,10 @@
 //! What we owe one host: its gap, its pause and its breaker. Pure: time is an argument.
 
+use std::ops::AddAssign;
 use std::time::Duration;
 
 use http::StatusCode;
+use serde::{Deserialize, Serialize};
 
 use super::UrlKey;
 use super::breaker::Breaker;
@@ -72,8 +74,55 @@ pub struct News {
     pub forbidden_streak: bool,
 }
 
+/// The requests that are out. Replicas share it, so it is a stored format.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Load {
+    pub in_flight: usize,
+    /// Whether a page has yet to reach the site.
+    pub has_unwritten: bool,
+    pub has_probe: bool,
+    pub has_robots: bool,
+}
+
+impl AddAssign for Load {
+    fn add_assign(&mut self, other: Self) {
+        self.in_flight = self.in_flight.saturating_add(other.in_flight);
+        self.has_unwritten |= other.has_unwritten;
+        self.has_probe |= other.has_probe;
+        self.has_robots |= other.has_robots;
+    }
+}
+
+/// The other replicas of a fleet.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Peers {
+    pub load: Load,
+    /// How many of them have waited longer than we have.
+    pub ahead: usize,
+}
+
+/// How much of a host's pace is this process's to give out.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Share {
+    /// An equal part among so many processes.
+    OneOf(u32),
+    /// Each turn that the fleet agrees to.
+    Agreed,
+    /// The fleet can't be asked.
+    Nothing,
+}
+
+impl Default for Share {
+    fn default() -> Self {
+        Self::OneOf(1)
+    }
+}
+
 #[derive(Debug, Clone, Default)]
 pub struct HostState {
+    pub peers: Peers,
+    pub share: Share,
     leases: Vec<Lease>,
     leases_granted: u64,
     pub history: History,
@@ -92,32 +141,71 @@ impl HostState {
         self.history.closed_until()
     }
 
+    /// The gap that requests at this pace really keep.
+    pub fn gap(&self, pace: Pace) -> Duration {
+        pace.gap.saturating_mul(self.sharers())
+    }
+
     /// No request starts before this. Requests in flight may push it further.
     pub fn earliest_start(&self, pace: Pace) -> Moment {
+        let gap = self.gap(pace);
         let gap_ends = if pace.concurrency == 1 {
-            self.history.last_end + pace.gap
+            self.history.last_end + gap
         } else {
             // Two requests may reach the site a little closer together than they left.
-            let margin = (pace.gap / 20).min(Duration::from_millis(5));
-            self.history.last_start + pace.gap + margin
+            let margin = (gap / 20).min(Duration::from_millis(5));
+            self.history.last_start + gap + margin
         };
-        let unrecorded_gap_ends = self.history.blind_until + pace.gap.min(BRIEF_GAP);
+        let unrecorded_gap_ends = self.history.blind_until + gap.min(BRIEF_GAP);
         self.closed_until().max(gap_ends).max(unrecorded_gap_ends)
     }
 
-    /// Whether the requests in flight leave room for another.
-    pub fn has_room(&self, pace: Pace) -> bool {
+    /// Whether the requests in flight, and the replicas that go before us, leave room for another.
+    fn has_room(&self, pace: Pace, purpose: Purpose) -> bool {
+        let (
+            Peers {
+                load: theirs,
+                ahead,
+            },
+            mut load,
+        ) = (self.peers, self.load());
+        load += theirs;
+        let concurrency = (pace.concurrency / self.sharers() as usize).max(1);
         // The gap must hold at the site, so it can't be measured until the last request is out.
-        let is_unwritten =
-            |lease: &Lease| lease.purpose != Purpose::Robots && lease.stage < Stage::Written;
-        self.leases.len() < pace.concurrency
-            && (pace.gap.is_zero() || !self.leases.iter().any(is_unwritten))
-            && !(self.breaker().is_tripped() && self.leases.iter().any(|lease| lease.is_probe))
+        let keeps_gap = self.gap(pace).is_zero() || (!load.has_unwritten && ahead == 0);
+        // Another replica may be fetching the very file.
+        let is_needless = purpose == Purpose::Robots && theirs.has_robots;
+        self.share != Share::Nothing
+            && load.in_flight.saturating_add(ahead) < concurrency
+            && keeps_gap
+            && !is_needless
+            && !(self.breaker().is_tripped() && load.has_probe)
+    }
+
+    fn sharers(&self) -> u32 {
+        match self.share {
+            Share::OneOf(count) => count,
+            Share::Agreed | Share::Nothing => 1,
+        }
+    }
+
+    pub fn load(&self) -> Load {
+        let mut load = Load::default();
+        for lease in &self.leases {
+            let has_robots = lease.purpose == Purpose::Robots;
+            load += Load {
+                in_flight: 1,
+                has_unwritten: !has_robots && lease.stage < Stage::Written,
+                has_probe: lease.is_probe,
+                has_robots,
+            };
+        }
+        load
     }
 
     /// Grants only what is due now. A slot booked ahead would be void after the next 429.
     pub fn acquire(&mut self, now: Moment, pace: Pace, purpose: Purpose) -> Option<LeaseId> {
-        if now < self.earliest_start(pace) || !self.has_room(pace) {
+        if now < self.earliest_start(pace) || !self.has_room(pace, purpose) {
             return None;
         }
         self.leases_granted += 1;

@@ -7,6 +7,7 @@ use super::history::{Gap, GapSource, History};
 use super::unit::Unit;
 use crate::clock::Moment;
 use crate::config::PacePolicy;
+use crate::target::Origin;
 
 /// What clients have asked of a host through this process.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -35,9 +36,23 @@ pub struct Status {
     pub in_flight: usize,
     pub usage: Usage,
     pub last_asked: Moment,
+    pub origins: Vec<Origin>,
 }
 
 impl Status {
+    /// Of a host that no client of this process has asked for.
+    pub(super) fn unasked(unit: Unit) -> Self {
+        Self {
+            unit,
+            history: History::default(),
+            waiting: 0,
+            in_flight: 0,
+            usage: Usage::default(),
+            last_asked: Moment::EPOCH,
+            origins: Vec::new(),
+        }
+    }
+
     /// The gap that a request under the top-level identity would keep.
     pub fn gap(&self, policy: &PacePolicy) -> Gap {
         let delay = Gap {

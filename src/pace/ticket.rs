@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::gate::{Gate, Inner};
 use super::outcome::{Jitter, Outcome, Retry, Tries};
 use super::queue::{Denial, Queue, Rank, TicketId, Waiter};
-use super::state::{LeaseId, Purpose};
+use super::state::{LeaseId, Purpose, Share};
 use crate::clock::Moment;
 use crate::config::SitePolicy;
 use crate::target::Origin;
@@ -90,8 +90,8 @@ impl Ticket {
     pub async fn turn(&mut self) -> Result<Lease, Denial> {
         let decision = poll_fn(|context| {
             self.gate.inspect(|inner| {
-                let Some(decision) = inner.decided.remove(&self.id) else {
-                    inner.wakers.insert(self.id, context.waker().clone());
+                let Some(decision) = inner.mail.decided.remove(&self.id) else {
+                    inner.mail.wakers.insert(self.id, context.waker().clone());
                     return Poll::Pending;
                 };
                 Poll::Ready(decision)
@@ -117,7 +117,7 @@ impl Ticket {
     pub fn set_terms(&mut self, terms: Option<Terms>) {
         self.gate.clone().change(|inner, now| {
             // A refusal that is on its way stands.
-            if !inner.decided.contains_key(&self.id) {
+            if !inner.mail.decided.contains_key(&self.id) {
                 self.waiter.gap = terms.map(|terms| terms.gap);
                 self.waiter.not_before = terms.unwrap_or_default().not_before;
                 self.hold(inner, now);
@@ -176,8 +176,18 @@ impl Drop for Ticket {
         }
         self.gate.change(|inner, now| {
             inner.queue.remove(self.id);
-            inner.wakers.remove(&self.id);
-            if let Some(Ok(lease)) = inner.decided.remove(&self.id) {
+            inner.mail.wakers.remove(&self.id);
+            let claimed = inner
+                .uplink
+                .as_mut()
+                .and_then(|uplink| uplink.member.withdraw(self.id));
+            if let Some(lease) = inner
+                .mail
+                .decided
+                .remove(&self.id)
+                .and_then(Result::ok)
+                .or(claimed)
+            {
                 inner.state.release(now, lease);
             }
         });
@@ -204,10 +214,17 @@ impl Lease {
         self.gate.stored().await;
     }
 
-    /// Whether the host is still open, asked just before the request is written.
+    /// Whether the host is still open and the turn still ours, asked just before the request is written.
     pub fn confirm(&self) -> bool {
-        self.gate
-            .inspect(|inner| inner.state.confirm(Moment::now(), self.id))
+        self.gate.inspect(|inner| {
+            let now = Moment::now();
+            let is_assured = matches!(inner.state.share, Share::OneOf(_))
+                || inner
+                    .uplink
+                    .as_ref()
+                    .is_none_or(|uplink| uplink.member.is_assured(now));
+            inner.state.confirm(now, self.id) && is_assured
+        })
     }
 
     /// Whether the next request is waiting to hear that this one is [`written`](Self::written).

@@ -1,10 +1,11 @@
 //! The one task that asks an origin for its robots.txt, however many requests wait.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::{HeaderMap, Response, StatusCode, header};
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::copy::{self, RobotsCopy};
@@ -24,6 +25,10 @@ use crate::upstream::{Failure, Wanted};
 
 /// RFC 9309, section 2.3.1.2.
 const MAX_REDIRECTS: usize = 5;
+
+/// In a fleet, how soon and how seldom a fetch that waits looks for another replica's copy.
+const FIRST_LOOK: Duration = Duration::from_millis(20);
+const RAREST_LOOK: Duration = Duration::from_secs(2);
 
 pub struct Fetch {
     pub robots: Arc<Robots>,
@@ -79,7 +84,7 @@ impl Fetch {
         self.progress.send_replace(Progress::Done(result));
     }
 
-    /// A fresh copy that an earlier process left in the store.
+    /// A fresh copy that an earlier process or another replica left in the store.
     async fn recall(&mut self) -> Option<Found> {
         let (confirmed, copy) = self.robots.stored(&self.site.origin).await?;
         self.record.adopt(confirmed, copy);
@@ -104,26 +109,36 @@ impl Fetch {
         self.robots.remember(origin, &self.record);
     }
 
+    /// Waits for a turn to ask the site, unless the store has a fresh copy by then.
+    async fn turn_or_copy(&mut self) -> Result<Option<Found>, Miss> {
+        let is_shared = self.robots.store.valkey.is_some();
+        let mut next_look = FIRST_LOOK;
+        loop {
+            if (is_shared || self.record.copy().is_none())
+                && let Some(found) = self.recall().await
+            {
+                return Ok(Some(found));
+            }
+            let turn = tokio::select! {
+                biased;
+                () = unwanted(&self.robots, &self.site.origin, &self.progress, self.in_background) => return Err(Miss::Abandoned),
+                turn = self.ticket.turn() => turn,
+                () = sleep(next_look), if is_shared => {
+                    next_look = RAREST_LOOK.min(2 * next_look);
+                    continue;
+                }
+            };
+            self.lease =
+                Some(turn.map_err(|denial| Miss::NoTurn(denial.refusal(&self.site.origin.host)))?);
+            // Whoever had the turn before us has saved its copy by now.
+            return Ok(if is_shared { self.recall().await } else { None });
+        }
+    }
+
     async fn attempt(&mut self) -> Result<Found, Miss> {
-        if self.record.copy().is_none()
-            && let Some(found) = self.recall().await
-        {
+        if let Some(found) = self.turn_or_copy().await? {
             return Ok(found);
         }
-        let unwanted = unwanted(
-            &self.robots,
-            &self.site.origin,
-            &self.progress,
-            self.in_background,
-        );
-        let turn = tokio::select! {
-            biased;
-            () = unwanted => return Err(Miss::Abandoned),
-            turn = self.ticket.turn() => turn,
-        };
-        self.lease =
-            Some(turn.map_err(|denial| Miss::NoTurn(denial.refusal(&self.site.origin.host)))?);
-
         let mut url = self.site.origin.robots_txt();
         let mut visited = Vec::new();
         loop {
@@ -163,6 +178,9 @@ impl Fetch {
                     ))),
                     _ => Miss::Failure(refusal),
                 })?;
+        if !Arc::ptr_eq(&hop.gate, &self.site.gate) {
+            hop.gate.catch_up().await;
+        }
         let gives_up = Moment::now() + self.site.policy.pace.max_wait;
         while let until = hop.gate.paused_until()
             && until > Moment::now()

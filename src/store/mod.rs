@@ -2,12 +2,15 @@
 
 mod database;
 mod disk;
+mod valkey;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::database::{Commit, DatabaseError};
 pub use self::disk::{Disk, Legacy};
+pub use self::valkey::{Accounts, Link, Valkey};
+use crate::config::Outage;
 use crate::duration::DAY;
 use crate::target::Origin;
 
@@ -18,6 +21,8 @@ pub const ROBOTS_LIFE: Duration = DAY.saturating_mul(30);
 #[derive(Default)]
 pub struct Store {
     pub disk: Option<Arc<Disk>>,
+    /// Only in a fleet.
+    pub valkey: Option<Arc<Valkey>>,
 }
 
 pub struct Kept {
@@ -29,10 +34,27 @@ pub struct Kept {
 impl Store {
     pub fn is_up(&self) -> bool {
         self.disk.as_ref().is_none_or(|disk| disk.is_well())
+            && self.valkey.as_ref().is_none_or(|valkey| valkey.is_up())
+    }
+
+    /// Whether requests are held for want of the shared store.
+    pub fn holds_requests(&self) -> bool {
+        self.valkey
+            .as_ref()
+            .is_some_and(|valkey| !valkey.is_up() && valkey.settings.on_outage == Outage::Hold)
+    }
+
+    pub async fn settled(&self) {
+        if let Some(valkey) = &self.valkey {
+            valkey.settled().await;
+        }
     }
 
     pub async fn load_robots(&self, origin: &Origin) -> Option<Kept> {
-        self.disk.as_ref()?.load_robots(origin.to_string()).await
+        match self.working_valkey() {
+            Some(valkey) => Box::pin(valkey.load_robots(&origin.to_string())).await,
+            None => self.disk.as_ref()?.load_robots(origin.to_string()).await,
+        }
     }
 
     pub async fn save_robots(
@@ -40,8 +62,14 @@ impl Store {
         origin: &Origin,
         value: impl FnOnce() -> Vec<u8> + Send + 'static,
     ) {
-        if let Some(disk) = &self.disk {
+        if let Some(valkey) = self.working_valkey() {
+            Box::pin(valkey.save_robots(&origin.to_string(), &value())).await;
+        } else if let Some(disk) = &self.disk {
             disk.save_robots(origin.to_string(), value).settled().await;
         }
+    }
+
+    fn working_valkey(&self) -> Option<&Valkey> {
+        self.valkey.as_deref().filter(|valkey| valkey.is_up())
     }
 }

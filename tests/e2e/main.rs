@@ -12,6 +12,8 @@ mod clients;
 mod commands;
 mod dashboard;
 mod deployment;
+mod fleet;
+mod fleet_store;
 mod forwarding;
 mod gateway;
 mod heartbeat;

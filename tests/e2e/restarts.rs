@@ -1,13 +1,32 @@
-//! What a host is owed outlives the process.
+//! What a host is owed outlives the process, in either store.
 
 use std::fs;
 
 use crate::support::*;
 
-/// Runs `check` for a kill and for a clean stop. It gets a proxy, and a way to replace it.
+/// Runs `check` on both stores, for a kill and for a clean stop. It gets a proxy, and a way to
+/// replace it.
 fn across_restarts(settings: &str, check: impl Fn(Courtesy, &dyn Fn(Courtesy) -> Courtesy) + Sync) {
-    each(&[Signal::KILL, Signal::TERM], |signal| {
-        check(Courtesy::start(settings), &|proxy| proxy.restart(*signal));
+    let signals = [Signal::KILL, Signal::TERM];
+    let embedded = |signal| check(Courtesy::start(settings), &|proxy| proxy.restart(signal));
+    let shared = |signal| {
+        let Some(valkey) = Valkey::start() else {
+            return;
+        };
+        // With a new state folder, so that only the store can know.
+        check(valkey.replica(settings), &|proxy| {
+            proxy.stop(signal);
+            valkey.replica(settings)
+        });
+    };
+    each(&signals, |signal| {
+        each(&[false, true], |is_shared| {
+            if *is_shared {
+                shared(*signal);
+            } else {
+                embedded(*signal);
+            }
+        });
     });
 }
 

@@ -72,13 +72,18 @@ pub struct Overview {
 }
 
 pub async fn overview(State(admin): State<Arc<Admin>>) -> Result<Json<Overview>, Problem> {
+    let fleet = admin.proxy.charter.load_full().pacer.survey().await;
     let overview = admin.survey(|admin| {
         let (charter, now) = (admin.proxy.charter.load(), Moment::now());
         let (mut known_hosts, mut paused_hosts) = (0, 0);
-        charter.pacer.each_gate(|gate| {
-            known_hosts += 1;
-            paused_hosts += usize::from(gate.closed_until() > now);
-        });
+        charter.pacer.each_status(
+            fleet,
+            |_| true,
+            |status| {
+                known_hosts += 1;
+                paused_hosts += usize::from(status.history.closed_until() > now);
+            },
+        );
         Overview {
             version: env!("CARGO_PKG_VERSION"),
             identity: charter.identity.user_agent().to_owned(),

@@ -99,7 +99,11 @@ pub fn run(policy: SitePolicy, scripts: &[Script]) -> Record {
         }
         sleep(Duration::from_hours(1)).await;
         world.gate.inspect(|inner| {
-            assert!(inner.queue.is_empty() && inner.decided.is_empty() && inner.wakers.is_empty());
+            assert!(
+                inner.queue.is_empty()
+                    && inner.mail.decided.is_empty()
+                    && inner.mail.wakers.is_empty()
+            );
             assert!(
                 inner.state.idle_from().is_some(),
                 "a lease was never given back"

@@ -4,6 +4,7 @@ mod programs;
 mod proxy;
 mod site;
 mod tls;
+mod valkey;
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -16,7 +17,8 @@ pub use self::programs::{
 };
 pub use self::proxy::{AGENT, Courtesy, Setup};
 pub use self::site::{Hit, Reply, Site};
-pub use self::tls::{SITE_CONFIG, Stream, connect as connect_tls};
+pub use self::tls::{SITE_CONFIG, Stream, connect as connect_tls, site_certificate};
+pub use self::valkey::Valkey;
 pub use rustix::process::Signal;
 
 /// The longest that any test waits for anything.

@@ -4,7 +4,9 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::sync::{Arc, LazyLock};
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rcgen::{
+    BasicConstraints, Certificate, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair,
+};
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
@@ -41,13 +43,20 @@ pub static SITE_CA: LazyLock<CertifiedIssuer<'static, KeyPair>> = LazyLock::new(
     CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
 });
 
-pub static SITE_CONFIG: LazyLock<Arc<ServerConfig>> = LazyLock::new(|| {
+pub fn site_certificate() -> (Certificate, KeyPair) {
     let key = KeyPair::generate().unwrap();
     let names = [&NAMES[..], &["127.0.0.1".into(), "::1".into()]].concat();
-    let leaf = CertificateParams::new(names)
-        .unwrap()
-        .signed_by(&key, &SITE_CA)
-        .unwrap();
+    (
+        CertificateParams::new(names)
+            .unwrap()
+            .signed_by(&key, &SITE_CA)
+            .unwrap(),
+        key,
+    )
+}
+
+pub static SITE_CONFIG: LazyLock<Arc<ServerConfig>> = LazyLock::new(|| {
+    let (leaf, key) = site_certificate();
     let key = PrivatePkcs8KeyDer::from(key.serialize_der());
     let config = ServerConfig::builder_with_provider(default_provider().into())
         .with_safe_default_protocol_versions()

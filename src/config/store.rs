@@ -1,0 +1,188 @@
+//! `[store]`: where replicas share what they know of each host.
+
+use std::fmt;
+
+use percent_encoding::percent_decode_str;
+use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo};
+
+use super::ConfigError;
+use super::table::Table;
+use super::values::{choice, number, one};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct StoreSettings {
+    pub url: Option<StoreUrl>,
+    pub prefix: String,
+    pub on_outage: Outage,
+    pub replicas: u32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Outage {
+    Hold,
+    Local,
+}
+
+impl Default for StoreSettings {
+    fn default() -> Self {
+        Self {
+            url: None,
+            prefix: "courtesy".into(),
+            on_outage: Outage::Hold,
+            replicas: 1,
+        }
+    }
+}
+
+impl StoreSettings {
+    pub(super) fn read(&mut self, table: &mut Table<'_>) -> Result<(), ConfigError> {
+        self.url = table.get("url", one(StoreUrl::parse))?;
+        table.set("prefix", &mut self.prefix, one(prefix))?;
+        let outages = choice([("hold", Outage::Hold), ("local", Outage::Local)]);
+        table.set("on_outage", &mut self.on_outage, one(outages))?;
+        table.set("replicas", &mut self.replicas, one(number(1..=10_000)))
+    }
+}
+
+/// It goes into patterns that match keys, so it has none of their special characters.
+fn prefix(text: &str) -> Result<String, String> {
+    let fits = |c: char| c.is_ascii_alphanumeric() || "_-.:/".contains(c);
+    if !(1..=100).contains(&text.len()) || !text.chars().all(fits) {
+        return Err(format!(
+            "{text:?} can't start a key; use 1 to 100 letters, digits and _ - . : /"
+        ));
+    }
+    Ok(text.to_owned())
+}
+
+/// It shows without its passwords.
+#[derive(Clone)]
+pub struct StoreUrl {
+    /// The server; with Sentinel, only how to log in to it.
+    pub server: ConnectionInfo,
+    pub sentinels: Option<Sentinels>,
+    text: String,
+}
+
+#[derive(Clone)]
+pub struct Sentinels {
+    pub addresses: Vec<ConnectionAddr>,
+    pub master: String,
+    pub password: Option<String>,
+}
+
+impl StoreUrl {
+    /// The value is not quoted back, since it may hold a password.
+    pub(super) fn parse(text: &str) -> Result<Self, String> {
+        let mend = r#"write it like "redis://:password@valkey:6379", with rediss for TLS, or like "redis+sentinel://one:26379,two:26379/MASTER"; percent-encode the password"#;
+        Self::read(text.trim()).ok_or_else(|| mend.into())
+    }
+
+    fn read(text: &str) -> Option<Self> {
+        let (scheme, rest) = text.split_once("://").filter(|_| !text.contains('#'))?;
+        let scheme = scheme.to_ascii_lowercase();
+        let Some(scheme) = scheme.strip_suffix("+sentinel") else {
+            let server = text.into_connection_info().ok()?;
+            return Some(Self {
+                server,
+                sentinels: None,
+                text: text.into(),
+            });
+        };
+        let (rest, password) = match rest.split_once('?') {
+            Some((rest, query)) => (rest, Some(query.strip_prefix("sentinel_password=")?)),
+            None => (rest, None),
+        };
+        let (authority, path) = rest.split_once('/')?;
+        let (login, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
+        let (master, database) = path.split_once('/').unwrap_or((path, "0"));
+        let node = |host: &str| {
+            let has_port = host
+                .rsplit_once(':')
+                .is_some_and(|(_, port)| !port.ends_with(']'));
+            let port = if has_port { "" } else { ":26379" };
+            format!("{scheme}://{login}@{host}{port}/{database}")
+                .into_connection_info()
+                .ok()
+        };
+        let nodes: Vec<ConnectionInfo> = hosts.split(',').map(node).collect::<Option<_>>()?;
+        let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let sentinels = Sentinels {
+            addresses: nodes.iter().map(|node| node.addr().clone()).collect(),
+            master: Some(decoded(master)).filter(|name| !name.is_empty())?,
+            password: password.map(decoded),
+        };
+        Some(Self {
+            server: nodes.into_iter().next()?,
+            sentinels: Some(sentinels),
+            text: text.into(),
+        })
+    }
+}
+
+impl PartialEq for StoreUrl {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
+}
+
+impl fmt::Display for StoreUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.sentinels {
+            Some(sentinels) => write!(
+                f,
+                "{:?} of the Sentinel at {}",
+                sentinels.master,
+                self.server.addr()
+            ),
+            None => self.server.addr().fmt(f),
+        }
+    }
+}
+
+impl fmt::Debug for StoreUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_is_read_and_shown_without_its_passwords() {
+        for (text, shown, database) in [
+            ("redis://:se%40cret@valkey", "valkey:6379", 0),
+            ("REDISS://bot:se%40cret@valkey:1/2", "valkey:1", 2),
+            ("valkey://:se%40cret@127.0.0.1:1", "127.0.0.1:1", 0),
+            (
+                "redis+sentinel://:se%40cret@a,b:2/main/3?sentinel_password=x",
+                r#""main" of the Sentinel at a:26379"#,
+                3,
+            ),
+        ] {
+            let url = StoreUrl::parse(text).unwrap();
+            let login = url.server.redis_settings();
+            assert_eq!(
+                (&*format!("{url:?}"), login.password(), login.db()),
+                (shown, Some("se@cret"), database)
+            );
+        }
+    }
+
+    #[test]
+    fn a_wrong_url_is_not_quoted_back() {
+        for text in [
+            "valkey:6379",
+            "http://:secret@valkey",
+            "rediss://:secret@valkey/#insecure",
+            "redis+sentinel://:secret@a:1",
+            "redis+sentinel://:secret@a:1/",
+            "redis+sentinel://:secret@a:1,/main",
+            "redis+sentinel://a/main?password=secret",
+        ] {
+            assert!(!StoreUrl::parse(text).unwrap_err().contains("secret"));
+        }
+    }
+}

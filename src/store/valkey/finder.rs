@@ -1,0 +1,83 @@
+//! Finds the server that a store's URL stands for.
+
+use redis::io::tcp::TcpSettings;
+use redis::sentinel::{SentinelClient, SentinelClientBuilder, SentinelServerType};
+use redis::{Client, ConnectionAddr, RedisResult, TlsCertificates, TlsMode};
+use rustls::pki_types::CertificateDer;
+
+use crate::config::StoreUrl;
+
+pub enum Finder {
+    Fixed(Client),
+    Sentinel(SentinelClient),
+}
+
+impl Finder {
+    pub fn new(url: &StoreUrl, extra_roots: &[CertificateDer<'static>]) -> RedisResult<Self> {
+        let (server, tcp) = (url.server.clone(), TcpSettings::default().set_nodelay(true));
+        let tls =
+            matches!(server.addr(), ConnectionAddr::TcpTls { .. }).then(|| trust(extra_roots));
+        let Some(sentinels) = url.sentinels.clone() else {
+            let server = server.set_tcp_settings(tcp);
+            return Ok(Self::Fixed(match tls {
+                Some(tls) => Client::build_with_tls(server, tls)?,
+                None => Client::open(server)?,
+            }));
+        };
+
+        let login = server.redis_settings();
+        let mut builder = SentinelClientBuilder::new(
+            sentinels.addresses,
+            sentinels.master,
+            SentinelServerType::Master,
+        )?
+        .set_client_to_redis_db(login.db())
+        .set_client_to_redis_tcp_settings(tcp);
+        if let Some(name) = login.username() {
+            builder = builder.set_client_to_redis_username(name);
+        }
+        if let Some(password) = login.password() {
+            builder = builder.set_client_to_redis_password(password);
+        }
+        if let Some(password) = sentinels.password {
+            builder = builder.set_client_to_sentinel_password(password);
+        }
+        if let Some(tls) = tls {
+            builder = builder
+                .set_client_to_redis_tls_mode(TlsMode::Secure)
+                .set_client_to_redis_certificates(tls.clone())
+                .set_client_to_sentinel_tls_mode(TlsMode::Secure)
+                .set_client_to_sentinel_certificates(tls);
+        }
+        builder.build().map(Self::Sentinel)
+    }
+
+    pub async fn find(&mut self) -> RedisResult<Client> {
+        match self {
+            Self::Fixed(client) => Ok(client.clone()),
+            Self::Sentinel(sentinels) => Box::pin(sentinels.async_get_client()).await,
+        }
+    }
+}
+
+/// The system's roots, and ours.
+fn trust(extra_roots: &[CertificateDer<'static>]) -> TlsCertificates {
+    // The redis crate takes no provider but the process's.
+    crate::tls::provider()
+        .as_ref()
+        .clone()
+        .install_default()
+        .ok();
+    let system = rustls_native_certs::load_native_certs().certs;
+    let is_usable = |root: &&CertificateDer<'static>| {
+        rustls::RootCertStore::empty().add((*root).clone()).is_ok()
+    };
+    let roots = system.iter().chain(extra_roots).filter(is_usable);
+    let roots: Vec<_> = roots
+        .map(|root| pem::Pem::new("CERTIFICATE", root.to_vec()))
+        .collect();
+    TlsCertificates {
+        client_tls: None,
+        root_cert: Some(pem::encode_many(&roots).into_bytes()),
+    }
+}

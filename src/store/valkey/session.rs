@@ -1,0 +1,146 @@
+//! Keeps a connection to the shared store, and knows when it can be relied on.
+
+use std::convert::Infallible;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use redis::aio::MultiplexedConnection;
+use redis::{AsyncConnectionConfig, RedisResult, Script};
+use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
+use tracing::{error, info};
+
+use super::finder::Finder;
+use super::{Time, Valkey};
+use crate::clock::Moment;
+use crate::config::Outage;
+use crate::duration::{HOUR, Human};
+use crate::metrics::METRICS;
+use crate::text::printable;
+
+/// How long the store may take over anything before it counts as down.
+pub(super) const PATIENCE: Duration = Duration::from_secs(2);
+const PING_INTERVAL: Duration = Duration::from_millis(250);
+const RECONNECT_INTERVAL: Duration = Duration::from_millis(100);
+/// After the store may have lost writes, every replica gets this long to repeat what it knows.
+const SETTLING: Duration = Duration::from_secs(1);
+
+static BIRTH: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("birth.lua")));
+
+#[derive(Clone)]
+pub enum Link {
+    Down { since: Moment },
+    Up(Arc<Session>),
+}
+
+pub struct Session {
+    /// Before this, what the store holds may be incomplete.
+    pub trusted_from: Moment,
+    /// Requests of other replicas before this may have left no trace.
+    pub blind_until: Moment,
+    pub(super) birth: u64,
+    pub(super) connection: MultiplexedConnection,
+    pub(super) failures: mpsc::Sender<String>,
+}
+
+/// An operation's result, or why there is none.
+pub(super) async fn in_time<T>(
+    operation: impl Future<Output = RedisResult<T>>,
+) -> Result<T, String> {
+    match timeout(PATIENCE, operation).await {
+        Ok(result) => result.map_err(|error| error.to_string()),
+        Err(_) => Err(format!("no answer within {}", Human(PATIENCE))),
+    }
+}
+
+impl Valkey {
+    pub(super) async fn stay_connected(self: Arc<Self>, mut finder: Finder) {
+        let mut has_served = false;
+        for attempt in 0u64.. {
+            let Err(cause) = self.attend(&mut finder, has_served, attempt > 0).await;
+            METRICS.store_errors.inc();
+            let was_up = self.is_up();
+            if was_up {
+                self.link.send_replace(Link::Down {
+                    since: Moment::now(),
+                });
+                has_served = true;
+            }
+            if was_up || attempt == 0 {
+                let meanwhile = match self.settings.on_outage {
+                    Outage::Hold => "Requests are held",
+                    Outage::Local => "Hosts are paced locally",
+                };
+                let (url, cause) = (&self.url, printable(&cause));
+                error!(
+                    "the store {url} is down: {cause}. {meanwhile} until it is back; check it and store.url"
+                );
+            }
+            sleep(RECONNECT_INTERVAL).await;
+        }
+    }
+
+    /// One connection, until it fails.
+    async fn attend(
+        &self,
+        finder: &mut Finder,
+        has_served: bool,
+        is_news: bool,
+    ) -> Result<Infallible, String> {
+        let client = in_time(finder.find()).await?;
+        let config = AsyncConnectionConfig::new()
+            .set_connection_timeout(None)
+            .set_response_timeout(None);
+        let mut connection =
+            in_time(client.get_multiplexed_async_connection_with_config(&config)).await?;
+        let (birth, born) = self.birth(&mut connection).await?;
+        let blind_until = if has_served {
+            Moment::now()
+        } else {
+            Moment::EPOCH
+        };
+        let (failures, mut failure) = mpsc::channel(1);
+        self.link.send_replace(Link::Up(Arc::new(Session {
+            trusted_from: born.max(blind_until) + SETTLING,
+            blind_until,
+            birth,
+            connection: connection.clone(),
+            failures,
+        })));
+        if is_news {
+            info!("the store {} is up", self.url);
+        }
+
+        let pinging = async {
+            while self.birth(&mut connection).await?.0 == birth {
+                sleep(PING_INTERVAL).await;
+            }
+            Err("it has lost its keys".to_owned())
+        };
+        // A master that has been deposed goes on answering. Sentinels that are silent depose none.
+        let deposed = async {
+            let is_other = |found: redis::Client| {
+                found.get_connection_info().addr() != client.get_connection_info().addr()
+            };
+            while !in_time(finder.find()).await.is_ok_and(is_other) {
+                sleep(PING_INTERVAL).await;
+            }
+        };
+        tokio::select! {
+            Some(cause) = failure.recv() => Err(cause),
+            result = pinging => result,
+            () = deposed => Err("Sentinel has chosen another master".into()),
+        }
+    }
+
+    /// When the store last began empty: as it says, and on our clock.
+    async fn birth(&self, connection: &mut MultiplexedConnection) -> Result<(u64, Moment), String> {
+        let mut script = BIRTH.key(self.key("birth", ""));
+        let before = Moment::now();
+        let (time, birth): (Time, u64) =
+            in_time(script.arg(super::millis(HOUR)).invoke_async(connection)).await?;
+        let born =
+            (Moment::EPOCH + Duration::from_micros(birth)).shifted(-self.observe(before, time));
+        Ok((birth, born.min(Moment::now())))
+    }
+}

@@ -1,0 +1,229 @@
+//! The shared store: the ways to reach it, its keys, and its outages.
+
+use std::collections::HashMap;
+
+use crate::support::*;
+
+fn wait_for_readiness(proxy: &Courtesy, text: &str) {
+    eventually(text, || proxy.admin_get("/readyz").text().trim() == text);
+}
+
+#[test]
+fn while_it_is_down_requests_are_held_and_then_refused() {
+    let Some(mut valkey) = Valkey::start() else {
+        return;
+    };
+    let (site, proxy) = (Site::plain(), valkey.replica(""));
+    proxy
+        .get_with(&site.url("/before"), AT_ONCE)
+        .assert_forwarded(200, 1);
+    valkey.kill();
+    wait_for_readiness(&proxy, "store_unavailable");
+    assert_eq!(
+        (
+            proxy.admin_get("/readyz").status,
+            proxy.admin_get("/healthz").status
+        ),
+        (503, 200)
+    );
+    assert!(proxy.metric("courtesy_store_up") < 1.0);
+    for host in ["https://shop.test", "https://other.test"] {
+        proxy
+            .get_with(&site.url_at(host, "/"), "Courtesy-Max-Wait: 0.2\r\n")
+            .assert_refused(503, "store_unavailable");
+    }
+
+    let mut held = proxy.begin("GET", &site.url("/held"), "");
+    proxy.wait_until_held("shop.test", 1);
+    valkey.come_up();
+    held.answer().assert_forwarded(200, 1);
+    wait_for_readiness(&proxy, "ready");
+    assert_eq!(site.paths(), ["/robots.txt", "/before", "/held"]);
+    assert_eq!(proxy.log_lines("ERROR the store"), 1);
+}
+
+#[test]
+fn one_that_hangs_or_is_full_counts_as_down() {
+    let Some(valkey) = Valkey::start() else {
+        return;
+    };
+    let (site, proxy) = (Site::plain(), valkey.replica(""));
+    proxy.get(&site.url("/1")).assert_forwarded(200, 1);
+    let server = valkey.process.as_ref().unwrap();
+    server.signal(Signal::STOP);
+    proxy
+        .get_with(&site.url("/lost"), AT_ONCE)
+        .assert_refused(503, "store_unavailable");
+    server.signal(Signal::CONT);
+    proxy.get(&site.url("/2")).assert_forwarded(200, 1);
+
+    valkey
+        .ask::<()>(&["CONFIG", "SET", "maxmemory", "1"])
+        .unwrap();
+    wait_for_readiness(&proxy, "store_unavailable");
+    valkey
+        .ask::<()>(&["CONFIG", "SET", "maxmemory", "0"])
+        .unwrap();
+    proxy.get(&site.url("/3")).assert_forwarded(200, 1);
+    assert_eq!(site.paths(), ["/robots.txt", "/1", "/2", "/3"]);
+}
+
+#[test]
+fn with_local_pacing_each_replica_keeps_a_multiple_of_the_gap() {
+    let Some(mut valkey) = Valkey::start() else {
+        return;
+    };
+    let site = Site::plain();
+    let proxy =
+        valkey.replica("store.on_outage = 'local'\nstore.replicas = 4\npace.delay = '100ms'");
+    proxy.get(&site.url("/")).assert_forwarded(200, 1);
+    valkey.kill();
+    proxy.log_lines("paced locally");
+    in_parallel(3, |_| {
+        proxy.get(&site.url("/")).assert_forwarded(200, 1).status
+    });
+    assert_spaced(&site.pages(), ms(400));
+    assert_eq!(proxy.admin_get("/readyz").status, 200);
+}
+
+#[test]
+fn one_that_comes_back_empty_is_told_the_pauses_that_a_replica_remembers() {
+    let Some(mut valkey) = Valkey::start() else {
+        return;
+    };
+    let site = Site::with_rules("", |_| Reply::status(429).header("Retry-After", "600"));
+    let [first, second] = valkey.replicas("");
+    first.get(&site.url("/")).assert_forwarded(429, 1);
+    valkey.kill();
+    let mut held = second.begin("GET", &site.url("/"), "Courtesy-Max-Wait: 5\r\n");
+    valkey.come_up();
+    held.answer().assert_refused(429, "host_paused");
+    assert_eq!(site.paths(), ["/robots.txt", "/"]);
+}
+
+#[test]
+fn keys_have_the_prefix_and_a_version_and_expire() {
+    let Some(valkey) = Valkey::start() else {
+        return;
+    };
+    let site = Site::with_rules("Crawl-delay: 600", |_| Reply::ok());
+    // Fleets with different prefixes know nothing of each other.
+    for prefix in ["one", "two"] {
+        valkey
+            .replica(&format!("store.prefix = '{prefix}'"))
+            .get(&site.url("/"))
+            .assert_forwarded(200, 1);
+    }
+    let mut keys: Vec<String> = valkey.ask(&["KEYS", "one:*"]).unwrap();
+    keys.sort();
+    assert_eq!(
+        keys,
+        [
+            "one:v1:birth",
+            "one:v1:host:shop.test",
+            &format!("one:v1:robots:{}", site.url(""))
+        ]
+    );
+    assert_eq!(valkey.ask::<usize>(&["DBSIZE"]).unwrap(), 6);
+    assert!(
+        keys.iter()
+            .all(|key| valkey.ask::<i64>(&["TTL", key]).unwrap() > 600)
+    );
+}
+
+#[test]
+fn an_account_in_format_1_is_obeyed_and_taken_over() {
+    let Some(valkey) = Valkey::start() else {
+        return;
+    };
+    let (now, key) = (
+        jiff::Timestamp::now().as_nanosecond(),
+        "courtesy:v1:host:shop.test",
+    );
+    let (since, until) = (now - 60_000_000_000, now + 600_000_000_000);
+    let account = format!(
+        r#"{{"written":{since},"history":{{"pause":{{"since":{since},"until":{until},"cause":{{"status":503}}}}}},"later":1}}"#
+    );
+    valkey
+        .ask::<()>(&["HSET", key, "gone", &account, "garbled", "?"])
+        .unwrap();
+    let (site, proxy) = (Site::plain(), valkey.replica(""));
+    proxy
+        .get_with(&site.url("/"), "Courtesy-Max-Wait: 2\r\n")
+        .assert_refused(429, "host_paused");
+    let accounts: HashMap<String, String> = valkey.ask(&["HGETALL", key]).unwrap();
+    assert_eq!(accounts.len(), 1);
+    assert_eq!(valkey.replica("").host("shop.test")["pause_reason"], "503");
+}
+
+#[test]
+fn it_is_reached_over_tls_with_a_password_that_is_never_logged() {
+    let tls = "port 0\ntls-port PORT\ntls-cert-file cert.pem\ntls-key-file key.pem\ntls-auth-clients no\nrequirepass s@cret";
+    let Some(valkey) = Valkey::start_with(tls, &[]) else {
+        return;
+    };
+    let site = Site::plain();
+    let cases = [
+        ("s%40cret", "", None),
+        ("wrong-cret", "", Some("assword")),
+        ("s%40cret", "upstream.extra_roots = []", Some("certificate")),
+    ];
+    each(&cases, |(password, more, complaint)| {
+        let proxy = Courtesy::start(&format!(
+            "store.url = 'rediss://:{password}@127.0.0.1:{}'\n{more}",
+            valkey.port
+        ));
+        let answer = proxy.get_with(
+            &site.url_at("http://shop.test", "/"),
+            "Courtesy-Max-Wait: 3\r\n",
+        );
+        assert_eq!(answer.status, if complaint.is_some() { 503 } else { 200 });
+        assert!(
+            complaint.is_none_or(|words| proxy.log().contains(words))
+                && !proxy.log().replace("secret", "").contains("cret")
+        );
+    });
+}
+
+#[test]
+fn sentinel_leads_to_the_master_and_to_its_successor() {
+    let Some(mut master) = Valkey::start_with("repl-diskless-sync-delay 0", &[]) else {
+        return;
+    };
+    let standby = Valkey::start_with(&format!("replicaof 127.0.0.1 {}", master.port), &[]).unwrap();
+    eventually("replication", || {
+        standby
+            .ask::<String>(&["INFO", "replication"])
+            .is_ok_and(|info| info.contains("master_link_status:up"))
+    });
+    let watch = format!(
+        "sentinel monitor main 127.0.0.1 {} 1\nsentinel down-after-milliseconds main 1000\nsentinel failover-timeout main 3000",
+        master.port
+    );
+    let sentinel = Valkey::start_with(&watch, &["--sentinel"]).unwrap();
+    eventually("the standby", || {
+        sentinel
+            .ask::<Vec<redis::Value>>(&["SENTINEL", "REPLICAS", "main"])
+            .is_ok_and(|found| !found.is_empty())
+    });
+
+    let site = Site::with_rules("Crawl-delay: 0.3", |_| Reply::ok());
+    let settings = format!(
+        "store.url = 'redis+sentinel://127.0.0.1:{},127.0.0.1:{}/main'",
+        free_port(),
+        sentinel.port
+    );
+    let replicas = [(); 2].map(|()| Courtesy::start(&settings));
+    let crawl = || {
+        in_parallel(4, |index| {
+            replicas[index % 2]
+                .get(&site.url("/"))
+                .assert_forwarded(200, 1)
+                .status
+        })
+    };
+    crawl();
+    master.kill();
+    crawl();
+    assert_spaced(&site.pages(), ms(300));
+}
