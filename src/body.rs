@@ -1,5 +1,6 @@
-//! Message bodies, and the two wrappers that every stream through the proxy wears.
+//! Message bodies, and the wrappers that streams through the proxy wear.
 
+use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -8,6 +9,7 @@ use bytes::Bytes;
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body as HttpBody, Frame, Incoming, SizeHint};
+use tokio::sync::mpsc;
 
 use crate::duration::Human;
 use crate::silence::Silence;
@@ -20,6 +22,8 @@ pub enum BodyError {
     Silent(Duration),
     #[error("it ended early ({0})")]
     Broken(hyper::Error),
+    #[error("its copy can't be read ({0})")]
+    Unreadable(io::Error),
 }
 
 pub fn full(bytes: impl Into<Bytes>) -> Body {
@@ -189,5 +193,57 @@ impl HttpBody for Resumed {
                     .map(|trailers| Ok(Frame::trailers(trailers))),
             ),
         }
+    }
+}
+
+type Piece = Option<Result<Frame<Bytes>, BodyError>>;
+
+/// A body that a task feeds. It fails if its feed is dropped before the end.
+pub fn channel() -> (Feed, Body) {
+    let (sender, receiver) = mpsc::channel(1);
+    (Feed(sender), Fed(Some(receiver)).boxed_unsync())
+}
+
+/// Each step gives None once nobody reads the body.
+pub struct Feed(mpsc::Sender<Piece>);
+
+impl Feed {
+    pub async fn while_wanted<T>(&self, wait: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            value = wait => Some(value),
+            () = self.0.closed() => None,
+        }
+    }
+
+    /// Nothing follows an error.
+    pub async fn send(&self, frame: Result<Frame<Bytes>, BodyError>) -> Option<()> {
+        let goes_on = frame.is_ok();
+        self.0.send(Some(frame)).await.ok().filter(|()| goes_on)
+    }
+
+    pub async fn end(self) -> Option<()> {
+        self.0.send(None).await.ok()
+    }
+}
+
+struct Fed(Option<mpsc::Receiver<Piece>>);
+
+impl HttpBody for Fed {
+    type Data = Bytes;
+    type Error = BodyError;
+
+    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Piece> {
+        let Some(receiver) = &mut self.0 else {
+            return Poll::Ready(None);
+        };
+        let cut_off = || {
+            Some(Err(BodyError::Unreadable(
+                io::ErrorKind::UnexpectedEof.into(),
+            )))
+        };
+        let piece = ready!(receiver.poll_recv(context)).unwrap_or_else(cut_off);
+        self.0.take_if(|_| piece.is_none());
+        Poll::Ready(piece)
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::cache::Cache;
 use crate::client::{Client, Clients, Credentials};
 use crate::clock::Moment;
 use crate::config::{ConfigError, Grouping, Settings, SitePolicy, Sites};
@@ -20,6 +21,9 @@ pub struct Charter {
     pub clients: Clients,
     pub admin_token: Option<Sha256>,
     pub heartbeat: bool,
+    pub serves_strangers: bool,
+    /// Open once any site uses it.
+    pub cache: Option<Arc<Cache>>,
     pub upstream: Arc<Upstream>,
     pub pacer: Arc<Pacer>,
 }
@@ -43,6 +47,8 @@ impl Charter {
             clients: Clients::new(settings)?,
             admin_token: settings.server.admin_token,
             heartbeat: settings.server.heartbeat,
+            serves_strangers: settings.server.anonymous && settings.clients.is_empty(),
+            cache: None,
             upstream,
             pacer,
         })

@@ -49,6 +49,7 @@ pub struct Client {
     /// Under which it takes turns with the others on a host.
     pub seat: Arc<str>,
     pub identity: Identity,
+    has_token: bool,
     allow_hosts: Option<Vec<HostPattern>>,
     rate: Option<(f64, DefaultDirectRateLimiter)>,
 }
@@ -59,10 +60,15 @@ impl Client {
             name: settings.name.clone(),
             seat: settings.name.clone(),
             identity: settings.identity.build()?,
+            has_token: true,
             allow_hosts: settings.allow_hosts.clone(),
             rate: (settings.requests_per_second)
                 .and_then(|rate| Some((rate, RateLimiter::direct(quota(rate)?)))),
         })
+    }
+
+    pub fn proven_name(&self) -> Option<&str> {
+        self.has_token.then_some(&self.name)
     }
 
     pub fn check_host(&self, host: &Host) -> Result<(), Refusal> {
@@ -121,6 +127,7 @@ impl Clients {
                 seat: settings.guest_seat.clone().unwrap_or(name.clone()),
                 name,
                 identity: settings.identity.build()?,
+                has_token: false,
                 allow_hosts: None,
                 rate: None,
             })));

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::ca::CaError;
 use crate::config::ConfigError;
+use crate::identity::KeyError;
 use crate::listener::ListenError;
 use crate::log::LevelError;
 use crate::store::DatabaseError;
@@ -22,6 +23,8 @@ pub enum Error {
     Usage(String),
     #[error(transparent)]
     Ca(#[from] CaError),
+    #[error(transparent)]
+    Key(#[from] KeyError),
     #[error(transparent)]
     Database(#[from] DatabaseError),
     #[error("the store can't be used: {0}; check store.url")]

@@ -5,10 +5,11 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
+use crate::cache::{Stored, Terms};
 use crate::client::Credentials;
 use crate::config::Settings;
 use crate::duration::{self, Human};
-use crate::pace::Outcome;
+use crate::pace::Reading;
 use crate::robots::txt::{self, MatchPath, Rules};
 use crate::target::Target;
 use crate::{audit, robots};
@@ -28,6 +29,7 @@ pub fn robots_txt(bytes: &[u8]) {
         );
     }
     assert!(rules.opens_in(duration::HOUR) < duration::DAY);
+    rules.refusing_signal(&MatchPath::new(&path), "search");
     txt::sitemaps(&file);
 }
 
@@ -64,6 +66,7 @@ pub fn url(bytes: &[u8]) {
 }
 
 pub fn duration(bytes: &[u8]) {
+    crate::size::parse(&String::from_utf8_lossy(bytes)).ok();
     if let Ok(length) = duration::parse(&String::from_utf8_lossy(bytes)) {
         assert!(duration::parse(&Human(length).to_string()).is_ok());
     }
@@ -83,8 +86,20 @@ pub fn headers(bytes: &[u8]) {
         .filter_map(header)
         .take(500)
         .collect();
-    Outcome::of(StatusCode::TOO_MANY_REQUESTS, &headers, SystemTime::now);
+    Reading::of(StatusCode::TOO_MANY_REQUESTS, &headers, SystemTime::now);
     Credentials::of(&headers);
+    let copy = Stored {
+        status: StatusCode::OK,
+        headers: headers.clone(),
+        received: duration::DAY,
+    };
+    let terms = Terms {
+        keep: std::time::Duration::ZERO,
+        is_shared: true,
+    };
+    if copy.may_be_stored(terms) && copy.serves(&headers, crate::clock::since_epoch(), terms) {
+        copy.is_known_to(&headers);
+    }
 }
 
 /// What Courtesy wrote itself, and a disk may have damaged.

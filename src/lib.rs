@@ -12,6 +12,7 @@ mod audit;
 mod body;
 mod books;
 mod ca;
+mod cache;
 mod charter;
 mod chores;
 mod cli;
@@ -36,6 +37,7 @@ mod robots;
 mod secret;
 mod server;
 mod silence;
+mod size;
 mod store;
 mod target;
 #[cfg(test)]

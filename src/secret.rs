@@ -54,6 +54,12 @@ impl AsRef<[u8]> for Sha256 {
     }
 }
 
+impl From<Sha256> for [u8; 32] {
+    fn from(hash: Sha256) -> Self {
+        hash.0
+    }
+}
+
 impl PartialEq for Sha256 {
     fn eq(&self, other: &Self) -> bool {
         constant_time::verify_slices_are_equal(&self.0, &other.0).is_ok()

@@ -16,3 +16,11 @@ pub fn seeded(cases: u32) -> Config {
     }
     config
 }
+
+/// Lines of `Name: value`.
+pub fn headers(lines: &str) -> http::HeaderMap {
+    let pairs = lines.lines().filter_map(|line| line.split_once(": "));
+    pairs
+        .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
+        .collect()
+}

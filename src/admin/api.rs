@@ -227,7 +227,13 @@ pub async fn check(State(admin): State<Arc<Admin>>, query: Parameters<Question>)
         .obtain(&site, CHECK_WAIT.min(site.policy.pace.max_wait))
         .await;
     Ok(Json(match copy {
-        Ok(copy) => Report::new(&url, &target, &copy, charter.identity.name(), &site.policy),
+        Ok(copy) => Report::new(
+            &url,
+            &target,
+            &copy,
+            (charter.identity.name(), &charter.identity.purposes),
+            &site.policy,
+        ),
         Err(refusal) => Report::failed(&url, &refusal),
     }))
 }

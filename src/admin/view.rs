@@ -41,6 +41,7 @@ impl HostView {
         let reason = |until| match history.pause.cause {
             _ if until > history.pause.until => "breaker".to_owned(),
             PauseCause::Operator => "operator".to_owned(),
+            PauseCause::RateLimit => "rate_limit".to_owned(),
             PauseCause::Status(status) => status.to_string(),
         };
         Self {

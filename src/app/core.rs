@@ -3,10 +3,12 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::books::Ledger;
+use crate::cache::Cache;
 use crate::charter::Charter;
 use crate::config::Settings;
 use crate::error::Error;
@@ -22,6 +24,7 @@ pub struct Core {
     pub ledger: Arc<Ledger>,
     pub listeners: OwnListeners,
     pub stopping: CancellationToken,
+    cache: Mutex<Option<Arc<Cache>>>,
 }
 
 impl Core {
@@ -42,6 +45,7 @@ impl Core {
             listeners: Arc::new(listeners.into()),
             settings: watch::Sender::new(settings),
             stopping: CancellationToken::new(),
+            cache: Mutex::default(),
         })
     }
 
@@ -60,6 +64,20 @@ impl Core {
                 Some(before) => before.upstream.clone(),
                 None => Upstream::new(settings.upstream.clone(), self.listeners.clone())?.into(),
             };
-        Ok(Charter::new(settings, self.pacer.clone(), upstream)?.into())
+        let (charter, mut cache) = (
+            Charter::new(settings, self.pacer.clone(), upstream)?,
+            self.cache.lock(),
+        );
+        if cache.is_none() && settings.sites.caches().next().is_some() {
+            let own = self.settings();
+            *cache = Some(
+                Cache::open(&own.server.state_dir()?, own.sites.default.cache.max_size)?.into(),
+            );
+        }
+        Ok(Charter {
+            cache: cache.clone(),
+            ..charter
+        }
+        .into())
     }
 }

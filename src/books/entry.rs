@@ -1,5 +1,6 @@
 //! What is known of one request.
 
+use std::ops::AddAssign;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -56,6 +57,24 @@ pub struct Sending {
     pub paused_until: Option<Moment>,
 }
 
+/// What the cache spared the site.
+#[derive(Debug, Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
+#[serde(default)]
+pub struct Saving {
+    pub requests: u64,
+    pub bytes: u64,
+    /// Requests that it would have spared too, but for their cookies.
+    pub lost_to_cookies: u64,
+}
+
+impl AddAssign for Saving {
+    fn add_assign(&mut self, other: Self) {
+        self.requests += other.requests;
+        self.bytes += other.bytes;
+        self.lost_to_cookies += other.lost_to_cookies;
+    }
+}
+
 #[derive(Default)]
 pub struct Entry {
     pub arrived: Moment,
@@ -67,6 +86,7 @@ pub struct Entry {
     pub fate: Fate,
     pub waited: Duration,
     pub sendings: Vec<Sending>,
+    pub saving: Saving,
 }
 
 impl Entry {

@@ -12,7 +12,7 @@ use http::Method;
 use tracing::debug;
 
 use self::entry::Entry;
-pub use self::entry::Fate;
+pub use self::entry::{Fate, Saving};
 pub use self::ledger::Ledger;
 pub use self::receipt::Receipt;
 pub use self::recent::Lately;

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tracing::info;
 
 use super::Books;
-use super::entry::{Entry, Fate, Sending};
+use super::entry::{Entry, Fate, Saving, Sending};
 use crate::charter::Site;
 use crate::client::Client;
 use crate::clock::Moment;
@@ -65,6 +65,12 @@ impl Receipt {
 
     pub fn waited(&self) -> Duration {
         self.entry.lock().waited
+    }
+
+    pub fn saved(&self, saving: Saving) {
+        self.entry.lock().saving += saving;
+        METRICS.spared_requests.inc_by(saving.requests);
+        METRICS.spared_bytes.inc_by(saving.bytes);
     }
 
     pub fn sending(&self) {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, Fate};
+use super::{Entry, Fate, Saving};
 use crate::charter::Site;
 use crate::clock::Moment;
 use crate::pace::Gate;
@@ -41,12 +41,14 @@ pub struct Counts {
     /// By reason, with the rule if there is one.
     pub refused: BTreeMap<String, u64>,
     pub waited: Duration,
+    pub saving: Saving,
 }
 
 impl Counts {
     pub fn add(&mut self, other: &Self) {
         self.sent += other.sent;
         self.answered += other.answered;
+        self.saving += other.saving;
         self.tunnelled += other.tunnelled;
         self.abandoned += other.abandoned;
         self.waited = self.waited.saturating_add(other.waited);
@@ -125,6 +127,7 @@ impl Tally {
         let mut counts = Counts {
             sent: entry.sendings.len() as u64,
             waited: entry.waited,
+            saving: entry.saving,
             ..Counts::default()
         };
         match &entry.fate {

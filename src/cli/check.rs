@@ -107,7 +107,13 @@ impl Source {
             .split(|c| !txt::is_name_char(c))
             .next();
         match self.copy(&target.origin, policy.pace.max_wait).await {
-            Ok(copy) => Report::new(url, &target, &copy, name.unwrap_or_default(), &policy),
+            Ok(copy) => Report::new(
+                url,
+                &target,
+                &copy,
+                (name.unwrap_or_default(), &settings.identity.purposes),
+                &policy,
+            ),
             Err(refusal) => Report::failed(url, &refusal),
         }
     }

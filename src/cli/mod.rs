@@ -5,6 +5,7 @@ mod check;
 mod config;
 mod env;
 mod gateway;
+mod keygen;
 mod report;
 mod run;
 mod serve;
@@ -47,6 +48,8 @@ enum Command {
     Ca,
     /// Print a new token, and the line for the settings that admits it
     Token,
+    /// Print the key directory for signed requests, creating the key if there is none
+    Keygen,
     /// Say what each site was sent, from audit logs
     Report(report::Arguments),
     /// Print completions for a shell
@@ -86,6 +89,7 @@ fn dispatch(Cli { command, flags }: Cli) -> Result<ExitCode, Error> {
         }
         Command::Config(action) => config::run(action, &flags)?,
         Command::Ca => ca::run(&Settings::load(&flags)?)?,
+        Command::Keygen => keygen::run(&Settings::load(&flags)?)?,
         Command::Token => token::run()?,
         Command::Report(arguments) => report::run(&arguments)?,
         Command::Completions { shell } => {

@@ -68,6 +68,10 @@ pub struct Flags {
     )]
     pub admin_token_sha256: Option<String>,
 
+    /// Cache pages and serve them again for this long, like 7d, so that a crawl can resume
+    #[arg(long, global = true, env = "COURTESY_KEEP", value_name = "DURATION")]
+    pub keep: Option<String>,
+
     /// The Valkey or Redis through which replicas share their pace
     #[arg(
         long,

@@ -1,14 +1,81 @@
 //! `[identity]`. It is judged only when a command needs it, so each value remembers its place.
 
+use std::path::PathBuf;
+
 use super::table::Table;
-use super::values::{self, one};
+use super::values::{self, choice, many, one};
 use super::{ConfigError, Flags, flags};
-use crate::identity::{Claim, Identity, Part};
+use crate::identity::signing::{Form, Signer};
+use crate::identity::{Claim, Identity, Key, Part};
+use crate::robots::txt::is_name_char;
+use crate::target::{Scheme, Target};
+
+/// Those that Content-Signal has today. Others are accepted, unless they look like a slip.
+const PURPOSES: [&str; 3] = ["search", "ai-input", "ai-train"];
 
 #[derive(Debug, Clone, Default)]
 pub struct IdentitySettings {
     claim: Claim,
     places: Vec<(Part, String)>,
+    pub purposes: Vec<String>,
+    pub signing: Option<Signing>,
+    /// Where the signing key is, if there is a folder for it.
+    pub(super) key_file: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Signing {
+    pub agent: String,
+    form: Form,
+    place: String,
+}
+
+impl Signing {
+    fn read(&mut self, table: &mut Table<'_>) -> Result<(), ConfigError> {
+        table.set("agent", &mut self.agent, one(agent))?;
+        table.set(
+            "form",
+            &mut self.form,
+            one(choice([
+                ("string", Form::String),
+                ("dictionary", Form::Dictionary),
+            ])),
+        )?;
+        table.deny_unknown()?;
+        self.place = table.place("agent");
+        if self.agent.is_empty() {
+            return Err(table.error(
+                "agent",
+                r#"say where the key directory is published, like agent = "https://acme.example""#,
+            ));
+        }
+        Ok(())
+    }
+}
+
+fn agent(text: &str) -> Result<String, String> {
+    let is_https = Target::parse(text).is_ok_and(|target| target.origin.scheme == Scheme::Https);
+    let fits = |c: char| c.is_ascii_graphic() && !r#""\@"#.contains(c);
+    let mend =
+        r#"this takes an https URL, in ASCII and without a password, like "https://acme.example""#;
+    (is_https && text.chars().all(fits))
+        .then(|| text.to_owned())
+        .ok_or_else(|| mend.into())
+}
+
+fn purpose(text: &str) -> Result<String, String> {
+    let word = text.trim().to_ascii_lowercase();
+    let is_near = |known: &&&str| (1..=2).contains(&strsim::damerau_levenshtein(&word, known));
+    if let Some(known) = PURPOSES.iter().find(is_near) {
+        return Err(format!("no site speaks of {text:?}; did you mean {known}?"));
+    }
+    if word.is_empty() || !word.chars().all(is_name_char) {
+        return Err(format!(
+            "{text:?} is not a purpose; give each on its own, like {}",
+            PURPOSES.join(", ")
+        ));
+    }
+    Ok(word)
 }
 
 impl IdentitySettings {
@@ -30,7 +97,10 @@ impl IdentitySettings {
         if !has_own_user_agent && self.claim != inherited {
             self.claim.user_agent = None;
         }
-        Ok(())
+        table.set("purposes", &mut self.purposes, many(purpose))?;
+        table.section("signing", |table| {
+            self.signing.get_or_insert_default().read(table)
+        })
     }
 
     pub(super) fn apply(&mut self, flags: &Flags) {
@@ -57,13 +127,23 @@ impl IdentitySettings {
     }
 
     pub fn build(&self) -> Result<Identity, ConfigError> {
-        Identity::new(&self.claim).map_err(|error| {
+        let mut identity = Identity::new(&self.claim).map_err(|error| {
             let place = self.places.iter().rfind(|(part, _)| *part == error.part);
             let key = || format!("identity.{}", error.part.key());
             ConfigError {
                 place: place.map_or_else(key, |(_, place)| place.clone()),
                 problem: error.problem,
             }
-        })
+        })?;
+        identity.purposes.clone_from(&self.purposes);
+        if let Some(Signing { agent, form, place }) = self.signing.clone() {
+            let key = Key::read(&self.key_file.clone().unwrap_or_default());
+            let key = key.map_err(|error| ConfigError {
+                place,
+                problem: error.to_string(),
+            })?;
+            identity.signer = Some(Signer { key, agent, form });
+        }
+        Ok(identity)
     }
 }

@@ -1,5 +1,6 @@
 //! Settings: a flag beats a variable, which beats the file, which beats the default.
 
+mod cache;
 mod clients;
 mod flags;
 mod hosts;
@@ -27,6 +28,7 @@ use self::table::{Source, Table};
 pub use self::upstream::{Parent, UpstreamSettings};
 pub use self::values::LONGEST;
 use self::values::{ANY_DURATION, duration, number, socket_address};
+use crate::identity::Key;
 use crate::text;
 
 /// What `courtesy config default` prints.
@@ -122,21 +124,26 @@ impl Settings {
         flags: &Flags,
         mut policy: SitePolicy,
     ) -> Result<Self, ConfigError> {
-        let mut settings = Self::default();
+        let (mut settings, mut anonymous_place) = (Self::default(), String::new());
         let entries = source.parse()?;
         Table::top(source, &entries).read_whole(|file| {
             file.section("identity", |table| settings.identity.read(table))?;
             file.section("server", |table| {
-                settings.listen_place = table.place("listen");
+                (settings.listen_place, anonymous_place) = (table.place("listen"), table.place("anonymous"));
                 settings.server.read(table)
             })?;
             file.section("upstream", |table| settings.upstream.read(table))?;
             file.section("store", |table| settings.store.read(table))?;
-            policy.read(file)?;
+            policy.read(file, true)?;
             // Flags come before the sites, which inherit from what they set.
             settings.apply(flags, &mut policy)?;
+            settings.identity.key_file = settings.server.ca_dir().ok().as_deref().map(Key::path_in);
             settings.sites = Sites::read(file, policy)?;
             settings.clients = clients::read(file, &settings.identity)?;
+            if settings.server.anonymous && settings.sites.caches().any(|cache| !cache.keep.is_zero()) {
+                let problem = "with cache.keep (or --keep), strangers would be served each other's pages; remove one of the two, and give each user a [[client]]";
+                return Err(ConfigError { place: anonymous_place, problem: problem.into() });
+            }
             Ok(settings)
         })
     }
@@ -188,6 +195,9 @@ impl Settings {
             count,
         )?;
 
+        if let Some(keep) = get("keep", given.keep.as_ref(), duration(ANY_DURATION))? {
+            (policy.cache.keep, policy.cache.enabled) = (keep, true);
+        }
         let url = |text: &str| StoreUrl::parse(text).map(Some);
         set(
             "store-url",

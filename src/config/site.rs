@@ -1,9 +1,10 @@
-//! What can differ from site to site: `[robots]`, `[pace]`, `[backoff]` and `[[site]]`.
+//! What can differ from site to site: `[robots]`, `[pace]`, `[backoff]`, `[cache]` and `[[site]]`.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::ConfigError;
+use super::cache::CachePolicy;
 use super::hosts::HostPattern;
 use super::table::Table;
 use super::values::{self, ABOVE_ZERO, ANY_DURATION, boolean, choice, duration, many, number, one};
@@ -22,6 +23,7 @@ pub struct SitePolicy {
     pub robots: RobotsPolicy,
     pub pace: PacePolicy,
     pub backoff: BackoffPolicy,
+    pub cache: CachePolicy,
     /// Paths that the owner has allowed, whatever robots.txt says.
     pub permit: Vec<Pattern>,
     pub block: bool,
@@ -52,6 +54,8 @@ pub struct PacePolicy {
     pub max_wait: Duration,
     pub max_queue: usize,
     pub group: Grouping,
+    pub latency_factor: f64,
+    pub learn: bool,
 }
 
 /// Which hosts keep one pace together.
@@ -95,6 +99,8 @@ impl Default for PacePolicy {
             max_wait: Duration::from_secs(150),
             max_queue: 10_000,
             group: Grouping::Host,
+            latency_factor: 0.0,
+            learn: true,
         }
     }
 }
@@ -136,6 +142,9 @@ impl SitePolicy {
         let mut policy = self.clone();
         policy.pace.delay = self.pace.delay.max(other.pace.delay);
         policy.pace.concurrency = self.pace.concurrency.min(other.pace.concurrency);
+        policy.pace.latency_factor = self.pace.latency_factor.max(other.pace.latency_factor);
+        policy.pace.learn |= other.pace.learn;
+        policy.cache.max_size = other.cache.max_size;
         // One set of gates serves both, so both must agree on what a host belongs to.
         policy.pace.group = other.pace.group.clone();
         if other.block {
@@ -145,8 +154,9 @@ impl SitePolicy {
         policy
     }
 
-    /// Reads the three sections that the top of the file and a `[[site]]` have in common.
-    pub(super) fn read(&mut self, table: &mut Table<'_>) -> Result<(), ConfigError> {
+    /// Reads the sections that the top of the file and a `[[site]]` have in common.
+    pub(super) fn read(&mut self, table: &mut Table<'_>, is_top: bool) -> Result<(), ConfigError> {
+        table.section("cache", |table| self.cache.read(table, is_top))?;
         table.section("robots", |table| self.robots.read(table))?;
         table.section("pace", |table| self.pace.read(table))?;
         table.section("backoff", |table| self.backoff.read(table))
@@ -179,6 +189,12 @@ impl PacePolicy {
             ("ip", Grouping::Ip),
         ]);
         table.set("group", &mut self.group, one(groups))?;
+        table.set(
+            "latency_factor",
+            &mut self.latency_factor,
+            one(number(0.0..=1000.0)),
+        )?;
+        table.set("learn", &mut self.learn, one(boolean))?;
         table.set("max_wait", &mut self.max_wait, one(duration(ANY_DURATION)))?;
         table.set(
             "max_queue",
@@ -232,6 +248,18 @@ impl Sites {
         })
     }
 
+    /// The cache settings of the hosts that use it.
+    pub fn caches(&self) -> impl Iterator<Item = &CachePolicy> {
+        let policies = self
+            .entries
+            .iter()
+            .map(|entry| &entry.policy)
+            .chain([&self.default]);
+        policies
+            .map(|policy| &policy.cache)
+            .filter(|cache| cache.enabled)
+    }
+
     /// The policy of a host, or of a group by its name.
     pub fn unit_policy(&self, unit: &Unit) -> Arc<SitePolicy> {
         let is_its_entry = |entry: &&Entry| matches!(&entry.policy.pace.group, Grouping::Shared(name) if name == unit);
@@ -264,7 +292,7 @@ impl Entry {
         let hosts = table
             .get("hosts", many(HostPattern::parse))?
             .unwrap_or_default();
-        policy.read(table)?;
+        policy.read(table, false)?;
         table.set("permit", &mut policy.permit, many(permitted_path))?;
         table.set("block", &mut policy.block, one(boolean))?;
         table.set("passthrough", &mut policy.passthrough, one(boolean))?;

@@ -1,11 +1,16 @@
 //! Who we tell sites that we are.
 
+mod key;
 mod posing;
+pub mod signing;
 
 use http::header::{self, HeaderMap, HeaderValue};
 
+pub use self::key::{Key, KeyError};
+use self::signing::Signer;
+use crate::clock;
 use crate::robots::txt::is_name_char;
-use crate::target::Host;
+use crate::target::{Host, Scheme};
 
 /// An identity as the operator wrote it down.
 #[derive(Debug, Clone, PartialEq)]
@@ -62,8 +67,11 @@ pub struct IdentityError {
 }
 
 /// A claim that is fit to be sent: it has a contact and poses as nobody else.
-#[derive(Debug, Clone)]
+#[derive(Debug)]
 pub struct Identity {
+    /// What the crawl is for, in the words of Content-Signal.
+    pub purposes: Vec<String>,
+    pub signer: Option<Signer>,
     name: String,
     contact: Contact,
     user_agent: HeaderValue,
@@ -100,6 +108,8 @@ impl Identity {
             }
         };
         Ok(Self {
+            purposes: Vec::new(),
+            signer: None,
             name: name.clone(),
             user_agent: header_value(&user_agent)?,
             from: contact.email.as_deref().map(header_value).transpose()?,
@@ -126,6 +136,13 @@ impl Identity {
             let contact = &self.contact.text;
             format!("the contact {contact} is only an example: give one that site owners can reach")
         })
+    }
+
+    /// Signs a request that is about to be sent, if we sign.
+    pub fn sign(&self, headers: &mut HeaderMap, scheme: Scheme) {
+        if let Some(signer) = &self.signer {
+            signer.sign(headers, scheme, clock::since_epoch());
+        }
     }
 
     /// Puts our name on a request, in place of whatever it had.

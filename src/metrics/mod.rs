@@ -37,6 +37,9 @@ pub struct Metrics {
     pub wait: Histogram,
     pub upstream: Histogram,
     pub waiting: IntGauge,
+    pub spared_requests: IntCounter,
+    pub spared_bytes: IntCounter,
+    pub cache_size: IntGauge,
     pub ca_expiry: IntGauge,
     store_up: IntGauge,
     pub store_errors: IntCounter,
@@ -84,6 +87,15 @@ impl Metrics {
                 UPSTREAM_BUCKETS,
             ),
             waiting: new.gauge("waiting_requests", "Requests that are held now."),
+            spared_requests: new.counter(
+                "cache_spared_requests_total",
+                "Requests that the cache answered in place of a site.",
+            ),
+            spared_bytes: new.counter(
+                "cache_spared_bytes_total",
+                "Bytes of bodies that sites did not have to send again.",
+            ),
+            cache_size: new.gauge("cache_size_bytes", "What the cache takes on disk."),
             ca_expiry: new.gauge(
                 "ca_expiry_timestamp_seconds",
                 "When the CA's certificate expires.",

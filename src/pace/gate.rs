@@ -12,13 +12,15 @@ use tracing::{info, warn};
 use super::fleet::Uplink;
 use super::history::{Gap, History, PauseCause};
 use super::journal::Journal;
-use super::outcome::{Jitter, Outcome};
+use super::outcome::{Jitter, Reading};
 use super::queue::{Decision, Queue, TicketId};
-use super::state::{FORBIDDEN_STREAK, HostState, LeaseId, News, Report, Share};
+use super::report::{FORBIDDEN_STREAK, News, Report};
+use super::state::{HostState, LeaseId, Share};
 use super::status::{Status, Usage};
 use super::unit::Unit;
 use crate::clock::{Moment, Until};
-use crate::config::BackoffPolicy;
+use crate::config::SitePolicy;
+use crate::duration::Human;
 use crate::store::Store;
 use crate::target::Origin;
 
@@ -179,19 +181,19 @@ impl Gate {
     }
 
     /// Takes in the answer to a request that took no turn.
-    pub fn overhear(self: &Arc<Self>, outcome: Outcome, policy: &BackoffPolicy) {
-        self.record(None, outcome, true, policy);
+    pub fn overhear(self: &Arc<Self>, reading: Reading, policy: &SitePolicy) {
+        self.record(None, reading, true, policy);
     }
 
     pub(super) fn record(
         self: &Arc<Self>,
         lease: Option<LeaseId>,
-        outcome: Outcome,
+        reading: Reading,
         may_pause: bool,
-        policy: &BackoffPolicy,
+        policy: &SitePolicy,
     ) -> Option<Moment> {
         let report = Report {
-            outcome,
+            reading,
             may_pause,
             jitter: Jitter::random(),
         };
@@ -263,12 +265,18 @@ impl Gate {
 
     fn announce(&self, news: News) {
         let host = &self.unit;
-        if let Some((status, pause)) = news.paused {
-            warn!(
-                "{host} answered {}: paused {}",
-                status.as_u16(),
+        match news.paused {
+            Some((PauseCause::Status(status), pause)) => {
+                warn!("{host} answered {status}: paused {}", Until(pause));
+            }
+            Some((_, pause)) => warn!(
+                "{host} says that our quota is spent: paused {}",
                 Until(pause)
-            );
+            ),
+            None => {}
+        }
+        if let Some(gap) = news.learnt {
+            info!("{host} gets {} between requests for now", Human(gap));
         }
         if let Some(pause) = news.breaker_opened {
             warn!("{host} keeps failing: breaker open {}", Until(pause));

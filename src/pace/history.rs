@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::MEMORY;
+use super::advice::Advice;
 use super::breaker::Breaker;
 use crate::clock::{Moment, Shift};
 
@@ -28,6 +29,9 @@ pub struct History {
     /// When an operator last reopened the host.
     pub resumed: Moment,
     pub conduct: Conduct,
+    /// Most hosts never give any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub advice: Option<Box<Advice>>,
 }
 
 /// What the host's answers have added up to.
@@ -56,6 +60,8 @@ pub enum PauseCause {
     #[default]
     Operator,
     Status(u16),
+    /// Its rate-limit headers say that the quota is spent.
+    RateLimit,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -71,6 +77,9 @@ pub enum GapSource {
     Delay,
     RequestRate,
     CrawlDelay,
+    Learnt,
+    RateLimit,
+    Latency,
 }
 
 impl History {
@@ -79,14 +88,33 @@ impl History {
         self.pause.until.max(self.conduct.breaker.open_until())
     }
 
-    /// From when forgetting it would break no promise.
-    pub fn spent_from(&self) -> Moment {
-        self.closed_until().max(self.last_end + self.last_gap)
+    /// The gap that the host's answers call for after a request at `last`.
+    pub fn advised_gap(&self, last: Moment) -> Gap {
+        self.advice
+            .as_ref()
+            .map(|advice| advice.gap(last))
+            .unwrap_or_default()
     }
 
-    /// Until when a store that lost it would be the worse for that.
+    /// The gap that runs since the last page.
+    pub fn running_gap(&self) -> Duration {
+        self.last_gap.max(self.advised_gap(self.last_end).length)
+    }
+
+    /// From when forgetting it would break no promise.
+    pub fn spent_from(&self) -> Moment {
+        self.closed_until().max(self.last_end + self.running_gap())
+    }
+
+    /// Until when it says anything, what was learnt included.
     pub fn worth_keeping_until(&self) -> Moment {
-        self.spent_from()
+        self.spent_from().max(self.lesson_expires())
+    }
+
+    pub fn lesson_expires(&self) -> Moment {
+        self.advice
+            .as_ref()
+            .map_or(Moment::EPOCH, |advice| advice.lesson.expires())
     }
 
     /// How long a store keeps it.
@@ -109,6 +137,9 @@ impl History {
         (self.pause, self.resumed) = (Pause::default(), now);
         (self.conduct.strikes, self.conduct.revised) = ([0; 2], now);
         self.conduct.breaker.reset();
+        if let Some(advice) = &mut self.advice {
+            advice.quota.forget(now);
+        }
     }
 
     /// Takes in another account of the same host. No wait that either knows of is lost, unless an
@@ -129,6 +160,9 @@ impl History {
             .filter(|pause| pause.since >= self.resumed);
         self.pause = standing.max_by_key(|pause| pause.until).unwrap_or_default();
 
+        if let Some(advice) = &other.advice {
+            self.advice.get_or_insert_default().merge(advice);
+        }
         if other.conduct.revised > self.conduct.revised {
             std::mem::swap(&mut self.conduct, &mut other.conduct);
         }
@@ -152,7 +186,12 @@ impl History {
             &mut self.resumed,
             &mut self.conduct.revised,
         ];
-        for moment in own.into_iter().chain(self.conduct.breaker.moments()) {
+        let advised = self.advice.iter_mut().flat_map(|advice| advice.moments());
+        for moment in own
+            .into_iter()
+            .chain(self.conduct.breaker.moments())
+            .chain(advised)
+        {
             *moment = moment.shifted(shift);
         }
         self

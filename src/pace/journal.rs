@@ -24,6 +24,7 @@ struct Row {
 struct Essentials {
     paused_until: Moment,
     breaker_open_until: Moment,
+    lesson_expires: Moment,
     /// The last end, and whether a page is out since.
     long_gap: Option<(Moment, bool)>,
 }
@@ -40,7 +41,8 @@ impl Journal {
         let essentials = Essentials {
             paused_until: history.pause.until,
             breaker_open_until: state.breaker().open_until(),
-            long_gap: (history.last_gap > BRIEF_GAP)
+            lesson_expires: history.lesson_expires(),
+            long_gap: (history.running_gap() > BRIEF_GAP)
                 .then(|| (history.last_end, state.has_page_out())),
         };
         if essentials != self.written {
@@ -63,6 +65,7 @@ impl Journal {
         }
         self.written.paused_until = history.pause.until;
         self.written.breaker_open_until = history.conduct.breaker.open_until();
+        self.written.lesson_expires = history.lesson_expires();
         Some(history)
     }
 }

@@ -1,12 +1,16 @@
 //! Pacing: when each host may be asked for something, and by whom.
 
+mod advice;
 mod breaker;
 mod fleet;
 mod gate;
 mod history;
 mod journal;
+mod lesson;
 mod outcome;
 mod queue;
+mod quota;
+mod report;
 mod rotation;
 mod state;
 mod status;
@@ -26,7 +30,7 @@ use parking_lot::Mutex;
 pub use self::fleet::Survey;
 pub use self::gate::Gate;
 pub use self::history::{Gap, GapSource, PauseCause};
-pub use self::outcome::Outcome;
+pub use self::outcome::{Outcome, Reading, date, is_challenge, site_time};
 pub use self::queue::{Cause, Denial};
 pub use self::state::Purpose;
 pub use self::status::{Status, Usage};
@@ -130,8 +134,9 @@ impl Pacer {
         };
         let (now, mut live) = (Moment::now(), Vec::new());
         for gate in &self.gates {
-            let is_live =
-                gate.inspect(|inner| inner.state.idle_from().is_none_or(|from| from > now));
+            let is_live = gate.inspect(|inner| {
+                inner.state.in_flight() > 0 || inner.state.history.worth_keeping_until() > now
+            });
             live.extend(is_live.then(|| gate.clone()));
         }
         // In batches, since the disk's queue is bounded.
@@ -177,12 +182,19 @@ impl Pacer {
         Ok(())
     }
 
+    /// What was learnt of a host goes only when there is no room for it.
     fn forget_idle_for(&self, idle: Duration) {
-        let now = Moment::now();
+        let (now, spares_lessons) = (Moment::now(), !idle.is_zero());
         self.gates.retain(|_, gate| {
             // Every ticket, lease and timer holds its gate, and the shard's lock bars new ones.
             let idle_from = (Arc::strong_count(gate) == 1)
-                .then(|| gate.inspect(|inner| inner.state.idle_from()))
+                .then(|| {
+                    gate.inspect(|inner| {
+                        inner.state.idle_from().filter(|_| {
+                            !spares_lessons || inner.state.history.lesson_expires() <= now
+                        })
+                    })
+                })
                 .flatten();
             let is_idle = idle_from.is_some_and(|from| from + idle <= now);
             if is_idle {

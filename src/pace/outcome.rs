@@ -5,15 +5,75 @@ use std::time::{Duration, SystemTime};
 use http::StatusCode;
 use http::header::{self, HeaderMap, HeaderValue};
 
+use super::quota::Allowance;
 use crate::config::BackoffPolicy;
 use crate::duration::{self, doubled};
 
+/// Headers by which a site's guard says that it sent a challenge in place of the page.
+const CHALLENGES: [(&str, &[&str]); 4] = [
+    ("cf-mitigated", &["challenge"]),
+    ("x-amzn-waf-action", &["challenge", "captcha"]),
+    ("x-vercel-mitigated", &["challenge"]),
+    ("sg-captcha", &["challenge"]),
+];
+
+/// All that an attempt says about its host.
+#[derive(Debug, Clone, Copy)]
+pub struct Reading {
+    pub outcome: Outcome,
+    pub allowance: Option<Allowance>,
+}
+
+impl Reading {
+    /// `now` stands in for the response's Date when it has none.
+    pub fn of(status: StatusCode, headers: &HeaderMap, now: impl Fn() -> SystemTime) -> Self {
+        let (mut outcome, mut allowance) = (
+            Outcome::of(status, headers, &now),
+            Allowance::of(headers, now),
+        );
+        if let Outcome::Throttled { retry_after, .. } | Outcome::Challenge { retry_after, .. } =
+            &mut outcome
+        {
+            allowance.take_if(|_| retry_after.is_some());
+            *retry_after = retry_after.or(allowance.and_then(Allowance::pause));
+        }
+        Self { outcome, allowance }
+    }
+}
+
+impl From<Outcome> for Reading {
+    fn from(outcome: Outcome) -> Self {
+        Self {
+            outcome,
+            allowance: None,
+        }
+    }
+}
+
+pub fn is_challenge(headers: &HeaderMap) -> bool {
+    let says = |value: &HeaderValue, words: &[&str]| {
+        words
+            .iter()
+            .any(|word| value.as_bytes().eq_ignore_ascii_case(word.as_bytes()))
+    };
+    headers.iter().any(|(name, value)| {
+        CHALLENGES
+            .iter()
+            .any(|(known, words)| name.as_str() == *known && says(value, words))
+    })
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Outcome {
-    /// Any answer but 429 and 5xx.
+    /// Any answer but 429, 5xx and a challenge.
     Success(StatusCode),
     /// 429 or 503: the site asks for a rest.
     Throttled {
+        status: StatusCode,
+        retry_after: Option<Duration>,
+    },
+    /// The site wants proof of a browser, which it won't get.
+    Challenge {
         status: StatusCode,
         retry_after: Option<Duration>,
     },
@@ -24,9 +84,12 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    /// `now` stands in for the response's Date when it has none.
-    pub fn of(status: StatusCode, headers: &HeaderMap, now: impl Fn() -> SystemTime) -> Self {
+    fn of(status: StatusCode, headers: &HeaderMap, now: impl Fn() -> SystemTime) -> Self {
         match status.as_u16() {
+            _ if is_challenge(headers) => Self::Challenge {
+                status,
+                retry_after: retry_after(headers, now()),
+            },
             429 | 503 => Self::Throttled {
                 status,
                 retry_after: retry_after(headers, now()),
@@ -34,6 +97,20 @@ impl Outcome {
             500 | 502 | 504 => Self::Transient,
             500..600 => Self::Lasting,
             _ => Self::Success(status),
+        }
+    }
+
+    /// A challenge with the status of a call for rest is that too.
+    pub fn as_call_for_rest(self) -> Self {
+        match self {
+            Self::Challenge {
+                status,
+                retry_after,
+            } if matches!(status.as_u16(), 429 | 503) => Self::Throttled {
+                status,
+                retry_after,
+            },
+            other => other,
         }
     }
 
@@ -45,7 +122,7 @@ impl Outcome {
                 status,
                 retry_after,
             } => status == StatusCode::SERVICE_UNAVAILABLE && retry_after.is_none(),
-            Self::Transient | Self::Lasting => true,
+            Self::Challenge { .. } | Self::Transient | Self::Lasting => true,
         }
     }
 
@@ -76,9 +153,8 @@ impl Jitter {
 
 /// RFC 9110, section 10.2.3. Of several values, the longest wins.
 fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
-    // Against the site's own clock, so that it doesn't matter whose is wrong.
-    let now = headers.get(header::DATE).and_then(date).unwrap_or(now);
-    let wait = |value: &HeaderValue| match date(value) {
+    let now = site_time(headers, now);
+    let wait = |value: &HeaderValue| match date(value.to_str().ok()?) {
         Some(date) => Some(date.duration_since(now).unwrap_or_default()),
         // Intermediaries join repeated headers with commas.
         None => (value.to_str().ok()?.split(','))
@@ -92,8 +168,15 @@ fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
         .max()
 }
 
-fn date(value: &HeaderValue) -> Option<SystemTime> {
-    let text = value.to_str().ok()?;
+/// Dates are read against the site's own clock, so that it doesn't matter whose is wrong.
+pub fn site_time(headers: &HeaderMap, now: SystemTime) -> SystemTime {
+    headers
+        .get(header::DATE)
+        .and_then(|value| date(value.to_str().ok()?))
+        .unwrap_or(now)
+}
+
+pub fn date(text: &str) -> Option<SystemTime> {
     // Sites also write `UTC`, `+0000` or the wrong weekday, and mean it no less.
     let lenient = jiff::fmt::rfc2822::DateTimeParser::new().relaxed_weekday(true);
     httpdate::parse_http_date(text).ok().or_else(|| {
@@ -136,7 +219,7 @@ impl Tries {
         let before = self.made;
         self.made = before.saturating_add(1);
         let retry = match outcome {
-            Outcome::Success(_) | Outcome::Lasting => return None,
+            Outcome::Success(_) | Outcome::Challenge { .. } | Outcome::Lasting => return None,
             Outcome::Throttled {
                 retry_after: Some(_),
                 ..

@@ -3,20 +3,17 @@
 use std::ops::AddAssign;
 use std::time::Duration;
 
-use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
 use super::UrlKey;
 use super::breaker::Breaker;
-use super::history::{BRIEF_GAP, History, PauseCause};
-use super::outcome::{Jitter, Outcome};
+use super::history::{BRIEF_GAP, History};
+use super::report::{Attempt, News, Report};
 use crate::clock::Moment;
-use crate::config::BackoffPolicy;
+use crate::config::SitePolicy;
 
 /// How long a response counts as in flight after its headers.
 const STREAMING_LIMIT: Duration = Duration::from_secs(30);
-/// How many 403s in a row suggest that a site wants us gone.
-pub const FORBIDDEN_STREAK: u32 = 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Pace {
@@ -54,24 +51,9 @@ struct Lease {
     is_probe: bool,
     /// The count of incidents when its request went out.
     incident: u64,
-}
-
-/// How an attempt went.
-#[derive(Debug, Clone, Copy)]
-pub struct Report {
-    pub outcome: Outcome,
-    /// Whether a 429 or 503 that names no time pauses the host.
-    pub may_pause: bool,
-    pub jitter: Jitter,
-}
-
-/// What a report changed that the operator should hear of.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct News {
-    pub paused: Option<(StatusCode, Duration)>,
-    pub breaker_opened: Option<Duration>,
-    pub breaker_closed: bool,
-    pub forbidden_streak: bool,
+    sent: Option<Moment>,
+    /// The gap that the settings and robots.txt gave it.
+    floor: Duration,
 }
 
 /// The requests that are out. Replicas share it, so it is a stored format.
@@ -143,7 +125,14 @@ impl HostState {
 
     /// The gap that requests at this pace really keep.
     pub fn gap(&self, pace: Pace) -> Duration {
-        pace.gap.saturating_mul(self.sharers())
+        let last = if pace.concurrency == 1 {
+            self.history.last_end
+        } else {
+            self.history.last_start
+        };
+        pace.gap
+            .max(self.history.advised_gap(last).length)
+            .saturating_mul(self.sharers())
     }
 
     /// No request starts before this. Requests in flight may push it further.
@@ -219,6 +208,8 @@ impl HostState {
             stage: Stage::Granted,
             is_probe: self.breaker().is_tripped() && purpose != Purpose::Robots,
             incident: self.history.conduct.incidents,
+            sent: None,
+            floor: pace.gap,
         });
         Some(id)
     }
@@ -233,7 +224,7 @@ impl HostState {
     pub fn confirm(&mut self, now: Moment, id: LeaseId) -> bool {
         let incident = self.history.conduct.incidents;
         if let Some(lease) = self.lease(id) {
-            lease.incident = incident;
+            (lease.incident, lease.sent) = (incident, Some(now));
         }
         now >= self.closed_until()
     }
@@ -243,6 +234,9 @@ impl HostState {
             lease.stage = Stage::Written;
             if lease.purpose != Purpose::Robots {
                 self.history.last_start = now;
+                if let Some(advice) = &mut self.history.advice {
+                    advice.quota.spend(now);
+                }
             }
         }
     }
@@ -253,84 +247,38 @@ impl HostState {
         now: Moment,
         id: Option<LeaseId>,
         report: Report,
-        policy: &BackoffPolicy,
+        policy: &SitePolicy,
     ) -> News {
-        let (mut purpose, mut is_probe, mut incident) =
-            (Purpose::Robots, false, self.history.conduct.incidents);
+        let mut attempt = Attempt::default();
         if let Some(id) = id {
             self.written(now, id);
+            let incidents = self.history.conduct.incidents;
             if let Some(lease) = self.lease(id) {
                 lease.stage = Stage::Streaming {
                     expires: now + STREAMING_LIMIT,
                 };
-                (purpose, is_probe, incident) = (lease.purpose, lease.is_probe, lease.incident);
+                attempt = Attempt {
+                    page: if let Purpose::Page(url) = lease.purpose {
+                        Some(url)
+                    } else {
+                        None
+                    },
+                    is_probe: lease.is_probe,
+                    is_straggler: lease.incident < incidents,
+                    took: lease.sent.map(|sent| now - sent),
+                    floor: lease.floor,
+                    unanswered: 0,
+                };
             }
         }
-        self.history.conduct.revised = now;
-        let is_straggler = incident < self.history.conduct.incidents;
-        let mut news = News {
-            paused: self.rest(now, report, is_straggler, policy),
-            ..News::default()
-        };
-        let Purpose::Page(url) = purpose else {
-            return news;
-        };
-
-        let is_forbidden = report.outcome == Outcome::Success(StatusCode::FORBIDDEN);
-        self.history.conduct.forbidden_streak = if is_forbidden {
-            self.history.conduct.forbidden_streak.saturating_add(1)
-        } else {
-            0
-        };
-        news.forbidden_streak = self.history.conduct.forbidden_streak == FORBIDDEN_STREAK;
-        if let Outcome::Success(_) = report.outcome {
-            if !is_straggler {
-                self.history.conduct.strikes = [0; 2];
-            }
-            self.history.conduct.breaker.succeed(is_probe);
-            news.breaker_closed = is_probe;
-        } else if report.outcome.is_failure() {
-            news.breaker_opened = self
-                .history
-                .conduct
-                .breaker
-                .fail(now, url, is_probe, policy);
-        }
-        news
-    }
-
-    /// Pauses the host if the report asks for it. Returns the pause if it is worth telling.
-    fn rest(
-        &mut self,
-        now: Moment,
-        report: Report,
-        is_straggler: bool,
-        policy: &BackoffPolicy,
-    ) -> Option<(StatusCode, Duration)> {
-        let Outcome::Throttled {
-            status,
-            retry_after,
-        } = report.outcome
-        else {
-            return None;
-        };
-        let pause = match retry_after {
-            Some(asked) => asked.min(policy.max_pause),
-            None if report.may_pause => {
-                let strikes =
-                    &mut self.history.conduct.strikes[usize::from(report.outcome.is_failure())];
-                *strikes = strikes.saturating_add(u32::from(!is_straggler)).max(1);
-                report.outcome.backoff(policy, *strikes - 1, report.jitter)
-            }
-            None => return None,
-        };
-        // Stragglers prolong a pause by moments; one that does so by much is news of its own.
-        let extension = (now + pause) - self.history.pause.until.max(now);
-        let is_news = !extension.is_zero() && (!is_straggler || extension > pause / 2);
-        self.history
-            .pause(now, pause, PauseCause::Status(status.as_u16()));
-        self.history.conduct.incidents += u64::from(!is_straggler);
-        is_news.then_some((status, pause))
+        let is_unanswered = |lease: &&Lease| lease.stage == Stage::Written;
+        attempt.unanswered = self
+            .leases
+            .iter()
+            .filter(is_unanswered)
+            .count()
+            .saturating_add(self.peers.load.in_flight);
+        self.history.record(now, attempt, report, policy)
     }
 
     /// However an attempt ends, the gap starts then.

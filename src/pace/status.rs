@@ -1,7 +1,6 @@
 //! A host as an operator sees it.
 
 use std::ops::AddAssign;
-use std::time::Duration;
 
 use super::history::{Gap, GapSource, History};
 use super::unit::Unit;
@@ -59,7 +58,10 @@ impl Status {
             length: policy.delay,
             source: GapSource::Delay,
         };
-        let asked = Some(self.history.asked).filter(|asked| asked.length > Duration::ZERO);
-        asked.into_iter().fold(delay, Gap::max)
+        let advised = self.history.advised_gap(self.history.last_end);
+        let asked = [self.history.asked, advised]
+            .into_iter()
+            .filter(|gap| !gap.length.is_zero());
+        asked.fold(delay, Gap::max)
     }
 }

@@ -7,7 +7,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use super::gate::{Gate, Inner};
-use super::outcome::{Jitter, Outcome, Retry, Tries};
+use super::outcome::{Jitter, Outcome, Reading, Retry, Tries};
 use super::queue::{Denial, Queue, Rank, TicketId, Waiter};
 use super::state::{LeaseId, Purpose, Share};
 use crate::clock::Moment;
@@ -88,13 +88,13 @@ impl Ticket {
 
     /// Waits for a turn. Cancel-safe.
     pub async fn turn(&mut self) -> Result<Lease, Denial> {
-        let decision = poll_fn(|context| {
+        let (decision, gap) = poll_fn(|context| {
             self.gate.inspect(|inner| {
                 let Some(decision) = inner.mail.decided.remove(&self.id) else {
                     inner.mail.wakers.insert(self.id, context.waker().clone());
                     return Poll::Pending;
                 };
-                Poll::Ready(decision)
+                Poll::Ready((decision, inner.state.gap(self.waiter.pace())))
             })
         })
         .await;
@@ -107,8 +107,7 @@ impl Ticket {
             gate: self.gate.clone(),
             policy: self.waiter.policy.clone(),
             may_pause: self.tries.may_pause_host(),
-            is_spaced_by_start: self.waiter.policy.pace.concurrency > 1
-                && self.waiter.gap != Some(Duration::ZERO),
+            is_spaced_by_start: self.waiter.pace().concurrency > 1 && !gap.is_zero(),
         })
     }
 
@@ -149,7 +148,7 @@ impl Ticket {
             }
             // The lease is still out, so the gap that it is about to start isn't in the state yet.
             let is_too_slow = waiter.policy.pace.concurrency == 1
-                && now + waiter.gap.unwrap_or_default() > waiter.deadline;
+                && now + inner.state.gap(waiter.pace()) > waiter.deadline;
             let waits = !is_too_slow && Queue::is_worth_waiting(&inner.state, waiter);
             if waits {
                 self.hold(inner, now);
@@ -238,9 +237,9 @@ impl Lease {
     }
 
     /// Returns the end of the pause, if the answer began one.
-    pub fn report(&self, outcome: Outcome) -> Option<Moment> {
+    pub fn report(&self, reading: Reading) -> Option<Moment> {
         self.gate
-            .record(Some(self.id), outcome, self.may_pause, &self.policy.backoff)
+            .record(Some(self.id), reading, self.may_pause, &self.policy)
     }
 }
 

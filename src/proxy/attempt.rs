@@ -11,7 +11,7 @@ use super::case::Case;
 use super::outgoing::Outgoing;
 use crate::body::Body;
 use crate::books::Receipt;
-use crate::pace::{Lease, Outcome};
+use crate::pace::{Lease, Outcome, Reading};
 use crate::upstream::{Failure, Wanted};
 
 pub enum Attempt {
@@ -51,7 +51,10 @@ pub async fn make(
         Ok(_) => return (Attempt::Interrupted, turn),
         Err(failure) => return conclude(Err(failure), turn).await,
     };
-    let request = outgoing.next_request();
+    let mut request = outgoing.next_request();
+    case.client
+        .identity
+        .sign(request.headers_mut(), case.site.origin.scheme);
     // Once sent, it is read to its headers even if its client leaves, so a 429 is never missed.
     Unstoppable::new(async move {
         let Turn { lease, receipt } = &turn;
@@ -66,14 +69,14 @@ pub async fn make(
 async fn conclude(result: Result<Response<Body>, Failure>, turn: Turn) -> (Attempt, Turn) {
     let attempt = match result {
         Ok(response) => {
-            let outcome = Outcome::of(response.status(), response.headers(), SystemTime::now);
-            let paused_until = turn.lease.report(outcome);
+            let reading = Reading::of(response.status(), response.headers(), SystemTime::now);
+            let paused_until = turn.lease.report(reading);
             turn.receipt.answered(response.status(), paused_until);
-            Attempt::Answered(response, outcome)
+            Attempt::Answered(response, reading.outcome)
         }
         Err(failure) => {
             if let Some(outcome) = failure.outcome() {
-                turn.lease.report(outcome);
+                turn.lease.report(outcome.into());
             }
             Attempt::Failed(failure)
         }

@@ -38,8 +38,14 @@ impl Case<'_> {
     pub fn judge(self, copy: &RobotsCopy) -> Result<Terms, Refusal> {
         let (name, Site { origin, policy, .. }) = (self.client.identity.name(), self.site);
         let rules = copy.rules(name);
-        if let Some(refusal) =
-            Verdict::of(self.target, copy, &rules, policy).refusal(self.target, name)
+        if let Some(refusal) = Verdict::of(
+            self.target,
+            copy,
+            &rules,
+            &self.client.identity.purposes,
+            policy,
+        )
+        .refusal(self.target, name)
         {
             if let Some(line) = refusal.citation.as_ref().and_then(|citation| citation.line) {
                 *copy.refusals.lock().entry(line).or_default() += 1;

@@ -14,6 +14,7 @@ use super::outgoing::Outgoing;
 use super::room::Room;
 use super::visit::Visit;
 use crate::body::{Body, Buffered, Finishing};
+use crate::books::Fate;
 use crate::charter::Site;
 use crate::metrics::METRICS;
 use crate::refusal::{Reason, Refusal};
@@ -25,10 +26,11 @@ const KEEP_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub async fn run(
     case: Case<'_>,
-    mut visit: Visit<'_>,
     mut outgoing: Outgoing,
+    max_wait: Duration,
 ) -> Result<Response<Body>, Refusal> {
     let Site { origin, policy, .. } = case.site;
+    let mut visit = Visit::begin(case, max_wait)?;
     let mut wanted = outgoing.connection();
     let mut attempts = 0;
     let mut count_attempt = || {
@@ -79,6 +81,7 @@ pub async fn run(
 
     let mut response = headers::clean_response(response);
     headers::add_receipt(response.headers_mut(), case.receipt.waited(), attempts);
+    case.receipt.settle(Fate::Forwarded(response.status()));
     Ok(response)
 }
 

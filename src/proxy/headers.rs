@@ -8,6 +8,7 @@ use hyper::body::Body as _;
 
 use crate::body::{self, Body};
 use crate::duration;
+use crate::identity::signing;
 use crate::refusal::{Reason, Refusal};
 
 const MAX_WAIT: HeaderName = HeaderName::from_static("courtesy-max-wait");
@@ -66,6 +67,9 @@ fn name_websocket(headers: &mut HeaderMap) {
 pub fn clean_request_trailers(trailers: &mut HeaderMap) {
     clean_request(trailers);
     trailers.remove(header::USER_AGENT);
+    for name in signing::HEADERS {
+        trailers.remove(name);
+    }
 }
 
 /// Makes a site's response fit for a client that speaks HTTP/1.1.
@@ -92,6 +96,11 @@ pub fn add_receipt(headers: &mut HeaderMap, waited: Duration, attempts: u32) {
         headers.insert(WAITED, value);
     }
     headers.insert(ATTEMPTS, attempts.into());
+}
+
+pub fn take_receipt(headers: &mut HeaderMap) -> HeaderMap {
+    let take = |name: HeaderName| headers.remove(&name).map(|value| (name, value));
+    [WAITED, ATTEMPTS].into_iter().filter_map(take).collect()
 }
 
 /// Whether a header that is a comma-separated list has `token` in it.

@@ -1,6 +1,7 @@
 //! The path of one request, from the client's head to the site's answer.
 
 mod attempt;
+mod cached;
 mod case;
 mod destination;
 mod exchange;
@@ -22,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::case::Case;
 use self::outgoing::Outgoing;
-use self::visit::Visit;
+
 use crate::body::{self, Body};
 use crate::books::{Books, Fate, Receipt};
 use crate::charter::{Charter, Pass};
@@ -133,8 +134,10 @@ impl Proxy {
         }
 
         let outgoing = Outgoing::read(head, body, target, Some(&client.identity)).await?;
-        let response = exchange::run(case, Visit::begin(case, max_wait)?, outgoing).await?;
-        receipt.settle(Fate::Forwarded(response.status()));
+        let response = match charter.cache.as_ref().filter(|_| site.policy.cache.enabled) {
+            Some(cache) => Box::pin(cached::answer(case, cache, outgoing, max_wait)).await?,
+            None => exchange::run(case, outgoing, max_wait).await?,
+        };
         Ok(with_pass(response, pass))
     }
 

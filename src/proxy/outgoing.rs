@@ -24,7 +24,7 @@ const ORDINARY_HEAD: usize = 8 * 1024;
 const UPLOAD_SILENCE: Duration = Duration::from_mins(1);
 
 pub struct Outgoing {
-    head: Parts,
+    pub head: Parts,
     start: Buffered,
     /// The part of a large body that is still with the client. It can be sent only once.
     rest: Option<Body>,
@@ -89,6 +89,23 @@ impl Outgoing {
             rest,
             _large_head: large_head,
         })
+    }
+
+    pub fn has_body(&self) -> bool {
+        !self.start.data.is_empty()
+    }
+
+    /// `head` is that of another `Outgoing`.
+    pub fn without_body(head: Parts) -> Self {
+        Self {
+            head,
+            start: Buffered {
+                is_whole: true,
+                ..Buffered::default()
+            },
+            rest: None,
+            _large_head: None,
+        }
     }
 
     pub fn connection(&self) -> Wanted {

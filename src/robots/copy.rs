@@ -9,7 +9,7 @@ use http::header::{self, HeaderMap, HeaderValue};
 use http::{Response, StatusCode};
 use parking_lot::Mutex;
 
-use super::txt::{self, MatchPath, Rule, Rules};
+use super::txt::{self, MatchPath, Rule, Rules, Signal};
 use crate::config::{SitePolicy, Stance};
 use crate::pace::{Gap, GapSource};
 use crate::refusal::{Citation, Reason, Refusal};
@@ -117,22 +117,39 @@ pub enum Verdict<'a> {
     /// Forbidden, but for a `permit` in the settings.
     Permitted,
     Disallowed(Rule<'a>),
+    /// The site says no to this purpose of ours.
+    Unwanted(&'a Signal, &'a str),
     /// robots.txt itself was refused, and the settings take that for a no.
     Forbidden,
 }
 
 impl<'a> Verdict<'a> {
-    pub fn of(target: &Target, copy: &RobotsCopy, rules: &'a Rules, policy: &SitePolicy) -> Self {
+    pub fn of(
+        target: &Target,
+        copy: &RobotsCopy,
+        rules: &'a Rules,
+        purposes: &'a [String],
+        policy: &SitePolicy,
+    ) -> Self {
         if target.is_robots_txt() {
             return Self::Allowed(None);
         }
         let path = MatchPath::new(target.path.as_str());
+        let unwanted = |purpose: &'a String| {
+            Some(Self::Unwanted(
+                rules.refusing_signal(&path, purpose)?,
+                purpose,
+            ))
+        };
         let denial = match rules.deciding_rule(&path) {
             Some(rule) if !rule.allows() => Self::Disallowed(rule),
             _ if copy.is_forbidden() && policy.robots.on_forbidden == Stance::Deny => {
                 Self::Forbidden
             }
-            rule => return Self::Allowed(rule),
+            rule => match purposes.iter().find_map(unwanted) {
+                Some(denial) => denial,
+                None => return Self::Allowed(rule),
+            },
         };
         let is_permitted = policy.permit.iter().any(|pattern| pattern.matches(&path));
         if is_permitted {
@@ -155,6 +172,18 @@ impl<'a> Verdict<'a> {
                 ));
                 Some(refusal.citing(Citation {
                     rule: Some(rule.to_string()),
+                    line: Some(line),
+                    ..Citation::file(&url)
+                }))
+            }
+            Self::Unwanted(signal, purpose) => {
+                let (url, line) = (robots_url(), signal.line);
+                let refusal = Reason::PurposeDisallowed.because(format!(
+        "{url} says no to {purpose}, which is one of identity.purposes: line {line} says \"{signal}\". \
+         Leave it out of the crawl, or ask its owner."
+    ));
+                Some(refusal.citing(Citation {
+                    rule: Some(signal.to_string()),
                     line: Some(line),
                     ..Citation::file(&url)
                 }))

@@ -6,13 +6,13 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use flate2::read::{MultiGzDecoder, ZlibDecoder};
 use http::header::{self, HeaderValue};
-use http::{Request, Response};
+use http::{Request, Response, StatusCode};
 
 use super::copy::RobotsCopy;
 use super::txt::{self, MAX_SIZE};
 use crate::body::{self, Body, Buffered};
 use crate::identity::Identity;
-use crate::pace::Outcome;
+use crate::pace::{self, Reading};
 use crate::target::Target;
 use crate::upstream::Failure;
 
@@ -27,6 +27,7 @@ pub fn request(url: &Target, identity: &Identity, held: Option<&RobotsCopy>) -> 
     let headers = request.headers_mut();
     headers.insert(header::HOST, url.origin.host_header());
     identity.stamp(headers);
+    identity.sign(headers, url.origin.scheme);
     headers.insert(header::ACCEPT, HeaderValue::from_static("text/plain, */*"));
     headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
     if let Some(copy) = held {
@@ -35,13 +36,17 @@ pub fn request(url: &Target, identity: &Identity, held: Option<&RobotsCopy>) -> 
     request
 }
 
-pub fn outcome(response: &Response<Body>) -> Outcome {
-    Outcome::of(response.status(), response.headers(), SystemTime::now)
+pub fn reading(response: &Response<Body>) -> Reading {
+    Reading::of(response.status(), response.headers(), SystemTime::now)
 }
 
 /// Reads an answer into a copy. Only the file itself has to arrive whole.
 pub async fn read(url: Target, response: Response<Body>) -> Result<RobotsCopy, Failure> {
-    let (head, mut body) = response.into_parts();
+    let (mut head, mut body) = response.into_parts();
+    // Whatever its status, a challenge refuses us the file.
+    if pace::is_challenge(&head.headers) && head.status != StatusCode::UNAUTHORIZED {
+        head.status = StatusCode::FORBIDDEN;
+    }
     let coding = head.headers.get(header::CONTENT_ENCODING);
     let mut decoded = async |limit| decode(&Buffered::read(&mut body, limit).await?, coding);
     let bytes = if head.status.is_success() {

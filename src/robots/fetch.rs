@@ -214,16 +214,22 @@ impl Fetch {
             return Ok(Step::Interrupted);
         };
 
-        let (status, outcome) = (response.status(), download::outcome(&response));
-        if !matches!(outcome, Outcome::Success(_)) {
+        let (status, reading) = (response.status(), download::reading(&response));
+        let (outcome, is_answer) = (
+            reading.outcome,
+            status != StatusCode::TOO_MANY_REQUESTS && !status.is_server_error(),
+        );
+        if !is_answer || reading.allowance.is_some() {
             match self
                 .lease
                 .as_ref()
                 .filter(|_| Arc::ptr_eq(&hop.gate, &self.site.gate))
             {
-                Some(lease) => drop(lease.report(outcome)),
-                None => hop.gate.overhear(outcome, &hop.policy.backoff),
+                Some(lease) => drop(lease.report(reading)),
+                None => hop.gate.overhear(reading, &hop.policy),
             }
+        }
+        if !is_answer {
             // Every 5xx is retried here, since nothing can be crawled without the file.
             let outcome = if outcome == Outcome::Lasting {
                 Outcome::Transient
@@ -242,7 +248,7 @@ impl Fetch {
         let copy = download::read(url.clone(), response)
             .await
             .map_err(failed)?;
-        Ok(if status.is_redirection() {
+        Ok(if copy.status.is_redirection() {
             Step::Redirected(next)
         } else {
             Step::Arrived(Arc::new(copy))

@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::copy::{self, RobotsCopy, Verdict};
+use super::txt::Rule;
 use crate::config::SitePolicy;
 use crate::duration::Human;
 use crate::refusal::Refusal;
@@ -33,16 +34,18 @@ impl Report {
         url: &str,
         target: &Target,
         copy: &RobotsCopy,
-        agent: &str,
+        (agent, purposes): (&str, &[String]),
         policy: &SitePolicy,
     ) -> Self {
         let rules = copy.rules(agent);
-        let verdict = Verdict::of(target, copy, &rules, policy);
+        let verdict = Verdict::of(target, copy, &rules, purposes, policy);
         let refusal = verdict.refusal(target, agent);
         let allowed = Some(refusal.is_none());
+        let cite = |rule: Rule<'_>| (rule.to_string(), rule.line());
         let (rule, detail) = match verdict {
-            Verdict::Allowed(rule) => (rule, None),
-            Verdict::Disallowed(rule) => (Some(rule), None),
+            Verdict::Allowed(rule) => (rule.map(cite), None),
+            Verdict::Disallowed(rule) => (Some(cite(rule)), None),
+            Verdict::Unwanted(signal, _) => (Some((signal.to_string(), signal.line)), None),
             Verdict::Forbidden => (None, refusal.map(|refusal| refusal.detail)),
             Verdict::Permitted => (
                 None,
@@ -56,8 +59,8 @@ impl Report {
         Self {
             url: url.to_owned(),
             allowed,
-            rule: rule.map(|rule| rule.to_string()),
-            line: rule.map(|rule| rule.line()),
+            line: rule.as_ref().map(|(_, line)| *line),
+            rule: rule.map(|(text, _)| text),
             crawl_delay: rules.crawl_delay.map(seconds),
             request_interval: rules.request_interval.map(seconds),
             sitemaps: copy.sitemaps(),

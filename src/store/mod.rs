@@ -7,7 +7,7 @@ mod valkey;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use self::database::{Commit, DatabaseError};
+pub use self::database::{Commit, Database, DatabaseError, Format};
 pub use self::disk::{Disk, Legacy};
 pub use self::valkey::{Accounts, Link, Valkey};
 use crate::config::Outage;

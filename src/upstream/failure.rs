@@ -120,7 +120,7 @@ impl From<BodyError> for Failure {
     fn from(error: BodyError) -> Self {
         match error {
             BodyError::Silent(limit) => Self::ReadTimeout(limit),
-            BodyError::Broken(_) => Self::Protocol(error.to_string()),
+            BodyError::Broken(_) | BodyError::Unreadable(_) => Self::Protocol(error.to_string()),
         }
     }
 }

@@ -49,6 +49,23 @@ fn a_pause_holds_until_it_is_resumed() {
 }
 
 #[test]
+fn a_learnt_gap_is_kept() {
+    across_restarts("pace.delay = '200ms'", |proxy, restart| {
+        let site = Site::with_rules("", |hit| match hit.repeat {
+            0 => Reply::status(429).header("Retry-After", "0"),
+            _ => Reply::ok(),
+        });
+        proxy.get(&site.url("/")).assert_forwarded(200, 2);
+        let proxy = restart(proxy);
+        assert_eq!(proxy.host("shop.test")["gap_source"], "learnt");
+        in_parallel(2, |_| {
+            proxy.get(&site.url("/")).assert_forwarded(200, 1).status
+        });
+        assert_spaced(&site.pages(), ms(500));
+    });
+}
+
+#[test]
 fn an_open_breaker_stays_open() {
     across_restarts(
         "backoff.retries = 0\nbackoff.breaker_urls = 2\nbackoff.breaker_pause = '10m'",

@@ -53,3 +53,8 @@ function duration(seconds) {
   const shown = parts.slice(parts.findIndex(([amount]) => amount >= 1)).slice(0, 2);
   return shown.filter(([amount]) => amount >= 1).map(([amount, unit]) => Math.floor(amount) + unit).join(" ");
 }
+
+function size(bytes) {
+  const power = Math.min(4, Math.floor(Math.log2(bytes || 1) / 10));
+  return `${count(+(bytes / 1024 ** power).toFixed(1))} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
+}

@@ -66,9 +66,17 @@ pub struct Overview {
     waiting: i64,
     known_hosts: usize,
     paused_hosts: usize,
+    /// None without a cache.
+    spared: Option<Spared>,
     clients: RequestCounts,
     #[serde(flatten)]
     lately: Lately,
+}
+
+#[derive(Serialize)]
+struct Spared {
+    requests: u64,
+    bytes: u64,
 }
 
 pub async fn overview(State(admin): State<Arc<Admin>>) -> Result<Json<Overview>, Problem> {
@@ -93,6 +101,10 @@ pub async fn overview(State(admin): State<Arc<Admin>>) -> Result<Json<Overview>,
             waiting: METRICS.waiting.get(),
             known_hosts,
             paused_hosts,
+            spared: charter.cache.as_ref().map(|_| Spared {
+                requests: METRICS.spared_requests.get(),
+                bytes: METRICS.spared_bytes.get(),
+            }),
             clients: METRICS.request_counts(),
             lately: admin.ledger.recent.snapshot(),
         }

@@ -1,7 +1,12 @@
 // The API's answers as elements.
 
-const GAP_SOURCES = { delay: "your delay", crawl_delay: "Crawl-delay", request_rate: "Request-rate" };
-const PAUSE_REASONS = { 429: "site sent 429", 503: "site sent 503", breaker: "breaker open", operator: "by an operator" };
+const GAP_SOURCES = {
+  delay: "your delay", crawl_delay: "Crawl-delay", request_rate: "Request-rate",
+  learnt: "learnt from 429s", rate_limit: "site's quota", latency: "slow answers",
+};
+const PAUSE_REASONS = {
+  429: "site sent 429", 503: "site sent 503", rate_limit: "quota spent", breaker: "breaker open", operator: "by an operator",
+};
 // A file may have 100,000 lines. Past these, only the ones that have refused something are shown.
 const MAX_LINES = 2000;
 
@@ -41,6 +46,7 @@ function showOverview(overview) {
     tile("Held", count(overview.waiting), "waiting for a turn"),
     tile("Paused hosts", count(overview.paused_hosts), `of ${count(overview.known_hosts)}`, overview.paused_hosts ? "warn" : ""),
     tile("Refused", count(total("refused")), `${Math.round((100 * total("refused")) / (requests || 1))}% of requests`),
+    ...(overview.spared ? [tile("Spared by the cache", count(overview.spared.requests), size(overview.spared.bytes))] : []),
   ]);
   drawChart(byId("requests-chart"), points, OUTCOMES, (rate) => count(+rate.toFixed(1)));
   drawChart(byId("wait-chart"), points, ["wait"], duration);

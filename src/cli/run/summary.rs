@@ -3,10 +3,11 @@
 use std::cmp::Reverse;
 use std::fmt::Write;
 
-use crate::books::{Counts, Update};
+use crate::books::{Counts, Saving, Update};
 use crate::cli::say;
 use crate::clock::Until;
 use crate::duration::Human;
+use crate::size::Size;
 
 /// The busiest hosts get a line each, and the rest share one.
 const MAX_HOSTS_SHOWN: usize = 100;
@@ -60,6 +61,13 @@ pub fn print(total: &Update) {
             &sum(rest.iter().map(|(_, counts)| *counts)),
         );
     }
+    if all.saving.lost_to_cookies > 0 {
+        say(&format!(
+            "{} requests missed the cache only because their cookies had changed. \
+         If the pages don't depend on those, set ignore_cookies = true under [cache]",
+            all.saving.lost_to_cookies
+        ));
+    }
     for (host, left) in total.paused.iter().take(MAX_HOSTS_SHOWN) {
         say(&format!("{host} stays paused {}", Until(*left)));
     }
@@ -83,6 +91,12 @@ fn describe(counts: &Counts) -> String {
     ] {
         parts.extend((count > 0).then(|| format!("{count} {what}")));
     }
+    let Saving {
+        requests, bytes, ..
+    } = counts.saving;
+    parts.extend(
+        (requests + bytes > 0).then(|| format!("{requests} spared by the cache ({})", Size(bytes))),
+    );
     format!("{}, waited {}", parts.join(", "), Human(counts.waited))
 }
 

@@ -1,3 +1,4 @@
+mod limits;
 mod properties;
 mod simulation;
 
@@ -9,6 +10,7 @@ const MINUTE: u64 = 60_000;
 
 fn policy(change: impl FnOnce(&mut SitePolicy)) -> SitePolicy {
     let mut policy = SitePolicy::default();
+    policy.pace.learn = false;
     change(&mut policy);
     policy
 }
@@ -258,7 +260,7 @@ async fn only_idle_hosts_make_room_for_new_ones() {
     let gate = |name| pacer.gate(Unit::named(name));
     gate("a.test")
         .unwrap()
-        .overhear(throttled(429, Some(MINUTE)), &SitePolicy::default().backoff);
+        .overhear(throttled(429, Some(MINUTE)).into(), &SitePolicy::default());
     assert_eq!(gate("b.test").err().unwrap().reason, Reason::Overloaded);
     tokio::time::sleep(HOUR).await;
     let in_use = gate("b.test").unwrap();

@@ -181,7 +181,7 @@ async fn request(world: &Arc<World>, index: usize, script: &Script) -> Ending {
             // Like a real attempt, it outlives its client.
             let attempt = tokio::spawn(async move {
                 pause(latency).await;
-                lease.report(outcome);
+                lease.report(outcome.into());
                 pause(streams).await;
                 lease
             });

@@ -15,6 +15,7 @@ pub enum Key {
     CrawlDelay,
     RequestRate,
     VisitTime,
+    ContentSignal,
     Sitemap,
     Unknown,
 }
@@ -27,6 +28,7 @@ const SPELLINGS: &[(&str, Key)] = &[
     ("crawl-delay", Key::CrawlDelay),
     ("request-rate", Key::RequestRate),
     ("visit-time", Key::VisitTime),
+    ("content-signal", Key::ContentSignal),
     ("useragent", Key::UserAgent),
     ("user agent", Key::UserAgent),
     ("dissallow", Key::Disallow),

@@ -3,6 +3,7 @@
 mod index;
 mod lines;
 mod pattern;
+mod signal;
 #[cfg(test)]
 mod tests;
 mod timing;
@@ -17,6 +18,7 @@ use self::index::{Index, Line};
 use self::lines::Key;
 pub use self::lines::{MAX_SIZE, clip};
 pub use self::pattern::{MatchPath, Pattern};
+pub use self::signal::Signal;
 use self::timing::Window;
 
 /// How many Visit-time lines of a group are read.
@@ -29,6 +31,7 @@ pub struct Rules {
     pub crawl_delay: Option<Duration>,
     pub request_interval: Option<Duration>,
     windows: Box<[Window]>,
+    signals: Box<[Signal]>,
 }
 
 impl Rules {
@@ -39,6 +42,11 @@ impl Rules {
     /// The rule that decides a path. Where there is none, the path is allowed.
     pub fn deciding_rule(&self, path: &MatchPath<'_>) -> Option<Rule<'_>> {
         self.index.strongest_match(path).map(Rule)
+    }
+
+    /// The Content-Signal line that says no to using a path for `purpose`.
+    pub fn refusing_signal(&self, path: &MatchPath<'_>, purpose: &str) -> Option<&Signal> {
+        signal::refusal(&self.signals, path, purpose)
     }
 
     /// How long until Visit-time welcomes crawlers; zero while it does.
@@ -81,11 +89,7 @@ pub fn annotated(file: &Bytes, agent: &str) -> Vec<(String, bool)> {
         everyones,
         ..
     } = Reader::over(&source, agent);
-    let rules = if is_named {
-        &ours.rules
-    } else {
-        &everyones.rules
-    };
+    let Group { rules, signals, .. } = if is_named { &ours } else { &everyones };
     let own_keys: HashSet<Key> = ours.timing_lines.iter().map(|(key, _)| *key).collect();
     let inherited = everyones
         .timing_lines
@@ -96,7 +100,12 @@ pub fn annotated(file: &Bytes, agent: &str) -> Vec<(String, bool)> {
         .iter()
         .chain(inherited)
         .map(|(_, line)| *line);
-    let binding: HashSet<u32> = rules.iter().map(|rule| rule.number).chain(timing).collect();
+    let binding: HashSet<u32> = rules
+        .iter()
+        .map(|rule| rule.number)
+        .chain(signals.iter().map(|signal| signal.line))
+        .chain(timing)
+        .collect();
     let numbered = lines::split_lines(&source).zip(1..);
     numbered
         .map(|(text, line)| {
@@ -150,6 +159,7 @@ impl Audience {
 #[derive(Default)]
 struct Group<'a> {
     rules: Vec<Line<'a>>,
+    signals: Vec<Signal>,
     crawl_delay: Option<Duration>,
     request_interval: Option<Duration>,
     windows: Vec<Window>,
@@ -215,6 +225,9 @@ impl<'a> Reader<'a> {
                 group.windows.extend(Window::parse(&text()));
                 group.windows.truncate(MAX_WINDOWS);
             }),
+            Key::ContentSignal => self.update(self.rule_audience, |group| {
+                group.signals.push(Signal::new(line, value));
+            }),
             Key::Sitemap | Key::Unknown => {}
         }
         if matches!(key, Key::CrawlDelay | Key::RequestRate | Key::VisitTime) {
@@ -249,10 +262,10 @@ impl<'a> Reader<'a> {
 
     fn finish(self) -> Rules {
         let (ours, everyones) = (self.ours, self.everyones);
-        let rules = if self.is_named {
-            ours.rules
+        let (rules, signals) = if self.is_named {
+            (ours.rules, ours.signals)
         } else {
-            everyones.rules
+            (everyones.rules, everyones.signals)
         };
         let windows = if ours.windows.is_empty() {
             everyones.windows
@@ -264,6 +277,7 @@ impl<'a> Reader<'a> {
             crawl_delay: ours.crawl_delay.or(everyones.crawl_delay),
             request_interval: ours.request_interval.or(everyones.request_interval),
             windows: windows.into(),
+            signals: signals.into(),
         }
     }
 }

@@ -1,0 +1,61 @@
+//! Lets identical requests wait for the first of them.
+
+use std::sync::Arc;
+
+use dashmap::{DashMap, Entry};
+use tokio::sync::watch;
+
+use super::key::Key;
+
+/// Each says whether the site has answered. There is at most one for each open request.
+#[derive(Default)]
+pub struct Flights(Arc<DashMap<Key, watch::Sender<bool>>>);
+
+/// The first request's. The others go on when it is dropped.
+pub struct Flight {
+    flights: Flights,
+    key: Key,
+}
+
+pub struct Follower(watch::Receiver<bool>);
+
+impl Flights {
+    pub fn follow(&self, key: Key) -> Option<Follower> {
+        self.0.get(&key).map(|flight| Follower(flight.subscribe()))
+    }
+
+    pub fn lead(&self, key: Key) -> Result<Flight, Follower> {
+        match self.0.entry(key) {
+            Entry::Occupied(flight) => Err(Follower(flight.get().subscribe())),
+            Entry::Vacant(vacancy) => {
+                vacancy.insert(watch::Sender::new(false));
+                Ok(Flight {
+                    flights: Self(self.0.clone()),
+                    key,
+                })
+            }
+        }
+    }
+}
+
+impl Flight {
+    pub fn answered(&self) {
+        if let Some(flight) = self.flights.0.get(&self.key) {
+            flight.send_replace(true);
+        }
+    }
+}
+
+impl Drop for Flight {
+    fn drop(&mut self) {
+        self.flights.0.remove(&self.key);
+    }
+}
+
+impl Follower {
+    /// Waits for the flight to end, and says whether the site answered it.
+    pub async fn landed(mut self) -> bool {
+        while self.0.changed().await.is_ok() {}
+        *self.0.borrow()
+    }
+}

@@ -1,0 +1,207 @@
+//! `index.db`: which bodies the cache has, and the heads that go with them.
+//!
+//! A body's file exists only while its row does, so a kill at any point leaves no file unaccounted for.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use rusqlite::{Connection, Params, Result, Row, params};
+
+use super::key::{Hash, Key};
+use super::rules::Stored;
+use crate::clock;
+use crate::metrics::METRICS;
+use crate::store::Format;
+
+pub const FORMAT: Format = Format {
+    version: 1,
+    tables: "
+        CREATE TABLE entries (
+            file TEXT PRIMARY KEY, url BLOB NOT NULL, owner BLOB NOT NULL, cookies BLOB NOT NULL, variant BLOB NOT NULL,
+            status INTEGER NOT NULL, headers BLOB NOT NULL, received INTEGER NOT NULL, length INTEGER NOT NULL,
+            used INTEGER NOT NULL, room INTEGER NOT NULL);
+        CREATE INDEX entries_by_url ON entries (url, owner);
+        CREATE INDEX entries_by_use ON entries (used);
+        CREATE TABLE total (room INTEGER NOT NULL);
+        INSERT INTO total VALUES (0);
+        CREATE TRIGGER added AFTER INSERT ON entries BEGIN UPDATE total SET room = room + new.room; END;
+        CREATE TRIGGER removed AFTER DELETE ON entries BEGIN UPDATE total SET room = room - old.room; END;",
+};
+
+/// For one URL and owner, over all cookies and Vary.
+const MAX_VARIANTS: u32 = 32;
+/// What a file takes on disk is a multiple of this.
+const BLOCK: u64 = 4096;
+const ROW_OVERHEAD: u64 = 400;
+
+#[derive(Debug, Clone)]
+pub struct Entry {
+    pub file: String,
+    pub cookies: Hash,
+    pub variant: Hash,
+    pub head: Stored,
+    pub length: u64,
+}
+
+pub struct Index<'a> {
+    pub connection: &'a Connection,
+    pub bodies: &'a Path,
+}
+
+/// Spread over folders by the start of their names, which are hex.
+pub fn body_path(bodies: &Path, file: &str) -> PathBuf {
+    let name: String = file.chars().filter(char::is_ascii_hexdigit).collect();
+    bodies.join(name.get(..2).unwrap_or_default()).join(name)
+}
+
+impl Index<'_> {
+    /// The newest first.
+    pub fn entries(&self, key: Key) -> Result<Vec<Entry>> {
+        let sql = "SELECT file, cookies, variant, status, headers, received, length FROM entries
+                   WHERE url = ? AND owner = ? ORDER BY received DESC";
+        self.connection
+            .prepare_cached(sql)?
+            .query_map([key.url, key.owner], entry)?
+            .collect()
+    }
+
+    pub fn touch(&self, file: &str) -> Result<()> {
+        let sql = "UPDATE entries SET used = ? WHERE file = ?";
+        self.connection
+            .prepare_cached(sql)?
+            .execute(params![micros(clock::since_epoch()), file])
+            .map(drop)
+    }
+
+    pub fn update(
+        &self,
+        Entry {
+            file,
+            head,
+            variant,
+            ..
+        }: &Entry,
+    ) -> Result<()> {
+        let sql = "UPDATE entries SET headers = ?, received = ?, variant = ? WHERE file = ?";
+        self.connection
+            .prepare_cached(sql)?
+            .execute(params![
+                encode(&head.headers),
+                micros(head.received),
+                variant,
+                file
+            ])
+            .map(drop)
+    }
+
+    /// Makes room for it by dropping what was used least recently.
+    pub fn insert(&self, key: Key, entry: &Entry, max_size: u64) -> Result<()> {
+        self.remove_where(
+            "url = ? AND owner = ? AND cookies = ? AND variant = ?",
+            [key.url, key.owner, entry.cookies, entry.variant],
+        )?;
+        self.remove_where(
+            "url = ? AND owner = ? ORDER BY used DESC LIMIT -1 OFFSET ?",
+            params![key.url, key.owner, MAX_VARIANTS - 1],
+        )?;
+        let headers = encode(&entry.head.headers);
+        let room = entry.length.next_multiple_of(BLOCK) + headers.len() as u64 + ROW_OVERHEAD;
+        self.shrink_to(max_size.saturating_sub(room))?;
+        self.connection
+            .prepare_cached("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?
+            .execute(params![
+                entry.file,
+                key.url,
+                key.owner,
+                entry.cookies,
+                entry.variant,
+                entry.head.status.as_u16(),
+                headers,
+                micros(entry.head.received),
+                entry.length.cast_signed(),
+                micros(clock::since_epoch()),
+                room.cast_signed()
+            ])?;
+        self.size().map(drop)
+    }
+
+    pub fn shrink_to(&self, size: u64) -> Result<()> {
+        while self.size()? > size && self.remove_where("true ORDER BY used LIMIT 1", [])? > 0 {}
+        Ok(())
+    }
+
+    pub fn size(&self) -> Result<u64> {
+        let size: i64 = self
+            .connection
+            .prepare_cached("SELECT room FROM total")?
+            .query_row([], |row| row.get(0))?;
+        METRICS.cache_size.set(size);
+        Ok(size.try_into().unwrap_or(0))
+    }
+
+    /// Returns how many there were.
+    pub fn remove_where(&self, condition: &str, values: impl Params) -> Result<usize> {
+        let mut query = self
+            .connection
+            .prepare_cached(&format!("SELECT file FROM entries WHERE {condition}"))?;
+        let files: Vec<String> = query
+            .query_map(values, |row| row.get(0))?
+            .collect::<Result<_>>()?;
+        for file in &files {
+            // It is missing if a kill came between its row and its arrival.
+            fs::remove_file(body_path(self.bodies, file)).ok();
+            self.connection
+                .prepare_cached("DELETE FROM entries WHERE file = ?")?
+                .execute([file])?;
+        }
+        Ok(files.len())
+    }
+}
+
+fn entry(row: &Row<'_>) -> Result<Entry> {
+    let count = |column| {
+        row.get::<_, i64>(column)
+            .map(|count| count.try_into().unwrap_or(0))
+    };
+    Ok(Entry {
+        file: row.get(0)?,
+        cookies: row.get(1)?,
+        variant: row.get(2)?,
+        head: Stored {
+            status: StatusCode::from_u16(row.get(3)?).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR),
+            headers: decode(&row.get::<_, Vec<u8>>(4)?),
+            received: Duration::from_micros(count(5)?),
+        },
+        length: count(6)?,
+    })
+}
+
+/// Lines of `name:value`.
+fn encode(headers: &HeaderMap) -> Vec<u8> {
+    headers
+        .iter()
+        .flat_map(|(name, value)| {
+            [name.as_str().as_bytes(), b":", value.as_bytes(), b"\n"].concat()
+        })
+        .collect()
+}
+
+fn decode(lines: &[u8]) -> HeaderMap {
+    let header = |line: &[u8]| {
+        let (name, value) = line.split_at(memchr::memchr(b':', line)?);
+        Some((
+            HeaderName::from_bytes(name).ok()?,
+            HeaderValue::from_bytes(&value[1..]).ok()?,
+        ))
+    };
+    lines
+        .split(|byte| *byte == b'\n')
+        .filter_map(header)
+        .collect()
+}
+
+fn micros(time: Duration) -> i64 {
+    time.as_micros().try_into().unwrap_or(i64::MAX)
+}

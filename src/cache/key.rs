@@ -1,0 +1,58 @@
+//! What an entry is found by. Only hashes reach the disk, since URLs and headers hold secrets.
+
+use http::header::{self, HeaderMap, HeaderValue};
+
+use super::rules;
+use crate::client::Client;
+use crate::secret::Sha256;
+use crate::target::Target;
+
+pub type Hash = [u8; 32];
+
+/// How these are made is part of the stored format.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Key {
+    pub url: Hash,
+    /// The client, the name that it crawls under, and its Authorization.
+    pub owner: Hash,
+    pub cookies: Hash,
+}
+
+impl Key {
+    pub fn new(client: &Client, target: &Target, request: &HeaderMap) -> Self {
+        let names = [
+            client.proven_name().unwrap_or_default(),
+            client.identity.name(),
+        ]
+        .map(str::as_bytes);
+        Self {
+            url: hash([target.to_string().as_bytes()]),
+            owner: hash(
+                names
+                    .into_iter()
+                    .chain(values(request, header::AUTHORIZATION.as_str())),
+            ),
+            cookies: hash(values(request, header::COOKIE.as_str())),
+        }
+    }
+}
+
+/// What a request says in the headers that a response varies on. Cookies are in the key already.
+pub fn variant(response: &HeaderMap, request: &HeaderMap) -> Hash {
+    let names =
+        rules::list(response, &header::VARY).filter(|name| !name.eq_ignore_ascii_case("cookie"));
+    // No value is a lone line end, so it marks where one header's values stop.
+    hash(names.flat_map(|name| values(request, name).chain([&b"\n"[..]])))
+}
+
+fn values<'a>(headers: &'a HeaderMap, name: &'a str) -> impl Iterator<Item = &'a [u8]> {
+    headers.get_all(name).into_iter().map(HeaderValue::as_bytes)
+}
+
+fn hash<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Hash {
+    let framed: Vec<u8> = parts
+        .into_iter()
+        .flat_map(|part| part.iter().copied().chain([0]))
+        .collect();
+    Sha256::of(framed).into()
+}

@@ -1,0 +1,181 @@
+//! The cache: an index in SQLite, and a file for each body, in `cache` in the state folder.
+
+mod flight;
+mod index;
+mod key;
+mod rules;
+mod transfer;
+
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use http::HeaderMap;
+use tracing::error;
+
+pub use self::flight::Flight;
+use self::flight::Flights;
+pub use self::index::Entry;
+use self::index::Index;
+pub use self::key::Key;
+pub use self::rules::{Stored, Terms, directive};
+use self::transfer::Incoming;
+use crate::error::Error;
+use crate::log::Throttle;
+use crate::metrics::METRICS;
+use crate::store::Database;
+
+pub struct Cache {
+    pub flights: Flights,
+    database: Database,
+    bodies: Arc<Path>,
+    /// Where bodies are until they are whole, and how many bytes are there.
+    incoming: Box<Path>,
+    arriving: AtomicU64,
+    mentioned: Throttle,
+}
+
+/// The entry that comes nearest to a request.
+pub enum Found {
+    Entry(Entry),
+    WithOtherCookies(Entry),
+    OtherVariant,
+    Nothing,
+}
+
+impl Cache {
+    pub fn open(state_dir: &Path, max_size: u64) -> Result<Self, Error> {
+        let folder = state_dir.join("cache");
+        let [bodies, incoming] = ["bodies", "incoming"].map(|name| folder.join(name));
+        let create = |path| {
+            DirBuilder::new()
+                .recursive(true)
+                .mode(0o700)
+                .create(path)
+                .map_err(Error::writing(path))
+        };
+        create(&folder)?;
+        let (database, size) =
+            Database::open(&folder.join("index.db"), &index::FORMAT, |connection| {
+                let index = Index {
+                    connection,
+                    bodies: &bodies,
+                };
+                let transaction = connection.unchecked_transaction()?;
+                index.shrink_to(max_size)?;
+                transaction.commit().and_then(|()| index.size())
+            })?;
+        // What a kill cut short, and the bodies of an index that was lost.
+        for unlisted in [Some(&incoming), (size == 0).then_some(&bodies)]
+            .into_iter()
+            .flatten()
+        {
+            fs::remove_dir_all(unlisted).ok();
+        }
+        create(&incoming)?;
+        Ok(Self {
+            flights: Flights::default(),
+            database,
+            bodies: bodies.into(),
+            incoming: incoming.into(),
+            arriving: AtomicU64::new(0),
+            mentioned: Throttle::default(),
+        })
+    }
+
+    pub async fn find(&self, key: Key, request: &HeaderMap, ignores_cookies: bool) -> Found {
+        let request = request.clone();
+        let find = move |index: Index<'_>| {
+            let mut entries = index.entries(key)?;
+            let has_any = !entries.is_empty();
+            entries.retain(|entry| entry.variant == key::variant(&entry.head.headers, &request));
+            if let Some(entry) = entries
+                .iter()
+                .find(|entry| ignores_cookies || entry.cookies == key.cookies)
+            {
+                return index
+                    .touch(&entry.file)
+                    .map(|()| Found::Entry(entry.clone()));
+            }
+            let miss = if has_any {
+                Found::OtherVariant
+            } else {
+                Found::Nothing
+            };
+            Ok(entries
+                .into_iter()
+                .next()
+                .map_or(miss, Found::WithOtherCookies))
+        };
+        self.ask(find).await.unwrap_or(Found::Nothing)
+    }
+
+    /// Begins an entry. The `flight` ends when it is stored or given up.
+    pub fn begin(
+        self: &Arc<Self>,
+        key: Key,
+        request: &HeaderMap,
+        head: Stored,
+        max_size: u64,
+        flight: Option<Flight>,
+    ) -> Incoming {
+        let file = format!("{:016x}{:x}", fastrand::u64(..), head.received.as_nanos());
+        let entry = Entry {
+            file,
+            cookies: key.cookies,
+            variant: key::variant(&head.headers, request),
+            head,
+            length: 0,
+        };
+        Incoming::new(self.clone(), key, entry, max_size, flight)
+    }
+
+    /// Stores a head that the site has confirmed in answer to `request`.
+    pub async fn update(&self, mut entry: Entry, request: &HeaderMap) {
+        entry.variant = key::variant(&entry.head.headers, request);
+        self.ask(move |index| index.update(&entry)).await;
+    }
+
+    pub async fn remove(&self, entry: Entry) {
+        self.ask(move |index| index.remove_where("file = ?", [entry.file]))
+            .await;
+    }
+
+    /// Drops every client's entries for a URL.
+    pub async fn invalidate(&self, key: Key) {
+        self.ask(move |index| index.remove_where("url = ?", [key.url]))
+            .await;
+    }
+
+    async fn ask<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(Index<'_>) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Option<T> {
+        let bodies = self.bodies.clone();
+        self.database
+            .ask(move |connection| {
+                work(Index {
+                    connection,
+                    bodies: &bodies,
+                })
+            })
+            .await
+    }
+
+    /// A page that can't be stored is still delivered.
+    fn note<T>(&self, result: io::Result<T>) -> Option<T> {
+        let complain = |error: &io::Error| {
+            METRICS.store_errors.inc();
+            if self.mentioned.is_news(error.kind()) {
+                error!(
+                    "pages go uncached: {}: {error}. Check the free space, or lower cache.max_size",
+                    self.incoming.display()
+                );
+            }
+        };
+        result.inspect_err(complain).ok()
+    }
+}

@@ -1,0 +1,173 @@
+//! Bodies on their way to the disk and from it, a piece at a time.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use http_body_util::BodyExt;
+use hyper::body::{Body as _, Frame};
+use tokio::fs::{self, File};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
+
+use super::flight::Flight;
+use super::index::{self, Entry};
+use super::{Cache, Key};
+use crate::body::{self, Body, BodyError};
+
+const PIECE: usize = 64 * 1024;
+/// How long the disk may take over one step.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+async fn in_time<T>(step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    timeout(PATIENCE, step).await?
+}
+
+/// An entry whose body is arriving. It is dropped unless it is finished.
+pub struct Incoming {
+    cache: Arc<Cache>,
+    key: Key,
+    entry: Entry,
+    max_size: u64,
+    path: PathBuf,
+    file: Option<File>,
+    _flight: Option<Flight>,
+}
+
+impl Incoming {
+    /// `entry` has no body yet.
+    pub fn new(
+        cache: Arc<Cache>,
+        key: Key,
+        entry: Entry,
+        max_size: u64,
+        flight: Option<Flight>,
+    ) -> Self {
+        Self {
+            path: cache.incoming.join(&entry.file),
+            cache,
+            key,
+            entry,
+            max_size,
+            file: None,
+            _flight: flight,
+        }
+    }
+
+    /// Bodies that are arriving get half of the cache's size between them.
+    pub fn has_room_for(&self, length: u64) -> bool {
+        self.cache
+            .arriving
+            .load(Ordering::Relaxed)
+            .saturating_add(length)
+            <= self.max_size / 2
+    }
+
+    /// The same body, which is stored as it is read. Its end comes only once the entry would
+    /// outlive a kill, so whatever a client has seen whole, it won't cost the site again.
+    pub async fn tee(self, mut body: Body) -> Body {
+        if body.is_end_stream() {
+            self.finish().await;
+            return body;
+        }
+        let (feed, copy) = body::channel();
+        tokio::spawn(async move {
+            let mut incoming = Some(self);
+            while let Some(frame) = feed.while_wanted(body.frame()).await? {
+                incoming = match (incoming, frame.as_ref().map(Frame::data_ref)) {
+                    (Some(incoming), Ok(Some(data))) => incoming.write(data).await,
+                    (incoming, Ok(None)) => incoming,
+                    _ => None,
+                };
+                let is_last = body.is_end_stream() || frame.as_ref().is_ok_and(Frame::is_trailers);
+                if let Some(incoming) = incoming.take_if(|_| is_last) {
+                    incoming.finish().await;
+                }
+                feed.send(frame).await?;
+            }
+            if let Some(incoming) = incoming {
+                incoming.finish().await;
+            }
+            feed.end().await
+        });
+        copy
+    }
+
+    async fn write(mut self, data: &Bytes) -> Option<Self> {
+        let length = data.len() as u64;
+        if !self.has_room_for(length) {
+            return None;
+        }
+        self.cache.arriving.fetch_add(length, Ordering::Relaxed);
+        self.entry.length += length;
+        let written = in_time(async { self.file().await?.write_all(data).await }).await;
+        self.cache.note(written).map(|()| self)
+    }
+
+    async fn finish(mut self) {
+        let flushed = in_time(async { self.file().await?.flush().await }).await;
+        let (key, entry, max_size) = (self.key, self.entry.clone(), self.max_size);
+        if self.cache.note(flushed).is_some()
+            && self
+                .cache
+                .ask(move |index| index.insert(key, &entry, max_size))
+                .await
+                .is_some()
+        {
+            let path = index::body_path(&self.cache.bodies, &self.entry.file);
+            let moved = async {
+                fs::create_dir_all(path.parent().unwrap_or(&path)).await?;
+                fs::rename(&self.path, &path).await
+            };
+            self.cache.note(in_time(moved).await);
+        }
+    }
+
+    async fn file(&mut self) -> io::Result<&mut File> {
+        let file = match self.file.take() {
+            Some(file) => file,
+            None => File::create_new(&self.path).await?,
+        };
+        Ok(self.file.insert(file))
+    }
+}
+
+impl Drop for Incoming {
+    fn drop(&mut self) {
+        self.cache
+            .arriving
+            .fetch_sub(self.entry.length, Ordering::Relaxed);
+        // It is gone already if it was finished.
+        std::fs::remove_file(&self.path).ok();
+    }
+}
+
+impl Cache {
+    /// None if it has been dropped meanwhile, or isn't whole.
+    pub async fn body(&self, entry: &Entry) -> Option<Body> {
+        let mut file = in_time(File::open(index::body_path(&self.bodies, &entry.file)))
+            .await
+            .ok()?;
+        let mut left = Some(in_time(file.metadata()).await.ok()?.len())
+            .filter(|length| *length == entry.length)?;
+        let (feed, body) = body::channel();
+        tokio::spawn(async move {
+            while left > 0 {
+                let mut piece =
+                    BytesMut::zeroed(usize::try_from(left).map_or(PIECE, |left| left.min(PIECE)));
+                left -= piece.len() as u64;
+                let read = in_time(file.read_exact(&mut piece)).await;
+                feed.send(
+                    read.map(|_| Frame::data(piece.freeze()))
+                        .map_err(BodyError::Unreadable),
+                )
+                .await?;
+            }
+            feed.end().await
+        });
+        Some(body)
+    }
+}

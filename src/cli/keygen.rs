@@ -1,0 +1,53 @@
+//! `courtesy keygen`.
+
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+
+use super::say;
+use crate::clock;
+use crate::config::Settings;
+use crate::duration::DAY;
+use crate::error::Error;
+use crate::identity::{Key, signing};
+use crate::target::Target;
+
+const DIRECTORY_PATH: &str = "/.well-known/http-message-signatures-directory";
+const DAYS_VALID: u32 = 365;
+
+pub fn run(settings: &Settings) -> Result<(), Error> {
+    let key = Key::read_or_create(&Key::path_in(&settings.server.ca_dir()?))?;
+    let directory = key.directory() + "\n";
+    io::stdout().write_all(directory.as_bytes())?;
+
+    let identities = settings
+        .clients
+        .iter()
+        .map(|client| &client.identity)
+        .chain([&settings.identity]);
+    let agents: BTreeSet<&str> = identities
+        .filter_map(|identity| Some(&*identity.signing.as_ref()?.agent))
+        .collect();
+    if agents.is_empty() {
+        say(
+            "set agent under [identity.signing] and run this again, for the headers that sign this directory",
+        );
+    }
+    for Target { origin, .. } in agents
+        .into_iter()
+        .filter_map(|agent| Target::parse(agent).ok())
+    {
+        say(&format!(
+            "serve exactly that at {origin}{DIRECTORY_PATH}, with these headers. They hold for {DAYS_VALID} days:"
+        ));
+        for (name, value) in signing::directory_headers(
+            &key,
+            &directory,
+            &origin,
+            clock::since_epoch(),
+            DAYS_VALID * DAY,
+        ) {
+            writeln!(io::stderr(), "{name}: {value}")?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,329 @@
+//! A request for a site that is cached: answered from a copy, or sent and its answer stored.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::header::{self, HeaderMap, HeaderName};
+use http::request::Parts;
+use http::{Method, Response, StatusCode};
+use hyper::body::Body as _;
+use tokio::time::timeout;
+
+use super::case::Case;
+use super::outgoing::Outgoing;
+use super::{exchange, headers};
+use crate::body::{self, Body};
+use crate::books::{Fate, Saving};
+use crate::cache::{self, Cache, Entry, Flight, Found, Key, Stored, Terms};
+use crate::clock;
+use crate::refusal::{Reason, Refusal};
+
+const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
+
+type Answer = Result<Response<Body>, Refusal>;
+
+struct Lookup<'a> {
+    case: Case<'a>,
+    cache: &'a Arc<Cache>,
+    head: &'a Parts,
+    key: Key,
+    terms: Terms,
+    max_wait: Duration,
+}
+
+pub async fn answer(
+    case: Case<'_>,
+    cache: &Arc<Cache>,
+    outgoing: Outgoing,
+    max_wait: Duration,
+) -> Answer {
+    let key = Key::new(case.client, case.target, &outgoing.head.headers);
+    let Some(why) = bypass(&outgoing) else {
+        let terms = Terms {
+            keep: case.site.policy.cache.keep,
+            is_shared: case.site.charter.serves_strangers,
+        };
+        return Lookup {
+            case,
+            cache,
+            head: &outgoing.head,
+            key,
+            terms,
+            max_wait,
+        }
+        .answer()
+        .await;
+    };
+    let is_safe = outgoing.head.method.is_safe();
+    let response = exchange::run(case, outgoing, max_wait).await?;
+    // RFC 9111, section 4.4.
+    if !is_safe && response.status().as_u16() < 400 {
+        cache.invalidate(key).await;
+    }
+    Ok(labelled(response, why))
+}
+
+/// Why the cache has no part in a request, if it has none.
+fn bypass(outgoing: &Outgoing) -> Option<&'static str> {
+    let request = &outgoing.head.headers;
+    let special = [
+        header::RANGE,
+        header::IF_MATCH,
+        header::IF_UNMODIFIED_SINCE,
+        header::UPGRADE,
+    ];
+    if outgoing.head.method != Method::GET {
+        Some("fwd=method")
+    } else if outgoing.has_body() || special.iter().any(|name| request.contains_key(name)) {
+        Some("fwd=bypass")
+    } else {
+        cache::directive(request, "no-store").map(|_| "fwd=request")
+    }
+}
+
+impl Lookup<'_> {
+    async fn answer(self) -> Answer {
+        let (flights, ignores_cookies) = (
+            &self.cache.flights,
+            self.case.site.policy.cache.ignore_cookies,
+        );
+        let flight_key = if ignores_cookies {
+            Key {
+                cookies: [0; 32],
+                ..self.key
+            }
+        } else {
+            self.key
+        };
+        let (arrived, mut has_followed, mut may_follow) = (clock::since_epoch(), false, true);
+        let (found, flight) = loop {
+            // Before the lookup, so that a flight that lands meanwhile isn't missed.
+            let ahead = flights.follow(flight_key);
+            let mut found = self
+                .cache
+                .find(self.key, self.request(), ignores_cookies)
+                .await;
+            if let Found::Entry(entry) = &found {
+                let is_collapsed = has_followed && entry.head.received >= arrived;
+                if self.is_served_by(entry)
+                    || (is_collapsed && entry.head.may_be_shared_with(self.request()))
+                {
+                    match self.hit(entry, is_collapsed).await? {
+                        Some(response) => return Ok(response),
+                        None => found = Found::Nothing,
+                    }
+                }
+            }
+            if cache::directive(self.request(), "only-if-cached").is_some() {
+                return Err(Reason::UpstreamTimeout
+                    .because("The cache has no fresh copy of this. Ask without only-if-cached."));
+            }
+            let follower = match ahead.map_or_else(|| flights.lead(flight_key), Err) {
+                Ok(flight) => break (found, Some(flight)),
+                Err(_) if !may_follow => break (found, None),
+                Err(follower) => follower,
+            };
+            // If the first never got an answer, another takes its place.
+            let landed = async { Ok(timeout(self.time_left(), follower.landed()).await) };
+            (has_followed, may_follow) = (true, self.case.hold(landed).await? == Ok(false));
+        };
+        self.fetch(found, flight).await
+    }
+
+    async fn hit(
+        &self,
+        entry: &Entry,
+        is_collapsed: bool,
+    ) -> Result<Option<Response<Body>>, Refusal> {
+        let Case {
+            proxy,
+            site,
+            receipt,
+            ..
+        } = self.case;
+        let copy = self
+            .case
+            .hold(proxy.robots.obtain(site, self.time_left()))
+            .await?;
+        self.case.judge(&copy)?;
+        let Some(mut response) = self.replay(entry).await else {
+            return Ok(None);
+        };
+        response.headers_mut().insert(
+            header::AGE,
+            entry.head.age(clock::since_epoch()).as_secs().into(),
+        );
+        headers::add_receipt(response.headers_mut(), receipt.waited(), 0);
+        receipt.saved(Saving {
+            requests: 1,
+            bytes: entry.length,
+            ..Saving::default()
+        });
+        receipt.settle(Fate::Cached(response.status()));
+        Ok(Some(labelled(
+            response,
+            if is_collapsed {
+                "fwd=uri-miss; collapsed"
+            } else {
+                "hit"
+            },
+        )))
+    }
+
+    async fn fetch(&self, found: Found, flight: Option<Flight>) -> Answer {
+        let (cause, stale) = match found {
+            Found::Entry(entry)
+                if entry
+                    .head
+                    .serves(&HeaderMap::new(), clock::since_epoch(), self.terms) =>
+            {
+                ("fwd=request", Some(entry))
+            }
+            Found::Entry(entry) => ("fwd=stale", Some(entry)),
+            Found::WithOtherCookies(entry) => {
+                self.case.receipt.saved(Saving {
+                    lost_to_cookies: self.is_served_by(&entry).into(),
+                    ..Saving::default()
+                });
+                ("fwd=vary-miss", None)
+            }
+            Found::OtherVariant => ("fwd=vary-miss", None),
+            Found::Nothing => ("fwd=uri-miss", None),
+        };
+        // A client that has validators of its own gets the site's answer to those.
+        let is_conditional = [header::IF_NONE_MATCH, header::IF_MODIFIED_SINCE]
+            .iter()
+            .any(|name| self.request().contains_key(name));
+        let validators: HeaderMap = stale
+            .iter()
+            .filter(|_| !is_conditional)
+            .flat_map(|entry| entry.head.validators())
+            .collect();
+        let is_revalidating = !validators.is_empty();
+
+        let mut response = self.send(validators).await?;
+        if let Some(entry) = stale {
+            if is_revalidating && response.status() == StatusCode::NOT_MODIFIED {
+                if let Some(response) = self.confirm(entry, response).await {
+                    flight.inspect(Flight::answered);
+                    return Ok(labelled(response, &format!("{cause}; fwd-status=304")));
+                }
+                response = self.send(HeaderMap::new()).await?;
+            } else if response.status().is_success() {
+                self.cache.remove(entry).await;
+            }
+        }
+        flight.as_ref().inspect(|flight| flight.answered());
+        let (response, is_stored) = self.store(response, flight).await;
+        Ok(labelled(
+            response,
+            &format!("{cause}{}", if is_stored { "; stored" } else { "" }),
+        ))
+    }
+
+    async fn send(&self, validators: HeaderMap) -> Answer {
+        let mut outgoing = Outgoing::without_body(self.head.clone());
+        outgoing.head.headers.extend(validators);
+        exchange::run(self.case, outgoing, self.time_left()).await
+    }
+
+    /// The entry that a 304 has confirmed, unless its body is gone.
+    async fn confirm(
+        &self,
+        mut entry: Entry,
+        mut answer: Response<Body>,
+    ) -> Option<Response<Body>> {
+        entry.head.refresh(head_of(&answer));
+        let mut response = self.replay(&entry).await?;
+        response
+            .headers_mut()
+            .extend(headers::take_receipt(answer.headers_mut()));
+        self.case.receipt.saved(Saving {
+            bytes: entry.length,
+            ..Saving::default()
+        });
+        self.case.receipt.settle(Fate::Forwarded(response.status()));
+        if entry.head.may_be_stored(self.terms) {
+            self.cache.update(entry, self.request()).await;
+        } else {
+            self.cache.remove(entry).await;
+        }
+        Some(response)
+    }
+
+    async fn store(
+        &self,
+        response: Response<Body>,
+        flight: Option<Flight>,
+    ) -> (Response<Body>, bool) {
+        let head = head_of(&response);
+        if !head.may_be_stored(self.terms) {
+            return (response, false);
+        }
+        let incoming = self.cache.begin(
+            self.key,
+            self.request(),
+            head,
+            self.case.site.policy.cache.max_size,
+            flight,
+        );
+        if !incoming.has_room_for(response.body().size_hint().lower()) {
+            return (response, false);
+        }
+        let (head, body) = response.into_parts();
+        (Response::from_parts(head, incoming.tee(body).await), true)
+    }
+
+    async fn replay(&self, entry: &Entry) -> Option<Response<Body>> {
+        let (status, body) = if entry.head.is_known_to(self.request()) {
+            (StatusCode::NOT_MODIFIED, body::full(""))
+        } else if let Some(body) = self.cache.body(entry).await {
+            (entry.head.status, body)
+        } else {
+            return None;
+        };
+        let mut response = Response::new(body);
+        (*response.status_mut(), *response.headers_mut()) = (status, entry.head.headers.clone());
+        if !matches!(status, StatusCode::NOT_MODIFIED | StatusCode::NO_CONTENT) {
+            response
+                .headers_mut()
+                .insert(header::CONTENT_LENGTH, entry.length.into());
+        }
+        Some(response)
+    }
+
+    fn is_served_by(&self, entry: &Entry) -> bool {
+        entry
+            .head
+            .serves(self.request(), clock::since_epoch(), self.terms)
+    }
+
+    fn request(&self) -> &HeaderMap {
+        &self.head.headers
+    }
+
+    fn time_left(&self) -> Duration {
+        self.max_wait.saturating_sub(self.case.receipt.waited())
+    }
+}
+
+/// What is stored of a response besides its body.
+fn head_of(response: &Response<Body>) -> Stored {
+    let mut headers = response.headers().clone();
+    headers::take_receipt(&mut headers);
+    headers.remove(header::CONTENT_LENGTH);
+    headers.remove(header::TRAILER);
+    Stored {
+        status: response.status(),
+        headers,
+        received: clock::since_epoch(),
+    }
+}
+
+/// RFC 9211.
+fn labelled(mut response: Response<Body>, parameters: &str) -> Response<Body> {
+    if let Ok(value) = format!("courtesy; {parameters}").try_into() {
+        response.headers_mut().append(CACHE_STATUS, value);
+    }
+    response
+}

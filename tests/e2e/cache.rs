@@ -1,0 +1,370 @@
+//! The cache: what the site is spared, and what it must still be asked.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::support::*;
+
+const ON: &str = "cache.enabled = true";
+
+fn fresh(body: impl Into<Vec<u8>>) -> Reply {
+    Reply::new(200, body).header("Cache-Control", "max-age=600")
+}
+
+/// Its pages are fresh, and say how often they have been asked for before.
+fn counting_site() -> Site {
+    Site::with_rules("", |hit| fresh(hit.repeat.to_string()))
+}
+
+fn status(answer: &Answer) -> &str {
+    answer
+        .header("cache-status")
+        .unwrap()
+        .strip_prefix("courtesy; ")
+        .unwrap()
+}
+
+fn files_in(folder: &Path) -> Vec<PathBuf> {
+    let paths = fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    paths
+        .flat_map(|path| {
+            if path.is_dir() {
+                files_in(&path)
+            } else {
+                vec![path]
+            }
+        })
+        .collect()
+}
+
+#[test]
+fn a_hit_uses_no_turn_and_is_counted_but_robots_txt_still_applies() {
+    let site = Site::start(|hit| match (hit.is_robots(), hit.repeat) {
+        (true, 0) => Reply::rules(""),
+        (true, _) => Reply::rules("Disallow: /"),
+        _ => fresh("page")
+            .header("Set-Cookie", "a=1")
+            .header("Set-Cookie", "b=2"),
+    });
+    let proxy = Courtesy::start(ON);
+    assert_eq!(
+        status(proxy.get(&site.url("/")).assert_forwarded(200, 1)),
+        "fwd=uri-miss; stored"
+    );
+    proxy.admin_post("/api/v1/hosts/shop.test/pause", r#"{"for":"1h"}"#);
+    let hit = proxy.get_with(&site.url("/"), AT_ONCE);
+    assert_eq!(
+        (
+            status(hit.assert_forwarded(200, 0)),
+            &*hit.text(),
+            hit.header("age").is_some()
+        ),
+        ("hit", "page", true)
+    );
+    assert_eq!(
+        hit.headers
+            .iter()
+            .filter(|(name, _)| name.eq_ignore_ascii_case("set-cookie"))
+            .count(),
+        2
+    );
+    let metrics = proxy.admin_get("/metrics").text();
+    assert!(
+        metrics.contains("courtesy_cache_spared_requests_total 1\n")
+            && metrics.contains("courtesy_cache_spared_bytes_total 4\n")
+    );
+    assert_eq!(
+        proxy.admin_get("/api/v1/overview").json()["spared"]["bytes"],
+        4
+    );
+
+    proxy.admin_post("/api/v1/hosts/shop.test/resume", "");
+    proxy.reload(&format!("{ON}\nrobots.ttl = 0"));
+    proxy
+        .get(&site.url("/"))
+        .assert_refused(403, "robots_disallowed");
+    assert_eq!(site.paths(), ["/robots.txt", "/", "/robots.txt"]);
+}
+
+#[test]
+fn a_stale_page_is_revalidated_and_a_changed_one_replaced() {
+    let site = Site::with_rules("", |hit| match (hit.repeat, hit.header("if-none-match")) {
+        (0, None) => Reply::new(200, "old").header("ETag", "\"1\""),
+        (1, Some("\"1\"")) => Reply::status(304).header("X-Checked", "yes"),
+        (2, Some("\"1\"")) => Reply::new(200, "new").header("ETag", "\"2\""),
+        (3, Some("\"2\"")) => Reply::status(304).header("Cache-Control", "max-age=600"),
+        _ => Reply::status(400),
+    });
+    let proxy = Courtesy::start(ON);
+    for (text, label) in [
+        ("old", "fwd=uri-miss; stored"),
+        ("old", "fwd=stale; fwd-status=304"),
+        ("new", "fwd=stale; stored"),
+        ("new", "fwd=stale; fwd-status=304"),
+        ("new", "hit"),
+    ] {
+        let answer = proxy.get(&site.url("/"));
+        assert_eq!(
+            (answer.status, &*answer.text(), status(&answer)),
+            (200, text, label)
+        );
+    }
+    proxy
+        .get_with(&site.url("/"), "If-None-Match: W/\"2\"\r\n")
+        .assert_forwarded(304, 0);
+}
+
+#[test]
+fn an_entry_belongs_to_its_client_credentials_cookies_and_variant() {
+    let site = Site::with_rules("", |hit| {
+        fresh(hit.repeat.to_string()).header("Vary", "accept-language, User-Agent")
+    });
+    let proxy = Courtesy::start(&format!(
+        "{ON}{}{}",
+        client_entry("a", ""),
+        client_entry("b", "")
+    ));
+    let others = [
+        "",
+        "Authorization: Bearer hush\r\n",
+        "Cookie: hush=1\r\n",
+        "Accept-Language: de\r\n",
+    ]
+    .map(|more| login("a") + more);
+    for _ in 0..2 {
+        for (index, headers) in others.iter().chain([&login("b")]).enumerate() {
+            assert_eq!(
+                proxy.get_with(&site.url("/?hush"), headers).text(),
+                index.to_string()
+            );
+        }
+    }
+    for file in files_in(&proxy.setup.path("state/cache")) {
+        assert!(!String::from_utf8_lossy(&fs::read(file).unwrap()).contains("hush"));
+    }
+}
+
+#[test]
+fn a_write_invalidates_and_what_is_special_goes_to_the_site() {
+    let (site, proxy) = (
+        counting_site(),
+        Courtesy::start(&format!(
+            "{ON}\n[[site]]\nhosts = ['other.test']\ncache.enabled = false"
+        )),
+    );
+    for (headers, text) in [
+        ("", "0"),
+        ("Range: bytes=0-\r\n", "1"),
+        ("Cache-Control: no-store\r\n", "2"),
+        ("", "0"),
+        ("Cache-Control: no-cache\r\n", "3"),
+        ("", "3"),
+    ] {
+        assert_eq!(
+            proxy.get_with(&site.url("/"), headers).text(),
+            text,
+            "{headers}"
+        );
+    }
+    proxy
+        .upload("POST", &site.url("/"), b"change")
+        .assert_forwarded(200, 1);
+    proxy
+        .get_with(&site.url("/"), "Cache-Control: only-if-cached\r\n")
+        .assert_refused(504, "upstream_timeout");
+    assert_eq!(proxy.get(&site.url("/")).text(), "5");
+    assert_eq!(
+        [(); 2].map(|()| proxy.get(&site.url_at("https://other.test", "/")).text()),
+        ["0", "1"]
+    );
+}
+
+#[test]
+fn identical_requests_at_once_are_sent_once_unless_the_answer_is_not_to_be_shared() {
+    let site = Site::with_rules("", |hit| match hit.path() {
+        "/shared" => fresh("page").after(ms(300)),
+        _ => Reply::ok().header("Cache-Control", "no-store"),
+    });
+    let proxy = Courtesy::start(&format!("{ON}\npace.concurrency = 20"));
+    for path in ["/shared", "/own"] {
+        in_parallel(10, |_| {
+            assert_eq!(proxy.get(&site.url(path)).text(), "page");
+        });
+    }
+    assert_eq!(site.pages().len(), 1 + 10);
+}
+
+#[test]
+fn when_the_first_of_identical_requests_leaves_another_goes() {
+    let (site, proxy) = (counting_site(), Courtesy::start(ON));
+    proxy.admin_post("/api/v1/hosts/shop.test/pause", r#"{"for":"1h"}"#);
+    let first = proxy.begin("GET", &site.url("/"), "");
+    eventually("the first", || {
+        proxy.metric("courtesy_waiting_requests") > 0.5
+    });
+    let others = [(); 3].map(|()| proxy.begin("GET", &site.url("/"), ""));
+    eventually("the others", || {
+        proxy.metric("courtesy_waiting_requests") > 3.5
+    });
+    proxy
+        .get_with(&site.url("/"), AT_ONCE)
+        .assert_refused(429, "host_paused");
+    drop(first);
+    eventually("its leaving", || {
+        proxy.metric("courtesy_waiting_requests") < 3.5
+    });
+    proxy.admin_post("/api/v1/hosts/shop.test/resume", "");
+    assert_eq!(others.map(|mut other| other.answer().text()), ["0"; 3]);
+}
+
+#[test]
+fn a_partial_body_is_never_served() {
+    let site = Site::with_rules("", |hit| match (hit.path(), hit.repeat) {
+        ("/cut", 0) => {
+            Reply::raw("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n")
+        }
+        ("/killed", 0) => Reply::stall("HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf"),
+        ("/chunked", 0) => Reply::raw(
+            "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nwh\r\n3\r\nole\r\n0\r\n\r\n",
+        ),
+        _ => Reply::new(200, "whole"),
+    });
+    let proxy = Courtesy::start("cache.keep = '1h'");
+    assert!(!proxy.get(&site.url("/cut")).is_complete);
+    proxy.get(&site.url("/damaged")).assert_forwarded(200, 1);
+    fs::write(&files_in(&proxy.setup.path("state/cache/bodies"))[0], "who").unwrap();
+    proxy.get(&site.url("/chunked")).assert_forwarded(200, 1);
+    let incoming = proxy.setup.path("state/cache/incoming");
+    let _reading = proxy.begin("GET", &site.url("/killed"), "");
+    eventually("half a body", || !files_in(&incoming).is_empty());
+
+    let proxy = proxy.restart(Signal::KILL);
+    assert!(files_in(&incoming).is_empty());
+    for (path, attempts) in [
+        ("/cut", 1),
+        ("/damaged", 1),
+        ("/killed", 1),
+        ("/chunked", 0),
+    ] {
+        assert_eq!(
+            proxy
+                .get(&site.url(path))
+                .assert_forwarded(200, attempts)
+                .text(),
+            "whole"
+        );
+    }
+}
+
+#[test]
+fn it_stays_within_its_size_by_dropping_what_was_used_least_recently() {
+    let page = |path: &str| path.repeat(if path == "/huge" { 400_000 } else { 100_000 });
+    let site = Site::with_rules("", move |hit| fresh(page(hit.path())));
+    let proxy = Courtesy::start(&format!("{ON}\ncache.max_size = '1MB'"));
+    for (path, attempts) in [
+        ("/a", 1),
+        ("/b", 1),
+        ("/c", 1),
+        ("/d", 1),
+        ("/a", 0),
+        ("/e", 1),
+        ("/huge", 1),
+        ("/huge", 1),
+        ("/a", 0),
+        ("/e", 0),
+        ("/b", 1),
+    ] {
+        assert!(
+            proxy
+                .get(&site.url(path))
+                .assert_forwarded(200, attempts)
+                .text()
+                == page(path)
+        );
+    }
+    let files = files_in(&proxy.setup.path("state/cache/bodies"));
+    assert_eq!(
+        files
+            .iter()
+            .map(|file| fs::metadata(file).unwrap().len())
+            .sum::<u64>(),
+        800_000
+    );
+}
+
+#[test]
+fn a_crawl_that_was_killed_halfway_resumes_without_asking_again() {
+    let Some(curl) = program("curl", &["--version"]) else {
+        return;
+    };
+    let site = Site::with_rules("", |hit| match (hit.path(), hit.repeat) {
+        ("/501", 0) => Reply::stall(""),
+        (path, _) => Reply::new(200, format!("{path}\n")).header("Cache-Control", "no-cache"),
+    });
+    let (setup, urls) = (Setup::new(""), site.url("/[1-1000]"));
+    let arguments = [
+        "run",
+        "--keep",
+        "7d",
+        "--",
+        &curl,
+        "-s",
+        "--fail-early",
+        &urls,
+    ];
+    let mut first = Process::spawn(
+        setup
+            .command(&arguments)
+            .stdout(std::process::Stdio::null()),
+    );
+    site.wait_for("/501");
+    first.signal(Signal::KILL);
+    first.exit_code();
+
+    let (before, second) = (site.hits().len(), setup.run(&arguments));
+    assert!(
+        second
+            .assert_exit(0)
+            .stdout
+            .lines()
+            .eq((1..=1000).map(|page| format!("/{page}")))
+    );
+    assert_eq!(site.hits().len() - before, 500);
+    assert!(
+        second
+            .stderr
+            .contains("500 sent, 0 refused, 500 spared by the cache (2.3 KiB)"),
+        "{}",
+        second.stderr
+    );
+}
+
+#[test]
+fn the_summary_suggests_ignoring_cookies_when_they_alone_caused_misses() {
+    let Some(curl) = program("curl", &["--version"]) else {
+        return;
+    };
+    let (site, setup) = (counting_site(), Setup::new(ON));
+    let crawl = |cookie| setup.crawl(&[&curl, "-s", "-b", cookie, &site.url("/")]);
+    assert!(!crawl("id=1").stderr.contains("ignore_cookies"));
+    assert!(crawl("id=2").stderr.contains("ignore_cookies = true"));
+    setup.configure(&format!("{ON}\ncache.ignore_cookies = true"));
+    assert_eq!(crawl("id=3").stdout, "1");
+}
+
+#[test]
+fn keep_is_refused_where_strangers_are_served_and_a_newer_index_is_left_alone() {
+    Setup::new("server.anonymous = true")
+        .run(&["serve", "--keep", "1d"])
+        .assert_complains(2, &["server.anonymous", "--keep"]);
+    let setup = Courtesy::start(ON).stop(Signal::TERM);
+    rusqlite::Connection::open(setup.path("state/cache/index.db"))
+        .unwrap()
+        .execute_batch("PRAGMA user_version = 99")
+        .unwrap();
+    setup
+        .run(&["serve"])
+        .assert_complains(1, &["index.db", "format 99"]);
+}
