@@ -17,17 +17,19 @@ const FIRST_STEP: Duration = Duration::from_millis(100);
 const NARROWEST: Duration = Duration::from_millis(1);
 /// A lesson lasts this long after the last 429, however few requests there are.
 const LIFE: Duration = DAY;
-const LEAST_WIDENING: f64 = 1.3;
+const LEAST_WIDENING: f64 = 1.25;
 const MOST_WIDENING: f64 = 3.0;
+/// A 429 that follows another says less about the pace than the first did.
+const REPEATED_FAILURE: f64 = 1.1;
 const CLEARANCE: f64 = 1.05;
 /// The part of the way to the pace that failed which one success goes.
 const NARROWING: f64 = 0.02;
 /// Successes before that pace is doubted: more where a 429 costs many turns.
 const LEAST_TRUST: u32 = 90;
-const MOST_TRUST: u32 = 135;
+const MOST_TRUST: u32 = 200;
 const TRUST_A_LOST_TURN: u32 = 6;
-const DOUBT_A_SUCCESS: f64 = 0.0002;
-const MOST_DOUBT: f64 = 0.03;
+const DOUBT_A_SUCCESS: f64 = 0.0003;
+const MOST_DOUBT: f64 = 0.05;
 
 /// Part of a stored format.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -69,7 +71,7 @@ impl Lesson {
         if is_known && self.successes == 0 {
             // The site is still counting the requests that drew the last one.
             self.gap = scaled(self.gap, LEAST_WIDENING);
-            self.failed_gap = self.failed_gap.min(WIDEST).mul_f64(LEAST_WIDENING);
+            self.failed_gap = self.failed_gap.min(WIDEST).mul_f64(REPEATED_FAILURE);
         } else {
             let mut factor = MOST_WIDENING;
             if is_known {

@@ -246,7 +246,8 @@ fn scrapy_at_16_requests_at_once_loses_none_of_200_pages_to_429s() {
         }
         page => links((page * 20 + 1..=page * 20 + 20).filter(|linked| *linked < 200)),
     });
-    let setup = Setup::new("pace.delay = '10ms'");
+    // These 429s come at any pace, so learning from them would only make the test slow.
+    let setup = Setup::new("pace.delay = '10ms'\npace.learn = false");
     setup.write(
         "sixteen.py",
         "CONCURRENT_REQUESTS = CONCURRENT_REQUESTS_PER_DOMAIN = 16\n",

@@ -155,7 +155,7 @@ fn a_429_silences_all_and_any_replica_shows_it_and_can_resume() {
             _ => Reply::ok(),
         },
     );
-    let [first, second, bystander] = valkey.replicas("");
+    let [first, second, bystander] = valkey.replicas("pace.learn = false");
     second.get(&site.url("/")).assert_forwarded(200, 1);
     first.get(&site.url("/busy")).assert_forwarded(429, 1);
     second
