@@ -2,6 +2,7 @@ FROM rust:1.95-slim-bookworm AS build
 WORKDIR /build
 COPY Cargo.toml Cargo.lock ./
 COPY config/courtesy.toml config/
+COPY benches benches
 COPY src src
 RUN cargo build --release --locked
 

@@ -1,7 +1,7 @@
 //! Courtesy is an HTTP(S) forward proxy that gives any scraper good manners.
 //!
 //! This crate is the `courtesy` command. Its interface is the command line, the settings and
-//! HTTP, so the library offers nothing but the entry point.
+//! HTTP, so the library offers only the entry point, and what the benchmark needs.
 
 #[cfg(not(unix))]
 compile_error!("Courtesy runs on Linux and macOS; on Windows, use WSL or Docker");
@@ -47,3 +47,5 @@ mod tls;
 mod upstream;
 
 pub use cli::main;
+#[doc(hidden)]
+pub use robots::txt::matcher as robots_matcher;

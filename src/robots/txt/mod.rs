@@ -117,6 +117,16 @@ pub fn annotated(file: &Bytes, agent: &str) -> Vec<(String, bool)> {
         .collect()
 }
 
+/// Whether a file allows `agent` a path, as a function of the path.
+pub fn matcher(file: &[u8], agent: &str) -> impl Fn(&str) -> bool + use<> {
+    let rules = Rules::parse(&Bytes::copy_from_slice(file), agent);
+    move |path| {
+        rules
+            .deciding_rule(&MatchPath::new(path))
+            .is_none_or(|rule| rule.allows())
+    }
+}
+
 /// The Sitemap lines of a file, wherever they stand.
 pub fn sitemaps(file: &Bytes) -> Vec<String> {
     lines::directives(&lines::readable(file))

@@ -1,0 +1,216 @@
+//! The scrapers. Any answer but the site's own, whole, ends the run.
+
+use std::cell::Cell;
+use std::net::{IpAddr, SocketAddr};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use rustls::client::Resumption;
+use rustls::crypto::aws_lc_rs::{default_provider, kx_group};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::task::JoinSet;
+use tokio_rustls::TlsConnector;
+
+use crate::origin::{BULK, CONTENT, PAGE};
+
+pub const SOME_PAGE: &str = "/catalog/shoes/item-12345.html?colour=blue";
+
+trait Stream: AsyncRead + AsyncWrite + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Unpin> Stream for T {}
+
+/// How to get to the site through one proxy.
+#[derive(Clone)]
+pub struct Route {
+    pub proxy: SocketAddr,
+    site_port: u16,
+    is_reverse: bool,
+    tls: TlsConnector,
+}
+
+impl Route {
+    pub fn new(proxy: SocketAddr, site_port: u16, is_reverse: bool, trusted_pem: &str) -> Self {
+        let mut roots = rustls::RootCertStore::empty();
+        roots
+            .add(CertificateDer::from_pem_slice(trusted_pem.as_bytes()).unwrap())
+            .unwrap();
+        // What every contender can do, so that all do the same.
+        let provider = rustls::crypto::CryptoProvider {
+            kx_groups: vec![kx_group::X25519],
+            ..default_provider()
+        };
+        let config = rustls::ClientConfig::builder_with_provider(provider.into())
+            .with_safe_default_protocol_versions()
+            .unwrap();
+        let mut config = config.with_root_certificates(roots).with_no_client_auth();
+        config.resumption = Resumption::disabled();
+        Self {
+            proxy,
+            site_port,
+            is_reverse,
+            tls: Arc::new(config).into(),
+        }
+    }
+
+    /// For plain HTTP, to any host.
+    pub async fn plain(&self) -> Connection {
+        Connection::over(self.dial().await, self.site_port, false)
+    }
+
+    pub async fn secure(&self, host: IpAddr) -> Connection {
+        let mut tcp = self.dial().await;
+        if !self.is_reverse {
+            let (target, mut answer) = (
+                SocketAddr::new(host, self.site_port),
+                Vec::with_capacity(256),
+            );
+            tcp.write_all(
+                format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n\r\n").as_bytes(),
+            )
+            .await
+            .unwrap();
+            while !answer.ends_with(b"\r\n\r\n") {
+                assert!(tcp.read_buf(&mut answer).await.unwrap() > 0, "no tunnel");
+            }
+        }
+        Connection::over(
+            self.tls.connect(host.into(), tcp).await.unwrap(),
+            self.site_port,
+            true,
+        )
+    }
+
+    async fn dial(&self) -> TcpStream {
+        let tcp = TcpStream::connect(self.proxy).await.unwrap();
+        tcp.set_nodelay(true).unwrap();
+        tcp
+    }
+}
+
+pub struct Connection {
+    stream: Box<dyn Stream>,
+    site_port: u16,
+    is_secure: bool,
+    buffer: Vec<u8>,
+}
+
+impl Connection {
+    fn over(stream: impl Stream + 'static, site_port: u16, is_secure: bool) -> Self {
+        Self {
+            stream: Box::new(stream),
+            site_port,
+            is_secure,
+            buffer: Vec::with_capacity(2048),
+        }
+    }
+
+    pub async fn ask(&mut self, host: IpAddr, path: &str) {
+        let authority = SocketAddr::new(host, self.site_port);
+        let start = if self.is_secure {
+            String::new()
+        } else {
+            format!("http://{authority}")
+        };
+        let request = format!(
+            "GET {start}{path} HTTP/1.1\r\nHost: {authority}\r\nUser-Agent: python-requests/2.32\r\n\
+             Accept-Encoding: gzip, deflate\r\nAccept: */*\r\nConnection: keep-alive\r\n\r\n"
+        );
+        self.stream.write_all(request.as_bytes()).await.unwrap();
+        self.stream.flush().await.unwrap();
+    }
+
+    pub async fn get(&mut self, host: IpAddr, path: &str) {
+        self.ask(host, path).await;
+        let mut expected = &CONTENT[..if path == "/bulk" { BULK } else { PAGE }];
+        self.buffer.clear();
+        self.buffer.reserve(expected.len().min(256 * 1024));
+        let mut start = loop {
+            self.fill().await;
+            if let Some(end) = memchr::memmem::find(&self.buffer, b"\r\n\r\n") {
+                break end + 4;
+            }
+        };
+        assert!(
+            self.buffer.starts_with(b"HTTP/1.1 200"),
+            "{}",
+            String::from_utf8_lossy(&self.buffer)
+        );
+        loop {
+            expected = expected
+                .strip_prefix(&self.buffer[start..])
+                .expect("the site's own body");
+            if expected.is_empty() {
+                return;
+            }
+            self.buffer.clear();
+            start = 0;
+            self.fill().await;
+        }
+    }
+
+    async fn fill(&mut self) {
+        assert!(
+            self.stream.read_buf(&mut self.buffer).await.unwrap() > 0,
+            "the answer broke off"
+        );
+    }
+}
+
+/// Hands out the numbers of a range, each once.
+#[derive(Clone)]
+pub struct Numbers(Rc<Cell<u32>>, u32);
+
+impl Numbers {
+    pub fn new(range: std::ops::Range<u32>) -> Self {
+        Self(Rc::new(range.start.into()), range.end)
+    }
+
+    pub fn take(&self) -> Option<u32> {
+        (self.0.get() < self.1).then(|| self.0.replace(self.0.get() + 1))
+    }
+}
+
+/// Runs `count` scrapers at once, and returns what each did.
+pub async fn together<F: Future + 'static>(
+    count: u32,
+    scraper: impl FnMut(u32) -> F,
+) -> Vec<F::Output> {
+    let mut scrapers = JoinSet::new();
+    for scraper in (0..count).map(scraper) {
+        scrapers.spawn_local(scraper);
+    }
+    scrapers.join_all().await
+}
+
+/// Opens a tunnel to each of `hosts`, a few at a time.
+pub async fn tunnels(
+    route: &Route,
+    hosts: impl Iterator<Item = IpAddr>,
+) -> Vec<(IpAddr, Connection)> {
+    let (hosts, mut opened) = (hosts.collect::<Vec<_>>(), Vec::new());
+    for batch in hosts.chunks(32) {
+        let open = |index: u32| {
+            let (route, host) = (route.clone(), batch[index as usize]);
+            async move { (host, route.secure(host).await) }
+        };
+        opened.extend(together(batch.len().try_into().unwrap(), open).await);
+    }
+    opened
+}
+
+/// Asks each of `hosts` for one page, on a connection of its own if it is to be `secure`.
+pub async fn visit_each(route: &Route, hosts: std::ops::Range<u32>, is_secure: bool) {
+    let hosts = Numbers::new(hosts);
+    let visit = |route: Route, hosts: Numbers| async move {
+        let mut connection = route.plain().await;
+        while let Some(host) = hosts.take().map(crate::origin::host) {
+            if is_secure {
+                connection = route.secure(host).await;
+            }
+            connection.get(host, SOME_PAGE).await;
+        }
+    };
+    together(16, |_| visit(route.clone(), hosts.clone())).await;
+}

@@ -1,0 +1,165 @@
+//! The proxies, each with one worker, no log, and the site's certificate verified.
+
+use std::fs::{self, Permissions};
+use std::net::SocketAddr;
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+
+use tempfile::TempDir;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use crate::client::Route;
+use crate::origin::{self, CA, LEAF_KEY, Origin};
+use crate::process::{self, Process, free_address};
+
+pub const COURTESY: &str = env!("CARGO_BIN_EXE_courtesy");
+/// So that only the cost of manners is measured, not their waits.
+pub const UNPACED: &str = "pace.delay = 0\npace.concurrency = 64";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Courtesy,
+    Nginx,
+    Squid,
+    Mitmproxy,
+}
+
+impl Kind {
+    pub const ALL: [Self; 4] = [Self::Courtesy, Self::Nginx, Self::Squid, Self::Mitmproxy];
+
+    fn program(self) -> &'static str {
+        [COURTESY, "nginx", "squid", "mitmdump"][self as usize]
+    }
+}
+
+pub struct Contender {
+    pub kind: Kind,
+    pub route: Route,
+    pub process: Process,
+    pub folder: TempDir,
+    admin: SocketAddr,
+}
+
+impl Contender {
+    /// Those that are installed.
+    pub async fn all(origin: &Origin) -> Vec<Self> {
+        let mut all = Vec::new();
+        for kind in Kind::ALL
+            .into_iter()
+            .filter(|kind| process::is_installed(kind.program()))
+        {
+            all.push(Self::start(kind, origin, UNPACED).await);
+        }
+        all
+    }
+
+    pub async fn courtesy(origin: &Origin, settings: &str) -> Self {
+        Self::start(Kind::Courtesy, origin, settings).await
+    }
+
+    async fn start(kind: Kind, origin: &Origin, settings: &str) -> Self {
+        let (folder, address, admin) = (TempDir::new().unwrap(), free_address(), free_address());
+        let (here, site, port) = (
+            folder.path().display().to_string(),
+            origin.port,
+            address.port().to_string(),
+        );
+        let write = |name: &str, text: &str| fs::write(folder.path().join(name), text).unwrap();
+        write("ca.pem", &CA.pem());
+        write("ca.key", &CA.key().serialize_pem());
+        let conf = format!("{here}/conf");
+        let arguments = match kind {
+            Kind::Courtesy => {
+                write(
+                    "conf",
+                    &format!(
+                        include_str!("courtesy.toml.in"),
+                        address = address,
+                        admin = admin,
+                        settings = settings
+                    ),
+                );
+                vec!["serve", "--config", &conf]
+            }
+            Kind::Nginx => {
+                write(
+                    "leaf.pem",
+                    &(origin::certificate(origin::host(0)).pem() + &LEAF_KEY.serialize_pem()),
+                );
+                write(
+                    "conf",
+                    &format!(
+                        include_str!("nginx.conf.in"),
+                        address = address,
+                        site = site
+                    ),
+                );
+                vec!["-p", &here, "-c", &conf, "-e", "stderr"]
+            }
+            Kind::Squid => {
+                // Started by root, it goes on as another user.
+                fs::set_permissions(&here, Permissions::from_mode(0o755)).unwrap();
+                write(
+                    "conf",
+                    &format!(
+                        include_str!("squid.conf.in"),
+                        address = address,
+                        here = here
+                    ),
+                );
+                vec!["-N", "-d", "0", "-f", &conf]
+            }
+            Kind::Mitmproxy => {
+                write("mitmproxy-ca.pem", &(CA.key().serialize_pem() + &CA.pem()));
+                write(
+                    "config.yaml",
+                    "stream_large_bodies: 1m\nssl_verify_upstream_trusted_ca: ca.pem\n",
+                );
+                vec![
+                    "-q",
+                    "--set",
+                    "confdir=.",
+                    "--listen-host",
+                    "127.0.0.1",
+                    "-p",
+                    &port,
+                ]
+            }
+        };
+        let process = Process::start(
+            folder.path(),
+            &[vec![kind.program()], arguments].concat(),
+            address,
+        )
+        .await;
+        Self {
+            kind,
+            route: Route::new(address, site, kind == Kind::Nginx, &CA.pem()),
+            process,
+            folder,
+            admin,
+        }
+    }
+
+    /// A request to Courtesy's admin listener.
+    pub async fn admin(&self, request_line: &str, body: &str) -> String {
+        let (mut tcp, mut answer) = (
+            tokio::net::TcpStream::connect(self.admin).await.unwrap(),
+            String::new(),
+        );
+        let request = format!(
+            "{request_line} HTTP/1.0\r\nHost: localhost\r\nContent-Length: {}\r\n\r\n{body}",
+            body.len()
+        );
+        tcp.write_all(request.as_bytes()).await.unwrap();
+        tcp.read_to_string(&mut answer).await.unwrap();
+        assert!(answer.starts_with("HTTP/1.0 200"), "{answer}");
+        answer
+    }
+
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(self.kind.program());
+        command.current_dir(self.folder.path());
+        command
+    }
+}

@@ -1,0 +1,182 @@
+//! CPU time. The contenders take turns, round by round, and each figure is a median.
+
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use crate::client::{self, Connection, Numbers, Route, SOME_PAGE, together};
+use crate::contender::{Contender, Kind, UNPACED};
+use crate::origin::{BULK, host};
+use crate::{Origin, median, print_own, print_row};
+
+const ROUNDS: u32 = 5;
+const ROUND: Duration = Duration::from_secs(2);
+
+/// Microseconds for each of the things that `work` counts.
+async fn cost(contender: &Contender, work: impl Future<Output = u32>) -> f64 {
+    let before = contender.process.cpu();
+    let count = work.await;
+    contender.process.cpu().saturating_sub(before).as_micros() as f64 / f64::from(count)
+}
+
+async fn compare(
+    contenders: &[Contender],
+    round: impl AsyncFn(usize, u32) -> f64,
+) -> Vec<(Kind, f64)> {
+    let mut figures = vec![Vec::new(); contenders.len()];
+    for number in 0..ROUNDS {
+        for (index, figures) in figures.iter_mut().enumerate() {
+            figures.push(round(index, number).await);
+        }
+    }
+    contenders
+        .iter()
+        .map(|contender| contender.kind)
+        .zip(figures.into_iter().map(median))
+        .collect()
+}
+
+/// Keeps each connection busy for `time`, and returns them with the count of their answers.
+pub async fn hammer(
+    connections: Vec<Connection>,
+    time: Duration,
+    hosts: u32,
+    path: &'static str,
+) -> (Vec<Connection>, u32) {
+    let (ends, numbers) = (Instant::now() + time, Numbers::new(0..u32::MAX));
+    let work = |mut connection: Connection, numbers: Numbers| async move {
+        loop {
+            connection
+                .get(host(numbers.take().unwrap() % hosts), path)
+                .await;
+            if Instant::now() >= ends {
+                return connection;
+            }
+        }
+    };
+    let (count, mut connections) = (
+        connections.len().try_into().unwrap(),
+        connections.into_iter(),
+    );
+    let connections = together(count, |_| {
+        work(connections.next().unwrap(), numbers.clone())
+    });
+    (connections.await, numbers.take().unwrap())
+}
+
+pub async fn tunnels(route: &Route, count: usize) -> Vec<Connection> {
+    let opened = client::tunnels(route, std::iter::repeat_n(host(0), count)).await;
+    opened
+        .into_iter()
+        .map(|(_, connection)| connection)
+        .collect()
+}
+
+async fn warm_cost(
+    contender: &Contender,
+    connections: Vec<Connection>,
+    hosts: u32,
+    path: &'static str,
+) -> f64 {
+    let (connections, _) = hammer(connections, ROUND / 4, hosts, path).await;
+    let before = contender.process.cpu();
+    let (_still_open, count) = hammer(connections, ROUND, hosts, path).await;
+    contender.process.cpu().saturating_sub(before).as_micros() as f64 / f64::from(count)
+}
+
+pub async fn requests() {
+    let origin = Origin::usual();
+    let mut all = Contender::all(&origin).await;
+    all.push(
+        Contender::courtesy(
+            &origin,
+            &format!("{UNPACED}\nserver.audit_log = 'audit.jsonl'"),
+        )
+        .await,
+    );
+    let mut figures = compare(&all, async |index, _| {
+        warm_cost(
+            &all[index],
+            tunnels(&all[index].route, 64).await,
+            1,
+            SOME_PAGE,
+        )
+        .await
+    })
+    .await;
+    let audited = figures.pop().unwrap();
+    print_row("CPU a request: HTTPS, 1 KiB, 64 connections, µs", &figures);
+    print_row("The same with the audit log on, µs", &[audited]);
+}
+
+pub async fn connections() {
+    const HOSTS: u32 = 1000;
+    let origin = Origin::usual();
+    let mut all = Contender::all(&origin).await;
+    let reconnect = async |route: Route, host: IpAddr, ends: Instant| {
+        let mut count = 0;
+        while Instant::now() < ends {
+            route.secure(host).await.get(host, SOME_PAGE).await;
+            count += 1;
+        }
+        count
+    };
+    let round = async |index: usize, _| {
+        let ends = Instant::now() + ROUND;
+        cost(&all[index], async {
+            together(16, |_| reconnect(all[index].route.clone(), host(0), ends))
+                .await
+                .into_iter()
+                .sum()
+        })
+        .await
+    };
+    print_row(
+        "CPU with a new connection for each request, µs",
+        &compare(&all, round).await,
+    );
+
+    all.retain(|contender| contender.kind != Kind::Nginx);
+    let round = async |index: usize, number| {
+        let first = 1 + number * HOSTS;
+        let visits = client::visit_each(&all[index].route, first..first + HOSTS, true);
+        cost(&all[index], async { (visits.await, HOSTS).1 }).await
+    };
+    print_row("CPU for a new host, µs", &compare(&all, round).await);
+}
+
+pub async fn bulk() {
+    let origin = Origin::usual();
+    let all = Contender::all(&origin).await;
+    let seconds_a_gib = |micros: f64| micros / 1e6 * f64::from(1 << 30) / BULK as f64;
+    let round = async |index: usize, _| {
+        seconds_a_gib(warm_cost(&all[index], tunnels(&all[index].route, 4).await, 1, "/bulk").await)
+    };
+    print_row(
+        "CPU a GiB, in 10 MiB bodies, s",
+        &compare(&all, round).await,
+    );
+}
+
+pub async fn scaling() {
+    let origin = Origin::usual();
+    // Hosts, and connections. All but 64 of one host's requests are in its queue.
+    let cases = [(100, 64), (1000, 64), (1, 64 + 100), (1, 64 + 1000)];
+    let mut all = Vec::new();
+    for _ in cases {
+        all.push(Contender::courtesy(&origin, UNPACED).await);
+    }
+    let round = async |index: usize, _| {
+        let ((hosts, count), route) = (cases[index], &all[index].route);
+        let connections = together(count, |_| {
+            let route = route.clone();
+            async move { route.plain().await }
+        });
+        warm_cost(&all[index], connections.await, hosts, SOME_PAGE).await
+    };
+    for ((hosts, count), (_, figure)) in cases.into_iter().zip(compare(&all, round).await) {
+        print_own(
+            &format!("CPU a request: plain HTTP, {hosts} hosts, {count} connections, µs"),
+            figure,
+        );
+    }
+}

@@ -1,0 +1,103 @@
+//! What needs no network: robots.txt verdicts, and `courtesy report`.
+
+use std::fs;
+use std::hint::black_box;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use crate::client::SOME_PAGE;
+use crate::contender::{Contender, UNPACED};
+use crate::origin::robots_txt;
+use crate::{Origin, cost, median, print_own};
+
+/// In bytes, of 4,244 real files.
+pub const MEDIAN_FILE: usize = 563;
+
+/// In nanoseconds, over ordinary paths and some that the file names.
+fn verdict_time(file: &[u8]) -> f64 {
+    let (allows, text) = (
+        courtesy::robots_matcher(file, "CourtesyBot"),
+        String::from_utf8_lossy(file),
+    );
+    let named: Vec<&str> = text
+        .lines()
+        .filter_map(|line| line.strip_prefix("Disallow: "))
+        .collect();
+    let sample = named
+        .iter()
+        .step_by(named.len() / 100 + 1)
+        .map(|pattern| pattern.replace('*', "x") + "page.html");
+    let ordinary = ["/", SOME_PAGE, "/news/2026/01/a-headline-of-some-length"].map(String::from);
+    let paths: Vec<String> = sample
+        .zip(ordinary.iter().cycle())
+        .flat_map(|(named, ordinary)| [named, ordinary.clone()])
+        .chain(ordinary.clone())
+        .collect();
+    let start = Instant::now();
+    for path in paths.iter().cycle().take(20_000) {
+        black_box(allows(black_box(path)));
+    }
+    start.elapsed().as_nanos() as f64 / 20_000.0
+}
+
+pub fn verdicts() {
+    if let Some(folder) = std::env::var_os("ROBOTS_CASES_DIR") {
+        let files = fs::read_dir(Path::new(&folder).join("sites")).unwrap();
+        let times = files.map(|file| verdict_time(&fs::read(file.unwrap().path()).unwrap()));
+        print_own(
+            "A robots.txt verdict, median of real files, ns",
+            median(times.collect()),
+        );
+    }
+    for (what, size, wildcards) in [
+        ("the 8 KB file above", 8192, 3),
+        ("500 KiB of plain rules", 500 * 1024, 0),
+    ] {
+        let file = robots_txt(size, wildcards);
+        print_own(
+            &format!("A robots.txt verdict, {what}, ns"),
+            median((0..5).map(|_| verdict_time(file.as_bytes())).collect()),
+        );
+    }
+}
+
+pub async fn report() {
+    const LINES: usize = 1_000_000;
+    let origin = Origin::usual();
+    let courtesy = Contender::courtesy(
+        &origin,
+        &format!("{UNPACED}\nserver.audit_log = 'audit.jsonl'"),
+    )
+    .await;
+    cost::hammer(
+        cost::tunnels(&courtesy.route, 64).await,
+        Duration::from_secs(2),
+        1,
+        SOME_PAGE,
+    )
+    .await;
+    let log = fs::read_to_string(courtesy.folder.path().join("audit.jsonl")).unwrap();
+    let whole_lines = log
+        .split_inclusive('\n')
+        .filter(|line| line.ends_with('\n'));
+    fs::write(
+        courtesy.folder.path().join("long.jsonl"),
+        whole_lines.cycle().take(LINES).collect::<String>(),
+    )
+    .unwrap();
+
+    let start = Instant::now();
+    let output = courtesy
+        .command()
+        .args(["report", "--json", "long.jsonl"])
+        .output()
+        .unwrap();
+    print_own(
+        "`courtesy report` on a million lines, s",
+        start.elapsed().as_secs_f64(),
+    );
+    assert!(
+        String::from_utf8_lossy(&output.stdout).contains(&LINES.to_string()),
+        "{output:?}"
+    );
+}

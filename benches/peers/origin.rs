@@ -1,0 +1,182 @@
+//! The site. It answers at every 127.x address, each of which is a host, in TLS and in plain HTTP.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::fmt::Write;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr};
+use std::rc::Rc;
+use std::sync::{Arc, LazyLock};
+use std::time::Instant;
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rustls::ServerConfig;
+use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::pki_types::PrivatePkcs8KeyDer;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::{TcpSocket, TcpStream};
+use tokio::task::spawn_local;
+
+pub const PAGE: usize = 1024;
+pub const BULK: usize = 10 << 20;
+/// Every body is the start of this.
+pub static CONTENT: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    std::iter::repeat_with(|| fastrand::u8(..))
+        .take(BULK)
+        .collect()
+});
+
+/// It signs for the site, and for the peers.
+pub static CA: LazyLock<CertifiedIssuer<'static, KeyPair>> = LazyLock::new(|| {
+    let mut params = CertificateParams::default();
+    params
+        .distinguished_name
+        .push(DnType::CommonName, "Benchmark CA");
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
+});
+pub static LEAF_KEY: LazyLock<KeyPair> = LazyLock::new(|| KeyPair::generate().unwrap());
+
+pub fn host(index: u32) -> IpAddr {
+    Ipv4Addr::from_bits(Ipv4Addr::LOCALHOST.to_bits() + index).into()
+}
+
+pub fn certificate(host: IpAddr) -> rcgen::Certificate {
+    let mut params = CertificateParams::new([host.to_string()]).unwrap();
+    // Squid reads no address from a SAN, and nginx only names.
+    params
+        .distinguished_name
+        .push(DnType::CommonName, host.to_string());
+    params.signed_by(&*LEAF_KEY, &CA).unwrap()
+}
+
+/// A file of `size` bytes, of which `wildcards` rules in ten have a `*`.
+pub fn robots_txt(size: usize, wildcards: usize) -> String {
+    const WORDS: [&str; 12] = [
+        "admin", "cart", "search", "account", "catalog", "print", "api", "checkout", "tag", "user",
+        "feed", "review",
+    ];
+    let (mut file, mut random) = ("User-agent: *\n".to_owned(), fastrand::Rng::with_seed(9309));
+    for index in 0.. {
+        let [first, second] = [(); 2].map(|()| WORDS[random.usize(..WORDS.len())]);
+        match index % 10 {
+            _ if file.len() >= size => break,
+            kind if kind < wildcards => writeln!(file, "Disallow: /*{first}/*?{second}{index}="),
+            9 => writeln!(file, "Allow: /{first}/{second}{index}"),
+            _ => writeln!(file, "Disallow: /{first}/{second}{index}/"),
+        }
+        .unwrap();
+    }
+    file
+}
+
+pub struct Origin {
+    pub port: u16,
+    /// Requests for `/stall`, which it never answers.
+    pub stalled: Cell<u32>,
+    /// When each host was asked for `/timed`. It answers at once.
+    pub log: RefCell<HashMap<IpAddr, Vec<Instant>>>,
+    /// For robots.txt, a page and `/bulk`.
+    responses: [Vec<u8>; 3],
+    first_host: Arc<ServerConfig>,
+}
+
+impl Origin {
+    pub fn start(robots_txt: &str) -> Rc<Self> {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind_device(Some(b"lo")).unwrap();
+        socket.bind((Ipv4Addr::UNSPECIFIED, 0).into()).unwrap();
+        let listener = socket.listen(4096).unwrap();
+        let respond = |body: &[u8]| {
+            let head = format!(
+                "HTTP/1.1 200 OK\r\nServer: bench\r\nDate: Thu, 01 Jan 2026 00:00:00 GMT\r\nContent-Type: text/plain\r\nContent-Length: {}\r\n\r\n",
+                body.len()
+            );
+            [head.as_bytes(), body].concat()
+        };
+        let origin = Rc::new(Self {
+            port: listener.local_addr().unwrap().port(),
+            stalled: Cell::new(0),
+            log: RefCell::default(),
+            responses: [robots_txt.as_bytes(), &CONTENT[..PAGE], &CONTENT].map(respond),
+            first_host: tls_config(host(0)),
+        });
+        let serving = origin.clone();
+        spawn_local(async move {
+            loop {
+                spawn_local(serving.clone().serve(listener.accept().await.unwrap().0));
+            }
+        });
+        origin
+    }
+
+    /// With a robots.txt of 8 KB.
+    pub fn usual() -> Rc<Self> {
+        Self::start(&robots_txt(8192, 3))
+    }
+
+    async fn serve(self: Rc<Self>, tcp: TcpStream) -> io::Result<()> {
+        tcp.set_nodelay(true)?;
+        let (own, mut first) = (tcp.local_addr()?.ip(), [0]);
+        tcp.peek(&mut first).await?;
+        if first != [0x16] {
+            return self.answer(tcp, own).await;
+        }
+        let config = if own == host(0) {
+            self.first_host.clone()
+        } else {
+            tls_config(own)
+        };
+        self.answer(
+            tokio_rustls::TlsAcceptor::from(config).accept(tcp).await?,
+            own,
+        )
+        .await
+    }
+
+    async fn answer(
+        &self,
+        mut stream: impl AsyncRead + AsyncWrite + Unpin,
+        own: IpAddr,
+    ) -> io::Result<()> {
+        let mut head = Vec::with_capacity(1024);
+        while stream.read_buf(&mut head).await? > 0 {
+            if !head.ends_with(b"\r\n\r\n") {
+                continue;
+            }
+            let response = match head.split(|byte| *byte == b' ').nth(1).unwrap() {
+                b"/robots.txt" => 0,
+                b"/bulk" => 2,
+                b"/stall" => {
+                    self.stalled.update(|count| count + 1);
+                    return stream.read_u8().await.map(drop);
+                }
+                b"/timed" => {
+                    self.log
+                        .borrow_mut()
+                        .entry(own)
+                        .or_default()
+                        .push(Instant::now());
+                    1
+                }
+                _ => 1,
+            };
+            stream.write_all(&self.responses[response]).await?;
+            stream.flush().await?;
+            head.clear();
+        }
+        Ok(())
+    }
+}
+
+fn tls_config(host: IpAddr) -> Arc<ServerConfig> {
+    let key = PrivatePkcs8KeyDer::from(LEAF_KEY.serialize_der());
+    let config = ServerConfig::builder_with_provider(default_provider().into())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth();
+    config
+        .with_single_cert(vec![certificate(host).into()], key.into())
+        .unwrap()
+        .into()
+}
