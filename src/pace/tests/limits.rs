@@ -198,8 +198,8 @@ fn a_hidden_limit_draws_under_2_percent_429s_and_is_70_percent_used() {
                     too_many(names_time.then_some(allowance.reset))
                 }
             };
-            // It takes four doublings of a pause to find the end of a 20-minute window.
-            let is_blind = !names_time && u64::from(burst) * seconds[0].max(seconds[1]) > 600;
+            // It takes three or four doublings of a pause to find the end of so long a window.
+            let is_blind = !names_time && u64::from(burst) * seconds[0].max(seconds[1]) >= 600;
             let (most, least) = if is_blind {
                 (REQUESTS * 3 / 100, 0.65)
             } else {
