@@ -82,6 +82,10 @@ impl Sub for Moment {
 pub struct Shift(i64);
 
 impl Shift {
+    pub fn distance(self, other: Self) -> Duration {
+        Duration::from_nanos(self.0.abs_diff(other.0))
+    }
+
     /// The wall clock drifts from ours when it is set, and while a laptop sleeps.
     pub fn to_wall() -> Self {
         static WALL: OtherClock = OtherClock(AtomicI64::new(0));

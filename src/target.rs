@@ -1,7 +1,7 @@
 //! Where a request goes, parsed once: [`Host`] keys the pace and [`Origin`] keys robots.txt.
 
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use http::HeaderValue;
@@ -29,6 +29,9 @@ pub struct Host(Arc<str>);
 impl Host {
     pub fn parse(text: &str) -> Result<Self, TargetError> {
         let invalid = || TargetError::Host(text.to_owned());
+        if is_normal(text) {
+            return Ok(Self(text.into()));
+        }
         let name = match url::Host::parse(text).map_err(|_| invalid())? {
             url::Host::Domain(name) => name,
             url::Host::Ipv4(address) => return Ok(IpAddr::V4(address).into()),
@@ -57,6 +60,24 @@ impl Host {
     pub fn ip(&self) -> Option<IpAddr> {
         self.0.trim_matches(['[', ']']).parse().ok()
     }
+}
+
+/// Whether a host is plainly in its normal form, as most are. IDNA is slow even on those.
+fn is_normal(text: &str) -> bool {
+    let is_name_byte =
+        |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
+    let is_plain = |label: &str| {
+        !label.is_empty() && !label.starts_with("xn--") && label.bytes().all(is_name_byte)
+    };
+    // A last label that starts with a digit may make it an address in some other spelling.
+    if text
+        .rsplit('.')
+        .next()
+        .is_some_and(|last| last.starts_with(|c: char| c.is_ascii_digit()))
+    {
+        return text.parse::<Ipv4Addr>().is_ok();
+    }
+    text.len() <= MAX_HOST_LENGTH && text.split('.').all(is_plain)
 }
 
 impl From<IpAddr> for Host {

@@ -33,9 +33,13 @@ pub static CA: LazyLock<CertifiedIssuer<'static, KeyPair>> = LazyLock::new(|| {
         .distinguished_name
         .push(DnType::CommonName, "Benchmark CA");
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
+    CertifiedIssuer::self_signed(params, new_key()).unwrap()
 });
-pub static LEAF_KEY: LazyLock<KeyPair> = LazyLock::new(|| KeyPair::generate().unwrap());
+pub static LEAF_KEY: LazyLock<KeyPair> = LazyLock::new(new_key);
+
+fn new_key() -> KeyPair {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap()
+}
 
 pub fn host(index: u32) -> IpAddr {
     Ipv4Addr::from_bits(Ipv4Addr::LOCALHOST.to_bits() + index).into()

@@ -98,10 +98,7 @@ impl Subject {
         }
         let mut copies = Vec::new();
         for origin in origins {
-            let copy = match robots.remembered(&origin) {
-                None => robots.stored(&origin).await.map(|(_, copy)| copy),
-                copy => copy,
-            };
+            let copy = robots.last_known(&origin).await;
             copies.extend(copy.map(|copy| (origin, copy)));
         }
         copies

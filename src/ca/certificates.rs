@@ -13,6 +13,11 @@ use crate::target::Host;
 const AUTHORITY_LIFE: Duration = DAY.saturating_mul(3650);
 pub const LEAF_LIFE: Duration = DAY.saturating_mul(30);
 
+/// P-256. rcgen's own choice, P-384, costs several times as much in every handshake.
+pub fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
 /// A new CA's certificate and key, as PEM.
 pub fn new_authority() -> Result<(String, String), rcgen::Error> {
     // Trust stores look a CA up by name, so two installations must not share one.
@@ -20,7 +25,7 @@ pub fn new_authority() -> Result<(String, String), rcgen::Error> {
     let mut params = common(&name, SystemTime::now(), AUTHORITY_LIFE);
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-    let key = KeyPair::generate()?;
+    let key = new_key()?;
     Ok((params.self_signed(&key)?.pem(), key.serialize_pem()))
 }
 

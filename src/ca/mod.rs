@@ -100,7 +100,7 @@ impl Authority {
         // Encoded anew, so that a key kept in the same file is never handed out.
         let pem = to_pem(&chain);
         chain.retain(|der| !is_issued_by(der, der));
-        let leaf_key = KeyPair::generate()?;
+        let leaf_key = certificates::new_key()?;
         let leaf_key_der = rustls::pki_types::PrivatePkcs8KeyDer::from(leaf_key.serialize_der());
         let authority = Self {
             path: std::path::absolute(&files.certificate).unwrap_or(files.certificate.clone()),
@@ -172,6 +172,7 @@ impl Authority {
         config.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
         config.ticketer = self.ticketer.clone();
         config.send_tls13_tickets = 1;
+        config.ignore_client_order = true;
         let config = Arc::new(config);
         let leaf = Leaf {
             config: config.clone(),

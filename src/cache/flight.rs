@@ -1,11 +1,16 @@
 //! Lets identical requests wait for the first of them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use dashmap::{DashMap, Entry};
 use tokio::sync::watch;
+use tokio::time::timeout;
 
 use super::key::Key;
+
+/// A body may never end, so the others wait no longer than this for it.
+const LONGEST_BODY: Duration = Duration::from_secs(30);
 
 /// Each says whether the site has answered. There is at most one for each open request.
 #[derive(Default)]
@@ -55,7 +60,8 @@ impl Drop for Flight {
 impl Follower {
     /// Waits for the flight to end, and says whether the site answered it.
     pub async fn landed(mut self) -> bool {
-        while self.0.changed().await.is_ok() {}
-        *self.0.borrow()
+        let is_answered = self.0.wait_for(|is_answered| *is_answered).await.is_ok();
+        timeout(LONGEST_BODY, self.0.changed()).await.ok();
+        is_answered
     }
 }

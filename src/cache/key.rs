@@ -7,13 +7,24 @@ use crate::client::Client;
 use crate::secret::Sha256;
 use crate::target::Target;
 
+/// Authorization, and what APIs commonly use in its place.
+const CREDENTIALS: [&str; 7] = [
+    "authorization",
+    "api-key",
+    "apikey",
+    "private-token",
+    "x-access-token",
+    "x-api-key",
+    "x-auth-token",
+];
+
 pub type Hash = [u8; 32];
 
 /// How these are made is part of the stored format.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Key {
     pub url: Hash,
-    /// The client, the name that it crawls under, and its Authorization.
+    /// The client, the name that it crawls under, and its credentials.
     pub owner: Hash,
     pub cookies: Hash,
 }
@@ -28,9 +39,11 @@ impl Key {
         Self {
             url: hash([target.to_string().as_bytes()]),
             owner: hash(
-                names
-                    .into_iter()
-                    .chain(values(request, header::AUTHORIZATION.as_str())),
+                names.into_iter().chain(
+                    CREDENTIALS
+                        .into_iter()
+                        .flat_map(|name| field(request, name)),
+                ),
             ),
             cookies: hash(values(request, header::COOKIE.as_str())),
         }
@@ -41,8 +54,12 @@ impl Key {
 pub fn variant(response: &HeaderMap, request: &HeaderMap) -> Hash {
     let names =
         rules::list(response, &header::VARY).filter(|name| !name.eq_ignore_ascii_case("cookie"));
-    // No value is a lone line end, so it marks where one header's values stop.
-    hash(names.flat_map(|name| values(request, name).chain([&b"\n"[..]])))
+    hash(names.flat_map(|name| field(request, name)))
+}
+
+/// No value is a lone line end, so that marks where one header's values stop.
+fn field<'a>(headers: &'a HeaderMap, name: &'a str) -> impl Iterator<Item = &'a [u8]> {
+    values(headers, name).chain([&b"\n"[..]])
 }
 
 fn values<'a>(headers: &'a HeaderMap, name: &'a str) -> impl Iterator<Item = &'a [u8]> {

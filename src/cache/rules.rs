@@ -69,7 +69,12 @@ impl Stored {
     pub fn may_be_stored(&self, terms: Terms) -> bool {
         let says = |name| directive(&self.headers, name).is_some();
         let is_personal = says("private") || self.headers.contains_key(header::SET_COOKIE);
-        if says("no-store") || (terms.is_shared && is_personal) || pace::is_challenge(&self.headers)
+        let is_endless = list(&self.headers, &header::CONTENT_TYPE)
+            .any(|kind| kind.to_ascii_lowercase().starts_with("text/event-stream"));
+        if says("no-store")
+            || is_endless
+            || (terms.is_shared && is_personal)
+            || pace::is_challenge(&self.headers)
         {
             return false;
         }
@@ -235,6 +240,11 @@ mod tests {
             (
                 200,
                 "Cache-Control: max-age=9\ncf-mitigated: challenge",
+                [false; 3],
+            ),
+            (
+                200,
+                "Content-Type: text/event-stream; charset=utf-8",
                 [false; 3],
             ),
             (302, "ETag: \"a\"", [false; 3]),

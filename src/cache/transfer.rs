@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -17,10 +18,14 @@ use super::flight::Flight;
 use super::index::{self, Entry};
 use super::{Cache, Key};
 use crate::body::{self, Body, BodyError};
+use crate::upstream::Unframed;
 
 const PIECE: usize = 64 * 1024;
 /// How long the disk may take over one step.
 const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Identical requests stop waiting for one whose client leaves a piece unread for this long.
+const SLOW_READER: Duration = Duration::from_secs(1);
 
 async fn in_time<T>(step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
     timeout(PATIENCE, step).await?
@@ -34,7 +39,7 @@ pub struct Incoming {
     max_size: u64,
     path: PathBuf,
     file: Option<File>,
-    _flight: Option<Flight>,
+    flight: Option<Flight>,
 }
 
 impl Incoming {
@@ -53,7 +58,7 @@ impl Incoming {
             entry,
             max_size,
             file: None,
-            _flight: flight,
+            flight,
         }
     }
 
@@ -68,7 +73,7 @@ impl Incoming {
 
     /// The same body, which is stored as it is read. Its end comes only once the entry would
     /// outlive a kill, so whatever a client has seen whole, it won't cost the site again.
-    pub async fn tee(self, mut body: Body) -> Body {
+    pub async fn tee(self, mut body: Body, unframed: Option<Unframed>) -> Body {
         if body.is_end_stream() {
             self.finish().await;
             return body;
@@ -86,9 +91,17 @@ impl Incoming {
                 if let Some(incoming) = incoming.take_if(|_| is_last) {
                     incoming.finish().await;
                 }
-                feed.send(frame).await?;
+                let mut sending = pin!(feed.send(frame));
+                if let Ok(sent) = timeout(SLOW_READER, &mut sending).await {
+                    sent?;
+                } else {
+                    incoming.as_mut().map(|incoming| incoming.flight.take());
+                    sending.await?;
+                }
             }
-            if let Some(incoming) = incoming {
+            if let Some(incoming) =
+                incoming.filter(|_| !unframed.is_some_and(|body| body.may_be_cut()))
+            {
                 incoming.finish().await;
             }
             feed.end().await

@@ -15,6 +15,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use tokio::runtime::Builder;
 
 use crate::config::{Flags, Settings};
 use crate::error::{Error, USAGE};
@@ -103,7 +104,11 @@ fn dispatch(Cli { command, flags }: Cli) -> Result<ExitCode, Error> {
 }
 
 fn block_on<T>(command: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-    let runtime = tokio::runtime::Runtime::new()?;
+    let mut builder = match std::thread::available_parallelism().map(usize::from) {
+        Ok(1) => Builder::new_current_thread(),
+        _ => Builder::new_multi_thread(),
+    };
+    let runtime = builder.enable_all().build()?;
     let result = runtime.block_on(command);
     // A DNS lookup can't be cancelled, and must not hold up the exit.
     runtime.shutdown_background();

@@ -65,7 +65,10 @@ fn agent(text: &str) -> Result<String, String> {
 
 fn purpose(text: &str) -> Result<String, String> {
     let word = text.trim().to_ascii_lowercase();
-    let is_near = |known: &&&str| (1..=2).contains(&strsim::damerau_levenshtein(&word, known));
+    let is_near = |known: &&&str| {
+        word != **known
+            && (word.starts_with(**known) || strsim::damerau_levenshtein(&word, known) <= 2)
+    };
     if let Some(known) = PURPOSES.iter().find(is_near) {
         return Err(format!("no site speaks of {text:?}; did you mean {known}?"));
     }

@@ -20,11 +20,14 @@ pub struct Advice {
 }
 
 impl Advice {
-    /// The gap after a request at `last`.
-    pub fn gap(&self, last: Moment) -> Gap {
+    /// The gap from `last`, which is the start or the end of a request that began at `start`.
+    pub fn gap(&self, start: Moment, last: Moment) -> Gap {
         let gaps = [
             (self.lesson.gap(last), GapSource::Learnt),
-            (self.quota.gap(last), GapSource::RateLimit),
+            (
+                (start + self.quota.interval(start)) - last,
+                GapSource::RateLimit,
+            ),
             (self.latency.1, GapSource::Latency),
         ];
         gaps.into_iter()

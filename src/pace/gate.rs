@@ -69,6 +69,17 @@ impl Mail {
     }
 }
 
+impl Inner {
+    /// Empty collections keep their room, which would be most of an idle host's memory.
+    fn shed(&mut self) {
+        self.queue.shed();
+        self.state.shed();
+        if self.mail.decided.is_empty() && self.mail.wakers.is_empty() {
+            self.mail = Mail::default();
+        }
+    }
+}
+
 impl Gate {
     pub(super) fn new(unit: Unit, store: Arc<Store>) -> Self {
         let inner = Inner {
@@ -232,6 +243,9 @@ impl Gate {
         self.follow_up(inner, now);
         if let Some(disk) = &self.store.disk {
             inner.journal.keep_up(disk, &self.unit, &inner.state);
+        }
+        if inner.queue.is_empty() && inner.state.in_flight() == 0 {
+            inner.shed();
         }
         // A timer that rings too early does no harm, so it is left alone then.
         let must_move = match (alarm, inner.alarm) {

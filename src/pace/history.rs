@@ -92,7 +92,7 @@ impl History {
     pub fn advised_gap(&self, last: Moment) -> Gap {
         self.advice
             .as_ref()
-            .map(|advice| advice.gap(last))
+            .map(|advice| advice.gap(self.last_start, last))
             .unwrap_or_default()
     }
 

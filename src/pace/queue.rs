@@ -91,6 +91,14 @@ impl Queue {
         self.waiters.len()
     }
 
+    /// Frees the room of a queue that is empty.
+    pub fn shed(&mut self) {
+        *self = Self {
+            issued: self.issued,
+            ..Self::default()
+        };
+    }
+
     /// Gives a new request its place, if there is room for it.
     pub fn admit(
         &mut self,

@@ -125,6 +125,27 @@ fn spread(time: Duration, requests: u32) -> Duration {
     time / requests.saturating_add(1)
 }
 
+/// Which way a site rounds its reset. Most round up.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Rounding {
+    #[default]
+    Unknown,
+    Up,
+    Down,
+}
+
+/// What an answer says of the quota.
+#[derive(Debug, Clone, Copy)]
+pub struct Hearing {
+    pub allowance: Option<Allowance>,
+    pub is_refusal: bool,
+    /// When its request went out.
+    pub sent: Moment,
+    /// Requests in flight, which the site may have yet to count.
+    pub others: usize,
+}
+
 /// What the responses so far add up to. Part of a stored format.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -132,61 +153,86 @@ pub struct Quota {
     pub revised: Moment,
     left: u32,
     until: Moment,
-    /// The gap that this quota began with. It holds after the reset, until the site names the next.
-    first_gap: Duration,
+    rounding: Rounding,
 }
 
 impl Quota {
-    /// The gap after a request at `last`.
-    pub fn gap(&self, last: Moment) -> Duration {
-        if last < self.until {
-            spread(self.until - last, self.left)
-        } else {
-            self.first_gap
+    /// How long after a request that started at `last` the next may start.
+    pub fn interval(&self, last: Moment) -> Duration {
+        let time = self.until - last;
+        match (self.rounding, self.left) {
+            (_, 0) => time,
+            // One request is saved for the reset itself, to see without a 429 whether it is on time.
+            (Rounding::Unknown, left) => time / left,
+            // The true reset may be that much earlier, and what is left of the quota then is lost.
+            (_, left) => spread(time.saturating_sub(ROUNDING), left),
         }
+    }
+
+    /// Whether a request at `last` came after the reset of the last quota that was named.
+    pub fn has_lapsed(&self, last: Moment) -> bool {
+        self.until != Moment::EPOCH && last >= self.until
+    }
+
+    pub fn resets(&self) -> Moment {
+        self.until
     }
 
     pub fn spend(&mut self, now: Moment) {
         if now < self.until {
-            (self.left, self.revised) = (self.left.saturating_sub(1), now);
+            (self.left, self.revised) = (self.left.saturating_sub(1), now.max(self.revised));
         }
     }
 
-    /// Takes in an answer. The site may have yet to count the `others` that are in flight.
-    pub fn hear(&mut self, now: Moment, allowance: Option<Allowance>, others: usize) {
+    pub fn hear(
+        &mut self,
+        now: Moment,
+        Hearing {
+            allowance,
+            is_refusal,
+            sent,
+            others,
+        }: Hearing,
+    ) {
+        if self.has_lapsed(sent) && sent < self.until + ROUNDING {
+            if is_refusal || allowance.is_some_and(|allowance| allowance.remaining < self.left) {
+                self.rounding = Rounding::Down;
+            } else if self.rounding == Rounding::Unknown {
+                self.rounding = Rounding::Up;
+            }
+        }
         let Some(Allowance { remaining, reset }) = allowance else {
-            if now >= self.until && !self.first_gap.is_zero() {
+            if self.has_lapsed(now) {
                 self.forget(now);
             }
             return;
         };
-        let (left, until) = (
-            remaining.saturating_sub(others.try_into().unwrap_or(u32::MAX)),
-            now + reset,
-        );
-        if now < self.until
-            && until <= self.until + ROUNDING
-            && remaining as usize <= self.left as usize + others
-        {
-            // The same period. Resets are rounded up, so the earliest is nearest to the truth.
-            (self.left, self.until) = (left, self.until.min(until));
-        } else {
-            // A spent quota says nothing of the pace after its reset.
-            let first_gap = if remaining == 0 {
-                self.first_gap
-            } else {
-                spread(reset, remaining)
-            };
-            (self.left, self.until, self.first_gap) = (left, until, first_gap.min(ROUNDING));
+        if reset.is_zero() && remaining == 0 {
+            self.rounding = Rounding::Down;
         }
-        self.revised = now;
+        let mut until = now
+            + reset
+            + if self.rounding == Rounding::Down {
+                ROUNDING
+            } else {
+                Duration::ZERO
+            };
+        let is_same_period = now < self.until
+            && until <= self.until + ROUNDING
+            && remaining as usize <= others.saturating_add(self.left as usize);
+        if is_same_period && !is_refusal {
+            // Each is rounded up by now, so the earliest is nearest to the truth.
+            until = until.min(self.until);
+        }
+        (self.left, self.until, self.revised) = (
+            remaining.saturating_sub(others.try_into().unwrap_or(u32::MAX)),
+            until,
+            now,
+        );
     }
 
     pub fn forget(&mut self, now: Moment) {
-        *self = Self {
-            revised: now,
-            ..Self::default()
-        };
+        (self.left, self.until, self.revised) = (0, Moment::EPOCH, now);
     }
 
     pub fn moments(&mut self) -> [&mut Moment; 2] {

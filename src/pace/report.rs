@@ -7,7 +7,7 @@ use http::StatusCode;
 use super::UrlKey;
 use super::history::{History, PauseCause};
 use super::outcome::{Jitter, Outcome, Reading};
-use super::quota::Allowance;
+use super::quota::{Allowance, Hearing};
 use crate::clock::Moment;
 use crate::config::{BackoffPolicy, SitePolicy};
 use crate::duration;
@@ -32,7 +32,7 @@ pub struct Attempt {
     pub is_probe: bool,
     /// It went out before the latest pause began, and so belongs to that.
     pub is_straggler: bool,
-    pub took: Option<Duration>,
+    pub sent: Option<Moment>,
     /// The gap that the settings and robots.txt gave it.
     pub floor: Duration,
     /// Other requests that the site has yet to answer.
@@ -59,23 +59,31 @@ impl History {
     ) -> News {
         let Reading { outcome, allowance } = report.reading;
         self.conduct.revised = now;
-        let rest = self.rest(report, attempt, &policy.backoff);
-        let mut news = News {
-            paused: rest
-                .filter(|(cause, length)| self.close(now, *length, *cause, attempt.is_straggler)),
-            ..News::default()
-        };
         if allowance.is_some() || self.advice.is_some() {
             let bounded = |allowance: Allowance| Allowance {
                 reset: allowance.reset.min(policy.backoff.max_pause),
                 ..allowance
             };
-            self.advice.get_or_insert_default().quota.hear(
-                now,
-                allowance.map(bounded),
-                attempt.unanswered,
-            );
+            let hearing = Hearing {
+                allowance: allowance.map(bounded),
+                is_refusal: matches!(
+                    outcome,
+                    Outcome::Throttled {
+                        status: StatusCode::TOO_MANY_REQUESTS,
+                        ..
+                    }
+                ),
+                sent: attempt.sent.unwrap_or(now),
+                others: attempt.unanswered,
+            };
+            self.advice.get_or_insert_default().quota.hear(now, hearing);
         }
+        let rest = self.rest(now, report, attempt, &policy.backoff);
+        let mut news = News {
+            paused: rest
+                .filter(|(cause, length)| self.close(now, *length, *cause, attempt.is_straggler)),
+            ..News::default()
+        };
         let Some(url) = attempt.page else {
             return news;
         };
@@ -106,6 +114,7 @@ impl History {
     /// The pause that the report asks for, if it does.
     fn rest(
         &mut self,
+        now: Moment,
         report: Report,
         attempt: Attempt,
         policy: &BackoffPolicy,
@@ -116,8 +125,11 @@ impl History {
             retry_after,
         } = outcome
         else {
-            let length = report.reading.allowance?.pause()?;
-            return Some((PauseCause::RateLimit, length.min(policy.max_pause)));
+            report.reading.allowance?.pause()?;
+            return Some((
+                PauseCause::RateLimit,
+                self.advice.as_ref()?.quota.resets() - now,
+            ));
         };
         let length = match retry_after {
             Some(asked) => asked.min(policy.max_pause),
@@ -161,8 +173,8 @@ impl History {
         policy: &SitePolicy,
     ) -> Option<Duration> {
         let latency_gap = attempt
-            .took
-            .and_then(|took| duration::scale(took, policy.pace.latency_factor));
+            .sent
+            .and_then(|sent| duration::scale(now - sent, policy.pace.latency_factor));
         let rebuke = rest.filter(|(cause, _)| {
             *cause == PauseCause::Status(429) && policy.pace.learn && !attempt.is_straggler
         });

@@ -151,24 +151,38 @@ impl HostState {
 
     /// Whether the requests in flight, and the replicas that go before us, leave room for another.
     fn has_room(&self, pace: Pace, purpose: Purpose) -> bool {
-        let (
-            Peers {
-                load: theirs,
-                ahead,
-            },
-            mut load,
-        ) = (self.peers, self.load());
-        load += theirs;
-        let concurrency = (pace.concurrency / self.sharers() as usize).max(1);
+        let Peers {
+            load: theirs,
+            ahead,
+        } = self.peers;
+        // Until the site has named its next quota, one request finds out what it is.
+        let is_scouting = self
+            .history
+            .advice
+            .as_ref()
+            .is_some_and(|advice| advice.quota.has_lapsed(self.history.last_start));
+        let concurrency = if is_scouting {
+            1
+        } else {
+            (pace.concurrency / self.sharers() as usize).max(1)
+        };
+        if self.share == Share::Nothing
+            || self
+                .leases
+                .len()
+                .saturating_add(theirs.in_flight)
+                .saturating_add(ahead)
+                >= concurrency
+        {
+            return false;
+        }
         // The gap must hold at the site, so it can't be measured until the last request is out.
-        let keeps_gap = self.gap(pace).is_zero() || (!load.has_unwritten && ahead == 0);
+        let keeps_gap = self.gap(pace).is_zero()
+            || !(ahead > 0 || theirs.has_unwritten || self.load().has_unwritten);
+        let is_probing = self.breaker().is_tripped() && (theirs.has_probe || self.load().has_probe);
         // Another replica may be fetching the very file.
         let is_needless = purpose == Purpose::Robots && theirs.has_robots;
-        self.share != Share::Nothing
-            && load.in_flight.saturating_add(ahead) < concurrency
-            && keeps_gap
-            && !is_needless
-            && !(self.breaker().is_tripped() && load.has_probe)
+        keeps_gap && !is_probing && !is_needless
     }
 
     fn sharers(&self) -> u32 {
@@ -233,7 +247,7 @@ impl HostState {
         if let Some(lease) = self.lease(id).filter(|lease| lease.stage < Stage::Written) {
             lease.stage = Stage::Written;
             if lease.purpose != Purpose::Robots {
-                self.history.last_start = now;
+                self.history.last_start = self.history.last_start.max(now);
                 if let Some(advice) = &mut self.history.advice {
                     advice.quota.spend(now);
                 }
@@ -251,7 +265,9 @@ impl HostState {
     ) -> News {
         let mut attempt = Attempt::default();
         if let Some(id) = id {
-            self.written(now, id);
+            // Unless its writing was watched, it counts from when it was handed over.
+            let sent = self.lease(id).and_then(|lease| lease.sent);
+            self.written(sent.unwrap_or(now), id);
             let incidents = self.history.conduct.incidents;
             if let Some(lease) = self.lease(id) {
                 lease.stage = Stage::Streaming {
@@ -265,19 +281,21 @@ impl HostState {
                     },
                     is_probe: lease.is_probe,
                     is_straggler: lease.incident < incidents,
-                    took: lease.sent.map(|sent| now - sent),
+                    sent: lease.sent,
                     floor: lease.floor,
                     unanswered: 0,
                 };
             }
         }
         let is_unanswered = |lease: &&Lease| lease.stage == Stage::Written;
-        attempt.unanswered = self
-            .leases
-            .iter()
-            .filter(is_unanswered)
-            .count()
-            .saturating_add(self.peers.load.in_flight);
+        if report.reading.allowance.is_some() {
+            attempt.unanswered = self
+                .leases
+                .iter()
+                .filter(is_unanswered)
+                .count()
+                .saturating_add(self.peers.load.in_flight);
+        }
         self.history.record(now, attempt, report, policy)
     }
 
@@ -312,6 +330,10 @@ impl HostState {
     /// Since when forgetting this host would break nothing, if ever.
     pub fn idle_from(&self) -> Option<Moment> {
         self.leases.is_empty().then(|| self.history.spent_from())
+    }
+
+    pub fn shed(&mut self) {
+        self.leases.shrink_to_fit();
     }
 
     pub fn in_flight(&self) -> usize {

@@ -44,6 +44,8 @@ pub struct Ticket {
     waited: Duration,
     held_since: Option<Moment>,
     tries: Tries,
+    /// A turn that it got as it joined, without going through the queue.
+    walk_in: Option<(LeaseId, Duration)>,
 }
 
 impl Ticket {
@@ -80,8 +82,25 @@ impl Ticket {
                 waited: Duration::ZERO,
                 held_since: None,
                 tries: Tries::default(),
+                walk_in: None,
             };
-            ticket.hold(inner, now);
+            let Waiter {
+                gap, not_before, ..
+            } = ticket.waiter;
+            if gap.is_some()
+                && not_before <= now
+                && inner.queue.is_empty()
+                && inner.uplink.is_none()
+            {
+                let pace = ticket.waiter.pace();
+                ticket.walk_in = inner
+                    .state
+                    .acquire(now, pace, purpose)
+                    .map(|lease| (lease, inner.state.gap(pace)));
+            }
+            if ticket.walk_in.is_none() {
+                ticket.hold(inner, now);
+            }
             Ok(ticket)
         })
     }
@@ -89,6 +108,9 @@ impl Ticket {
     /// Waits for a turn. Cancel-safe.
     pub async fn turn(&mut self) -> Result<Lease, Denial> {
         let (decision, gap) = poll_fn(|context| {
+            if let Some((lease, gap)) = self.walk_in.take() {
+                return Poll::Ready((Ok(lease), gap));
+            }
             self.gate.inspect(|inner| {
                 let Some(decision) = inner.mail.decided.remove(&self.id) else {
                     inner.mail.wakers.insert(self.id, context.waker().clone());
@@ -170,6 +192,10 @@ impl Ticket {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
+        if let Some((lease, _)) = self.walk_in {
+            self.gate
+                .change(|inner, now| inner.state.release(now, lease));
+        }
         if self.held_since.is_none() {
             return;
         }

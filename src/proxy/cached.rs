@@ -15,7 +15,7 @@ use super::{exchange, headers};
 use crate::body::{self, Body};
 use crate::books::{Fate, Saving};
 use crate::cache::{self, Cache, Entry, Flight, Found, Key, Stored, Terms};
-use crate::clock;
+use crate::clock::{self, Moment};
 use crate::refusal::{Reason, Refusal};
 
 const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
@@ -141,10 +141,20 @@ impl Lookup<'_> {
             receipt,
             ..
         } = self.case;
-        let copy = self
-            .case
-            .hold(proxy.robots.obtain(site, self.time_left()))
-            .await?;
+        // A closed host can't be asked for a newer robots.txt, and a hit costs it nothing.
+        let is_closed = site.gate.closed_until() > Moment::now();
+        let copy = match if is_closed {
+            proxy.robots.last_known(&site.origin).await
+        } else {
+            None
+        } {
+            Some(copy) => copy,
+            None => {
+                self.case
+                    .hold(proxy.robots.obtain(site, self.time_left()))
+                    .await?
+            }
+        };
         self.case.judge(&copy)?;
         let Some(mut response) = self.replay(entry).await else {
             return Ok(None);
@@ -209,7 +219,10 @@ impl Lookup<'_> {
                     return Ok(labelled(response, &format!("{cause}; fwd-status=304")));
                 }
                 response = self.send(HeaderMap::new()).await?;
-            } else if response.status().is_success() {
+            } else if matches!(
+                response.status().as_u16(),
+                200..=303 | 307 | 308 | 404 | 410
+            ) {
                 self.cache.remove(entry).await;
             }
         }
@@ -271,7 +284,8 @@ impl Lookup<'_> {
             return (response, false);
         }
         let (head, body) = response.into_parts();
-        (Response::from_parts(head, incoming.tee(body).await), true)
+        let body = incoming.tee(body, head.extensions.get().cloned()).await;
+        (Response::from_parts(head, body), true)
     }
 
     async fn replay(&self, entry: &Entry) -> Option<Response<Body>> {

@@ -92,10 +92,19 @@ pub fn clean_response(mut response: Response<Body>) -> Response<Body> {
 
 pub fn add_receipt(headers: &mut HeaderMap, waited: Duration, attempts: u32) {
     let (seconds, millis) = (waited.as_secs(), waited.subsec_millis());
-    if let Ok(value) = format!("{seconds}.{millis:03}").try_into() {
+    if waited.is_zero() {
+        headers.insert(WAITED, HeaderValue::from_static("0.000"));
+    } else if let Ok(value) = format!("{seconds}.{millis:03}").try_into() {
         headers.insert(WAITED, value);
     }
-    headers.insert(ATTEMPTS, attempts.into());
+    headers.insert(
+        ATTEMPTS,
+        if attempts == 1 {
+            HeaderValue::from_static("1")
+        } else {
+            attempts.into()
+        },
+    );
 }
 
 pub fn take_receipt(headers: &mut HeaderMap) -> HeaderMap {
@@ -112,6 +121,11 @@ fn has_token(headers: &HeaderMap, name: &HeaderName, token: &str) -> bool {
 
 /// Drops hop-by-hop headers (RFC 9110, section 7.6.1), ours, and those that `is_private`.
 fn clean(headers: &mut HeaderMap, is_private: impl Fn(&str) -> bool) {
+    // Mostly Connection names no header but Keep-Alive, which spares a search for each.
+    let connection = headers.get_all(header::CONNECTION);
+    let names_headers = connection
+        .iter()
+        .any(|value| !value.as_bytes().eq_ignore_ascii_case(b"keep-alive"));
     let is_unwanted = |name: &HeaderName| match name.as_str() {
         "connection" | "keep-alive" | "te" | "transfer-encoding" | "upgrade" => true,
         // Beside Transfer-Encoding a length is a lie (RFC 9112, section 6.3).
@@ -119,13 +133,22 @@ fn clean(headers: &mut HeaderMap, is_private: impl Fn(&str) -> bool) {
         name => {
             name.starts_with("courtesy-")
                 || is_private(name)
-                || has_token(headers, &header::CONNECTION, name)
+                || (names_headers && has_token(headers, &header::CONNECTION, name))
         }
     };
-    if !headers.keys().any(is_unwanted) {
+    let Some((position, first)) = headers
+        .keys()
+        .enumerate()
+        .find(|(_, name)| is_unwanted(name))
+    else {
+        return;
+    };
+    // Removing from a `HeaderMap` moves its last header into the gap, which reorders any between.
+    let mut later = headers.keys().skip(position + 1);
+    if later.len() <= 1 && !later.any(is_unwanted) {
+        headers.remove(first.clone());
         return;
     }
-    // Built anew, because removing from a `HeaderMap` reorders it.
     let mut kept = HeaderMap::with_capacity(headers.len() + 2);
     for (name, value) in headers.iter().filter(|(name, _)| !is_unwanted(name)) {
         kept.append(name, value.clone());

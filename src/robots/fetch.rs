@@ -178,13 +178,13 @@ impl Fetch {
                     ))),
                     _ => Miss::Failure(refusal),
                 })?;
-        if !Arc::ptr_eq(&hop.gate, &self.site.gate) {
-            hop.gate.catch_up().await;
-        }
         let gives_up = Moment::now() + self.site.policy.pace.max_wait;
-        while let until = hop.gate.paused_until()
-            && until > Moment::now()
-        {
+        loop {
+            hop.gate.catch_up().await;
+            let until = hop.gate.paused_until();
+            if until <= Moment::now() {
+                return Ok(hop);
+            }
             // One host never delays another.
             self.lease = None;
             let refusal = self.unreachable(&format!("it leads to {host}, which is paused"));
@@ -194,7 +194,8 @@ impl Fetch {
             }
             self.progress.send_replace(Progress::Retrying(refusal));
             tokio::select! {
-                () = until.reached() => {}
+                // An operator may end the pause, and another replica prolong it.
+                () = until.min(Moment::now() + RAREST_LOOK).reached() => {}
                 () = unwanted(&self.robots, &self.site.origin, &self.progress, self.in_background) => {
                     self.record.fail(Moment::now(), &self.site.policy);
                     self.robots.remember(&self.site.origin, &self.record);
@@ -202,7 +203,6 @@ impl Fetch {
                 }
             }
         }
-        Ok(hop)
     }
 
     async fn step(&self, hop: &Site, url: &Target) -> Result<Step, Miss> {

@@ -23,7 +23,7 @@ use crate::charter::Site;
 use crate::clock::Moment;
 use crate::pace::{Purpose, Terms, Ticket};
 use crate::refusal::Refusal;
-use crate::store::Store;
+use crate::store::{Link, Store, Valkey};
 use crate::target::Origin;
 
 /// The copies may take this much memory for each of `max_hosts`, and never less than the floor.
@@ -53,7 +53,7 @@ impl Robots {
             let file = record.copy().map_or(0, |copy| copy.bytes.len());
             u32::try_from(RECORD_OVERHEAD + 2 * file).unwrap_or(u32::MAX)
         };
-        Self {
+        let robots = Self {
             records: moka::sync::Cache::builder()
                 .max_capacity(MIN_BYTES.max(BYTES_A_HOST * max_hosts as u64))
                 .weigher(weigh)
@@ -61,7 +61,11 @@ impl Robots {
                 .build(),
             fetches: DashMap::new(),
             store,
+        };
+        if let Some(valkey) = robots.store.valkey.clone() {
+            tokio::spawn(refill_when_emptied(robots.records.clone(), valkey));
         }
+        robots
     }
 
     /// The copy that holds right now, unless the site has to be asked first.
@@ -146,14 +150,42 @@ impl Robots {
         self.records.get(origin)?.copy().cloned()
     }
 
+    /// The same, or else the one in the store.
+    pub async fn last_known(&self, origin: &Origin) -> Option<Arc<RobotsCopy>> {
+        match self.remembered(origin) {
+            None => self.stored(origin).await.map(|(_, copy)| copy),
+            copy => copy,
+        }
+    }
+
     /// The copy in the store, and when the site vouched for it.
-    pub async fn stored(&self, origin: &Origin) -> Option<(Moment, Arc<RobotsCopy>)> {
+    async fn stored(&self, origin: &Origin) -> Option<(Moment, Arc<RobotsCopy>)> {
         let kept = self.store.load_robots(origin).await?;
         Some((Moment::ago(kept.age), stored::decode(&kept.value)?.into()))
     }
 
     fn remember(&self, origin: &Origin, record: &Record) {
         self.records.insert(origin.clone(), record.clone());
+    }
+}
+
+/// Or a replica that is new to a site would ask again, and might be refused what we know.
+async fn refill_when_emptied(records: moka::sync::Cache<Origin, Record>, valkey: Arc<Valkey>) {
+    let (mut links, mut known_birth) = (valkey.links(), None);
+    while links.changed().await.is_ok() {
+        let Link::Up(session) = valkey.link() else {
+            continue;
+        };
+        if known_birth.replace(session.birth) == Some(session.birth) {
+            continue;
+        }
+        for (origin, record) in records.iter().collect::<Vec<_>>() {
+            if let Some((copy, age)) = record.vouched(Moment::now()) {
+                valkey
+                    .restore_robots(&origin.to_string(), &stored::encode(copy), age)
+                    .await;
+            }
+        }
     }
 }
 

@@ -78,12 +78,15 @@ impl Record {
     pub fn adopt(&mut self, confirmed: Moment, copy: Arc<RobotsCopy>) {
         // Clocks make our own copy come back a little newer or older.
         if self.copy.is_none() || confirmed > self.confirmed + Duration::from_millis(100) {
-            *self = Self {
-                copy: Some(copy),
-                confirmed,
-                ..Self::default()
-            };
+            self.confirm(confirmed, copy);
         }
+    }
+
+    /// The copy, and how long ago the site vouched for it. A stand-in is none.
+    pub fn vouched(&self, now: Moment) -> Option<(&Arc<RobotsCopy>, Duration)> {
+        self.fallback(now)
+            .filter(|copy| !copy.status.is_server_error())
+            .map(|copy| (copy, now - self.confirmed))
     }
 
     /// With `on_unreachable = "allow"`: serves `stand_in` as if it were a last good copy.

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use tokio::task::AbortHandle;
 
 use super::dial::Dialled;
-use super::meter::{Meter, Metered};
+use super::meter::{Meter, Metered, Unframed};
 use super::{Failure, parent};
 use crate::body::{Body, BodyError};
 use crate::clock::Moment;
@@ -157,7 +157,7 @@ impl Connection {
                     .await
             }
         };
-        let response = result.map_err(|error| self.diagnose(error))?;
+        let mut response = result.map_err(|error| self.diagnose(error))?;
         match response.status() {
             // Taken for the site's answer, it would mean that there is no robots.txt.
             status @ StatusCode::PROXY_AUTHENTICATION_REQUIRED if self.parent.is_some() => {
@@ -177,6 +177,20 @@ impl Connection {
             return Err(Failure::Protocol(
                 "it has a Transfer-Encoding that was not asked for".into(),
             ));
+        }
+        let is_chunked = || {
+            response
+                .headers()
+                .get(header::TRANSFER_ENCODING)
+                .is_some_and(|coding| coding.as_bytes().eq_ignore_ascii_case(b"chunked"))
+        };
+        if response.body().size_hint().exact().is_none()
+            && response.version() != Version::HTTP_2
+            && !is_chunked()
+        {
+            response
+                .extensions_mut()
+                .insert(Unframed(self.meter.clone()));
         }
         Ok(response)
     }

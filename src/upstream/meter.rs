@@ -14,6 +14,7 @@ use super::dial::Stream;
 #[derive(Default)]
 pub struct Meter {
     has_read: AtomicBool,
+    was_cut: AtomicBool,
     pub wrote: Notify,
 }
 
@@ -21,6 +22,17 @@ impl Meter {
     /// Whether any byte has come in since this was last asked.
     pub fn take_has_read(&self) -> bool {
         self.has_read.swap(false, Ordering::Relaxed)
+    }
+}
+
+/// An extension of a response whose body ends only with its connection.
+#[derive(Clone)]
+pub struct Unframed(pub(super) Arc<Meter>);
+
+impl Unframed {
+    /// Whether the connection ended without TLS's word that it was meant to.
+    pub fn may_be_cut(&self) -> bool {
+        self.0.was_cut.load(Ordering::Relaxed)
     }
 }
 
@@ -40,9 +52,12 @@ impl AsyncRead for Metered {
         if buffer.filled().len() > before {
             self.meter.has_read.store(true, Ordering::Relaxed);
         }
-        // Many sites close without TLS's close_notify. HTTP's own framing still shows a cut.
+        // Many sites close without TLS's close_notify. HTTP's own framing, if any, still shows a cut.
         Poll::Ready(match result {
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(()),
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                self.meter.was_cut.store(true, Ordering::Relaxed);
+                Ok(())
+            }
             result => result,
         })
     }

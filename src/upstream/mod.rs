@@ -22,6 +22,7 @@ use self::dial::Dialler;
 pub use self::dial::Stream;
 pub use self::failure::Failure;
 pub use self::guard::OwnListeners;
+pub use self::meter::Unframed;
 use self::pool::Pool;
 use crate::body::{Body, Finishing, Timed};
 use crate::config::UpstreamSettings;

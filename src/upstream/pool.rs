@@ -48,7 +48,11 @@ impl Pool {
     }
 
     pub fn put(&self, mut connection: Connection) {
-        let Ok(slot) = self.slots.clone().try_acquire_owned() else {
+        let take_slot = || self.slots.clone().try_acquire_owned();
+        let Ok(slot) = take_slot().or_else(|_| {
+            self.drop_oldest();
+            take_slot()
+        }) else {
             return;
         };
         connection.is_reused = true;
@@ -63,9 +67,25 @@ impl Pool {
     }
 
     pub fn sweep(&self) {
-        let now = Moment::now();
+        self.keep_those_usable_at(Moment::now());
+    }
+
+    /// A quarter at a time, so that the search is rare. Else hosts that a crawl has left behind
+    /// would fill the pool, and those that it is at would pay a handshake for each request.
+    fn drop_oldest(&self) {
+        let mut ends = Vec::new();
+        for idle in &self.idle {
+            ends.extend(idle.iter().map(|idle| idle.expires));
+        }
+        ends.sort_unstable();
+        if let Some(end) = ends.get(ends.len() / 4) {
+            self.keep_those_usable_at(*end);
+        }
+    }
+
+    fn keep_those_usable_at(&self, moment: Moment) {
         self.idle.retain(|_, idle| {
-            idle.retain(|idle| idle.is_usable(now));
+            idle.retain(|idle| idle.is_usable(moment));
             !idle.is_empty()
         });
     }

@@ -80,8 +80,11 @@ fn a_hit_uses_no_turn_and_is_counted_but_robots_txt_still_applies() {
         4
     );
 
-    proxy.admin_post("/api/v1/hosts/shop.test/resume", "");
     proxy.reload(&format!("{ON}\nrobots.ttl = 0"));
+    proxy
+        .get_with(&site.url("/"), AT_ONCE)
+        .assert_forwarded(200, 0);
+    proxy.admin_post("/api/v1/hosts/shop.test/resume", "");
     proxy
         .get(&site.url("/"))
         .assert_refused(403, "robots_disallowed");
@@ -129,6 +132,7 @@ fn an_entry_belongs_to_its_client_credentials_cookies_and_variant() {
     let others = [
         "",
         "Authorization: Bearer hush\r\n",
+        "X-Api-Key: hush\r\n",
         "Cookie: hush=1\r\n",
         "Accept-Language: de\r\n",
     ]
@@ -225,6 +229,7 @@ fn a_partial_body_is_never_served() {
         ("/cut", 0) => {
             Reply::raw("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n")
         }
+        ("/unframed", 0) => Reply::raw("HTTP/1.1 200 OK\r\nConnection: close\r\n\r\nhalf"),
         ("/killed", 0) => Reply::stall("HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf"),
         ("/chunked", 0) => Reply::raw(
             "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nwh\r\n3\r\nole\r\n0\r\n\r\n",
@@ -233,6 +238,7 @@ fn a_partial_body_is_never_served() {
     });
     let proxy = Courtesy::start("cache.keep = '1h'");
     assert!(!proxy.get(&site.url("/cut")).is_complete);
+    assert_eq!(proxy.get(&site.url("/unframed")).text(), "half");
     proxy.get(&site.url("/damaged")).assert_forwarded(200, 1);
     fs::write(&files_in(&proxy.setup.path("state/cache/bodies"))[0], "who").unwrap();
     proxy.get(&site.url("/chunked")).assert_forwarded(200, 1);
@@ -244,6 +250,7 @@ fn a_partial_body_is_never_served() {
     assert!(files_in(&incoming).is_empty());
     for (path, attempts) in [
         ("/cut", 1),
+        ("/unframed", 1),
         ("/damaged", 1),
         ("/killed", 1),
         ("/chunked", 0),
@@ -367,4 +374,36 @@ fn keep_is_refused_where_strangers_are_served_and_a_newer_index_is_left_alone() 
     setup
         .run(&["serve"])
         .assert_complains(1, &["index.db", "format 99"]);
+}
+
+#[test]
+fn a_page_that_is_gone_does_not_come_back() {
+    let site = Site::with_rules("", |hit| {
+        if hit.repeat == 0 {
+            fresh("page")
+        } else {
+            Reply::status(404)
+        }
+    });
+    let proxy = Courtesy::start(ON);
+    let statuses = ["", "Cache-Control: no-cache\r\n", ""]
+        .map(|headers| proxy.get_with(&site.url("/"), headers).status);
+    assert_eq!(statuses, [200, 404, 404]);
+}
+
+#[test]
+fn a_client_that_does_not_read_holds_up_no_identical_request() {
+    let site = Site::with_rules("", |hit| {
+        fresh(vec![b'x'; if hit.repeat == 0 { 50 << 20 } else { 1 }])
+    });
+    let proxy = Courtesy::start(&format!("{ON}\npace.concurrency = 2"));
+    let mut unread = proxy.begin("GET", &site.url("/"), "");
+    assert_eq!(unread.head().status, 200);
+    assert!(
+        proxy
+            .get(&site.url("/"))
+            .assert_forwarded(200, 1)
+            .number("courtesy-waited")
+            < 25.0
+    );
 }

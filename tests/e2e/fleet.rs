@@ -259,3 +259,22 @@ fn replicas_whose_clocks_differ_keep_the_same_gaps_and_pauses() {
             && start.elapsed() < PATIENCE
     );
 }
+
+#[test]
+fn a_redirect_of_robots_txt_follows_the_changes_to_its_targets_pause() {
+    let Some(valkey) = Valkey::start() else {
+        return;
+    };
+    let target = Site::plain();
+    let location = target.url_at("https://other.test", "/robots.txt");
+    let site = Site::with_robots(move |_| Reply::redirect(&location));
+    let [first, second] = valkey.replicas("");
+    first.admin_post("/api/v1/hosts/other.test/pause", r#"{"for":"3s"}"#);
+    let mut held = second.begin("GET", &site.url("/"), "");
+    site.wait_for("/robots.txt");
+    first.admin_post("/api/v1/hosts/other.test/pause", r#"{"for":"1h"}"#);
+    thread::sleep(ms(4000));
+    assert!(target.hits().is_empty());
+    first.admin_post("/api/v1/hosts/other.test/resume", "");
+    held.answer().assert_forwarded(200, 1);
+}

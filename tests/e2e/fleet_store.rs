@@ -227,3 +227,44 @@ fn sentinel_leads_to_the_master_and_to_its_successor() {
     crawl();
     assert_spaced(&site.pages(), ms(300));
 }
+
+#[test]
+fn one_that_comes_back_empty_is_told_the_rules_so_that_a_403_unlocks_nothing() {
+    let Some(mut valkey) = Valkey::start() else {
+        return;
+    };
+    let site = Site::with_robots(|hit| {
+        if hit.repeat == 0 {
+            Reply::rules("Disallow: /")
+        } else {
+            Reply::status(403)
+        }
+    });
+    let [first, second] = valkey.replicas("");
+    first
+        .get(&site.url("/"))
+        .assert_refused(403, "robots_disallowed");
+    valkey.kill();
+    valkey.come_up();
+    second
+        .get(&site.url("/"))
+        .assert_refused(403, "robots_disallowed");
+}
+
+#[test]
+fn a_foreign_key_or_a_forbidden_command_stops_only_what_needs_it() {
+    let Some(valkey) = Valkey::start_with("user default on nopass ~* +@all -scan", &[]) else {
+        return;
+    };
+    valkey
+        .ask::<()>(&["SET", "courtesy:v1:host:other.test", "foreign"])
+        .unwrap();
+    let (site, proxy) = (Site::plain(), valkey.replica(""));
+    assert_eq!(proxy.admin_get("/api/v1/hosts").status, 200);
+    proxy
+        .get_with(&site.url_at("https://other.test", "/"), AT_ONCE)
+        .assert_refused(503, "store_unavailable");
+    proxy.get(&site.url("/")).assert_forwarded(200, 1);
+    assert!(proxy.log_lines("refuses an operation") == 2 && !proxy.log().contains("is down: "));
+    assert!(proxy.metric("courtesy_store_errors_total") < 100.0);
+}

@@ -222,3 +222,18 @@ fn a_content_signal_refuses_only_the_purposes_that_it_says_no_to() {
         .run(&["config", "check"])
         .assert_complains(2, &["identity.purposes", "did you mean ai-train"]);
 }
+
+#[test]
+fn after_a_reset_one_request_finds_out_the_next_quota() {
+    let site = Site::with_rules("", |_| {
+        Reply::ok()
+            .header("RateLimit", "\"p\";r=0;t=1")
+            .after(ms(200))
+    });
+    let proxy = Courtesy::start("pace.concurrency = 4");
+    proxy.get(&site.url("/")).assert_forwarded(200, 1);
+    in_parallel(3, |_| {
+        proxy.get(&site.url("/")).assert_forwarded(200, 1).status
+    });
+    assert_spaced(&site.pages(), ms(1000));
+}

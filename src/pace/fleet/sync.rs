@@ -45,7 +45,7 @@ impl Uplink {
     pub fn brief(&mut self, now: Moment, state: &mut HostState) {
         let settings = &self.valkey.settings;
         let (share, blind_until) = match self.valkey.link() {
-            Link::Up(session) if now >= session.trusted_from => {
+            Link::Up(session) if now >= session.trusted_from && !self.is_behind => {
                 (Share::Agreed, session.blind_until)
             }
             Link::Down { since } if settings.on_outage == Outage::Local => {
@@ -183,6 +183,7 @@ fn plan(inner: &mut Inner, now: Moment) -> Plan {
         };
         if let Link::Up(session) = uplink.valkey.link()
             && state.share == Share::Nothing
+            && !uplink.is_behind
             && !queue.is_empty()
         {
             due = due.min(session.trusted_from);

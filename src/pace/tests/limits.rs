@@ -34,6 +34,7 @@ struct Limiter {
     /// When the bucket is full again, or the window ends.
     resets: Moment,
     interval: Option<Duration>,
+    round: fn(f64) -> f64,
 }
 
 impl Limiter {
@@ -44,19 +45,21 @@ impl Limiter {
             admitted: VecDeque::new(),
             resets: Moment::EPOCH,
             interval: None,
+            round: f64::ceil,
         }
     }
 
     /// Whether a request is let in, and what is left then.
     fn ask(&mut self, now: Moment, interval: Duration) -> (bool, Allowance) {
         let window = interval * self.burst;
-        let rounded_up = |wait: Duration| Duration::from_secs_f64(wait.as_secs_f64().ceil());
+        let round = self.round;
+        let rounded = |wait: Duration| Duration::from_secs_f64(round(wait.as_secs_f64()));
         let answer = |is_in, remaining, reset| {
             (
                 is_in,
                 Allowance {
                     remaining,
-                    reset: rounded_up(reset),
+                    reset: rounded(reset),
                 },
             )
         };
@@ -144,12 +147,12 @@ impl Crawl {
     fn against(
         mut self,
         mut limiter: Limiter,
-        seconds: [u64; 2],
+        intervals: [Duration; 2],
         read: impl Fn(bool, Allowance) -> Reading,
     ) -> (u32, f64) {
         let (start, mut refused, mut earned) = (self.now, 0, Duration::ZERO);
         for index in 0..REQUESTS {
-            let interval = Duration::from_secs(seconds[usize::from(index >= REQUESTS / 2)]);
+            let interval = intervals[usize::from(index >= REQUESTS / 2)];
             self.request(|now| {
                 let (is_in, allowance) = limiter.ask(now, interval);
                 refused += u32::from(!is_in);
@@ -207,7 +210,7 @@ fn a_hidden_limit_draws_under_2_percent_429s_and_is_70_percent_used() {
             };
             let (refused, used) = Crawl::new(Duration::from_secs(1)).against(
                 Limiter::new(kind, burst),
-                seconds,
+                seconds.map(Duration::from_secs),
                 read,
             );
             assert!(
@@ -223,28 +226,72 @@ fn a_hidden_limit_draws_under_2_percent_429s_and_is_70_percent_used() {
     );
 }
 
+/// Requests, and the milliseconds in which they are allowed.
+const QUOTAS: [(u32, u64); 7] = [
+    (5, 1000),
+    (10, 1000),
+    (20, 2000),
+    (3, 10_000),
+    (5, 10_000),
+    (50, 5000),
+    (60, 420_000),
+];
+
+fn against_advertised(
+    kind: Kind,
+    (burst, window): (u32, u64),
+    round: fn(f64) -> f64,
+) -> (u32, f64) {
+    let read = |is_in, allowance: Allowance| Reading {
+        outcome: if is_in {
+            OK
+        } else {
+            too_many(allowance.pause()).outcome
+        },
+        allowance: Some(allowance),
+    };
+    let mut crawl = Crawl::new(Duration::ZERO);
+    crawl.now = crawl.now + Duration::from_millis(370);
+    crawl.against(
+        Limiter {
+            round,
+            ..Limiter::new(kind, burst)
+        },
+        [Duration::from_millis(window) / burst; 2],
+        read,
+    )
+}
+
 #[test]
 fn an_advertised_limit_draws_no_429_and_is_85_percent_used() {
-    let mut least_used = 1f64;
-    for (kind, burst) in KINDS
-        .into_iter()
-        .flat_map(|kind| [1, 5, 60].map(|burst| (kind, burst)))
-    {
-        for seconds in [1, 7] {
-            let read = |_, allowance| Reading {
-                outcome: OK,
-                allowance: Some(allowance),
-            };
-            let (refused, used) =
-                Crawl::new(Duration::ZERO).against(Limiter::new(kind, burst), [seconds; 2], read);
+    let mut least_used = [1f64; 2];
+    for kind in KINDS {
+        for quota in QUOTAS.into_iter().chain([(1, 1000)]) {
+            let (refused, used) = against_advertised(kind, quota, f64::ceil);
+            // Whole seconds say too little about when such a window has room again.
+            let is_blurred = matches!(kind, Kind::SlidingWindow) && quota.1 <= 2000;
             assert!(
-                refused == 0 && used >= 0.85,
-                "{kind:?} {burst} {seconds}: {refused}, {used}"
+                refused == 0 && used >= if is_blurred { 0.75 } else { 0.85 },
+                "{kind:?} {quota:?}: {refused}, {used}"
             );
-            least_used = least_used.min(used);
+            let least = &mut least_used[usize::from(is_blurred)];
+            *least = least.min(used);
         }
     }
-    println!("advertised limits, at worst: {least_used:.3} used");
+    println!("advertised limits, least used; then in short sliding windows: {least_used:.3?}");
+}
+
+#[test]
+fn a_reset_that_is_not_rounded_up_costs_one_429_at_most() {
+    for (quota, round) in QUOTAS
+        .into_iter()
+        .flat_map(|quota| [f64::floor, f64::round].map(|round| (quota, round)))
+    {
+        for kind in KINDS {
+            let (refused, _) = against_advertised(kind, quota, round);
+            assert!(refused <= 1, "{kind:?} {quota:?}: {refused}");
+        }
+    }
 }
 
 #[test]

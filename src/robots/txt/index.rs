@@ -34,6 +34,30 @@ impl Entry {
     }
 }
 
+/// With fewer globs than this, trying each is quicker than sketching the path.
+const WORTH_SKETCHING: usize = 4;
+
+/// The pairs of neighbouring bytes in a text, hashed into bits. A pattern can match only a path
+/// that has all of its pairs.
+#[derive(Debug, Clone, Copy, Default)]
+struct Sketch([u64; 2]);
+
+impl Sketch {
+    fn of(text: &[u8]) -> Self {
+        let mut bits = [0; 2];
+        for pair in text.windows(2).filter(|pair| !pattern::has_wildcard(pair)) {
+            let hash =
+                u32::from(u16::from_le_bytes([pair[0], pair[1]])).wrapping_mul(0x9E37_79B1) >> 25;
+            bits[(hash / 64) as usize] |= 1 << (hash % 64);
+        }
+        Self(bits)
+    }
+
+    fn is_within(self, other: Self) -> bool {
+        (self.0[0] & !other.0[0]) | (self.0[1] & !other.0[1]) == 0
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Index {
     arena: Box<[u8]>,
@@ -41,6 +65,8 @@ pub struct Index {
     prefixes: Box<[Entry]>,
     /// The others, strongest first.
     globs: Box<[Entry]>,
+    /// For each of those, if they are many.
+    sketches: Box<[Sketch]>,
 }
 
 impl Index {
@@ -66,7 +92,9 @@ impl Index {
             ancestors.push((position, own));
         }
 
+        let sketched = globs.iter().filter(|_| globs.len() >= WORTH_SKETCHING);
         Self {
+            sketches: sketched.map(|glob| Sketch::of(normal(glob))).collect(),
             arena: arena.into(),
             prefixes: prefixes.into(),
             globs: globs.into(),
@@ -77,9 +105,17 @@ impl Index {
         let path = path.as_bytes();
         let prefix = self.longest_prefix(path);
         let to_beat = prefix.map(Entry::precedence);
-        let glob = (self.globs.iter())
-            .take_while(|glob| Some(glob.precedence()) > to_beat)
-            .find(|glob| pattern::matches(slice(&self.arena, &glob.normal), glob.anchored, path));
+        let whole = Sketch::of(if self.sketches.is_empty() { b"" } else { path });
+        let may_match = |index| {
+            self.sketches
+                .get(index)
+                .is_none_or(|sketch: &Sketch| sketch.is_within(whole))
+        };
+        let glob = ((0..self.globs.len())
+            .filter(|index| may_match(*index))
+            .map(|index| &self.globs[index]))
+        .take_while(|glob| Some(glob.precedence()) > to_beat)
+        .find(|glob| pattern::matches(slice(&self.arena, &glob.normal), glob.anchored, path));
         glob.or(prefix).map(|entry| Line {
             allow: entry.allow,
             pattern: slice(&self.arena, &entry.written),

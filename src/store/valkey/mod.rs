@@ -13,6 +13,7 @@ use redis::aio::MultiplexedConnection;
 use redis::{RedisResult, Script};
 use rustls::pki_types::CertificateDer;
 use tokio::sync::watch;
+use tracing::error;
 
 use self::finder::Finder;
 pub use self::session::Link;
@@ -20,11 +21,15 @@ use self::session::{PATIENCE, in_time};
 use super::{Kept, ROBOTS_LIFE};
 use crate::clock::{Moment, OtherClock, Shift};
 use crate::config::{StoreSettings, StoreUrl};
+use crate::log::Throttle;
+use crate::metrics::METRICS;
+use crate::text::printable;
 
 /// Part of every key.
 const FORMAT: &str = "v1";
 /// How many hosts a survey of the fleet takes in.
 const MAX_SURVEYED: usize = 10_000;
+const CLOCK_STEP: Duration = Duration::from_secs(1);
 
 static EXCHANGE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("exchange.lua")));
 
@@ -40,6 +45,7 @@ pub struct Valkey {
     url: StoreUrl,
     link: watch::Sender<Link>,
     clock: OtherClock,
+    mentioned: Throttle,
 }
 
 impl Valkey {
@@ -64,6 +70,7 @@ impl Valkey {
                 since: Moment::now(),
             }),
             clock: OtherClock::default(),
+            mentioned: Throttle::default(),
         });
         tokio::spawn(valkey.clone().stay_connected(finder));
         Ok(Some(valkey))
@@ -119,8 +126,7 @@ impl Valkey {
             script.invoke_async(&mut connection).await
         };
         let (time, accounts) = self.ask(exchange).await?;
-        self.observe(before, time);
-        Some(accounts)
+        self.observe(before, time).then_some(accounts)
     }
 
     pub async fn accounts(&self, unit: &str) -> Option<Accounts> {
@@ -181,7 +187,23 @@ impl Valkey {
             .await;
     }
 
-    /// Any failure ends the session, since a write may have been lost.
+    /// Saves a copy of that `age`, unless the store has one.
+    pub async fn restore_robots(&self, origin: &str, value: &[u8], age: Duration) {
+        let (mut command, left) = (
+            redis::cmd("SET"),
+            millis(ROBOTS_LIFE.saturating_sub(age)).max(1),
+        );
+        command
+            .arg(self.key("robots:", origin))
+            .arg(value)
+            .arg("NX")
+            .arg("PX")
+            .arg(left);
+        self.ask(async |mut connection, _| command.exec_async(&mut connection).await)
+            .await;
+    }
+
+    /// A failure ends the session, since a write may have been lost, unless it is one key's or command's.
     async fn ask<T, F>(&self, operation: impl FnOnce(MultiplexedConnection, u64) -> F) -> Option<T>
     where
         F: Future<Output = RedisResult<T>>,
@@ -191,6 +213,21 @@ impl Valkey {
         };
         match in_time(operation(session.connection.clone(), session.birth)).await {
             Ok(value) => Some(value),
+            Err(cause)
+                if let Some(kind) = ["WRONGTYPE", "NOPERM"]
+                    .into_iter()
+                    .find(|kind| cause.to_ascii_uppercase().contains(kind)) =>
+            {
+                METRICS.store_errors.inc();
+                if self.mentioned.is_news(kind) {
+                    error!(
+                        "the store {} refuses an operation: {}. Check its ACL, and that store.prefix is ours alone",
+                        self.url,
+                        printable(&cause)
+                    );
+                }
+                None
+            }
             Err(cause) => {
                 session.failures.try_send(cause).ok();
                 session.failures.closed().await;
@@ -203,9 +240,20 @@ impl Valkey {
         format!("{}:{FORMAT}:{kind}{name}", self.settings.prefix)
     }
 
-    fn observe(&self, before: Moment, (seconds, micros): Time) -> Shift {
+    /// Says whether the store's clock still runs as it did. If not, what it holds must be filed anew.
+    fn observe(&self, before: Moment, (seconds, micros): Time) -> bool {
         let reading = Moment::EPOCH + Duration::from_secs(seconds) + Duration::from_micros(micros);
-        self.clock.observe(before, reading, Moment::now())
+        let shift = self.clock.observe(before, reading, Moment::now());
+        match self.link() {
+            Link::Up(session) if session.shift.distance(shift) > CLOCK_STEP => {
+                session
+                    .failures
+                    .try_send("its clock has jumped".into())
+                    .ok();
+                false
+            }
+            _ => true,
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use tracing::{error, info};
 
 use super::finder::Finder;
 use super::{Time, Valkey};
-use crate::clock::Moment;
+use crate::clock::{Moment, Shift};
 use crate::config::Outage;
 use crate::duration::{HOUR, Human};
 use crate::metrics::METRICS;
@@ -22,8 +22,11 @@ use crate::text::printable;
 pub(super) const PATIENCE: Duration = Duration::from_secs(2);
 const PING_INTERVAL: Duration = Duration::from_millis(250);
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(100);
-/// After the store may have lost writes, every replica gets this long to repeat what it knows.
-const SETTLING: Duration = Duration::from_secs(1);
+/// After the store may have lost writes, every replica gets this long to notice, even one whose
+/// connection has gone silent, and to repeat what it knows.
+const SETTLING: Duration = PATIENCE.saturating_add(Duration::from_secs(1));
+/// A store that is new to us is most likely new to everyone.
+const FIRST_SETTLING: Duration = Duration::from_secs(1);
 
 static BIRTH: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("birth.lua")));
 
@@ -38,9 +41,12 @@ pub struct Session {
     pub trusted_from: Moment,
     /// Requests of other replicas before this may have left no trace.
     pub blind_until: Moment,
-    pub(super) birth: u64,
+    /// When the store last began empty, by its own clock.
+    pub birth: u64,
     pub(super) connection: MultiplexedConnection,
     pub(super) failures: mpsc::Sender<String>,
+    /// To the store's clock, as the session began.
+    pub(super) shift: Shift,
 }
 
 /// An operation's result, or why there is none.
@@ -101,11 +107,12 @@ impl Valkey {
         };
         let (failures, mut failure) = mpsc::channel(1);
         self.link.send_replace(Link::Up(Arc::new(Session {
-            trusted_from: born.max(blind_until) + SETTLING,
+            trusted_from: (born + FIRST_SETTLING).max(blind_until + SETTLING),
             blind_until,
             birth,
             connection: connection.clone(),
             failures,
+            shift: self.shift(),
         })));
         if is_news {
             info!("the store {} is up", self.url);
@@ -139,8 +146,8 @@ impl Valkey {
         let before = Moment::now();
         let (time, birth): (Time, u64) =
             in_time(script.arg(super::millis(HOUR)).invoke_async(connection)).await?;
-        let born =
-            (Moment::EPOCH + Duration::from_micros(birth)).shifted(-self.observe(before, time));
+        self.observe(before, time);
+        let born = (Moment::EPOCH + Duration::from_micros(birth)).shifted(-self.shift());
         Ok((birth, born.min(Moment::now())))
     }
 }
