@@ -25,7 +25,7 @@ impl Advice {
         let gaps = [
             (self.lesson.gap(last), GapSource::Learnt),
             (
-                (start + self.quota.interval(start)) - last,
+                self.quota.interval(start).saturating_sub(last - start),
                 GapSource::RateLimit,
             ),
             (self.latency.1, GapSource::Latency),
