@@ -127,9 +127,12 @@ impl Connection {
         self.buffer.clear();
         self.buffer.reserve(expected.len().min(256 * 1024));
         let mut start = loop {
-            self.fill().await;
-            if let Some(end) = memchr::memmem::find(&self.buffer, b"\r\n\r\n") {
-                break end + 4;
+            match memchr::memmem::find(&self.buffer, b"\r\n\r\n").map(|end| end + 4) {
+                Some(end) if self.buffer.starts_with(b"HTTP/1.1 100") => {
+                    drop(self.buffer.drain(..end));
+                }
+                Some(end) => break end,
+                None => self.fill().await,
             }
         };
         assert!(

@@ -40,7 +40,7 @@ impl Core {
         });
         Ok(Self {
             pacer: Pacer::new(server.max_hosts, store.clone(), legacy),
-            robots: Robots::new(server.max_hosts, store).into(),
+            robots: Robots::new(store).into(),
             ledger,
             listeners: Arc::new(listeners.into()),
             settings: watch::Sender::new(settings),

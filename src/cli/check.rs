@@ -85,7 +85,7 @@ impl Source {
         let pacer = Pacer::new(max_hosts, Arc::default(), Legacy::default());
         let upstream = Upstream::new(settings.upstream.clone(), OwnListeners::default())?;
         Ok(Self::Sites {
-            robots: Robots::new(max_hosts, Arc::default()).into(),
+            robots: Robots::new(Arc::default()).into(),
             charter: Charter::new(settings, pacer, upstream.into())?.into(),
             failed: HashMap::new(),
         })

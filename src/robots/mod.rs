@@ -26,11 +26,10 @@ use crate::refusal::Refusal;
 use crate::store::{Link, Store, Valkey};
 use crate::target::Origin;
 
-/// The copies may take this much memory for each of `max_hosts`, and never less than the floor.
-const BYTES_A_HOST: u64 = 2048;
-const MIN_BYTES: u64 = 64 * 1024 * 1024;
-/// What a record costs beyond its file and the rules compiled from it.
-const RECORD_OVERHEAD: usize = 600;
+/// What the copies in memory may take. The rest are read from the store again, which is quick.
+const MAX_BYTES: u64 = 192 * 1024 * 1024;
+/// The least that a copy counts for, so that there are never more than 12,288.
+const LEAST_WEIGHT: usize = 16 * 1024;
 
 pub struct Robots {
     records: moka::sync::Cache<Origin, Record>,
@@ -48,14 +47,15 @@ enum Progress {
 }
 
 impl Robots {
-    pub fn new(max_hosts: usize, store: Arc<Store>) -> Self {
+    pub fn new(store: Arc<Store>) -> Self {
         let weigh = |_: &Origin, record: &Record| {
             let file = record.copy().map_or(0, |copy| copy.bytes.len());
-            u32::try_from(RECORD_OVERHEAD + 2 * file).unwrap_or(u32::MAX)
+            // The rules compiled from a file take about as much again.
+            u32::try_from(LEAST_WEIGHT.max(2 * file)).unwrap_or(u32::MAX)
         };
         let robots = Self {
             records: moka::sync::Cache::builder()
-                .max_capacity(MIN_BYTES.max(BYTES_A_HOST * max_hosts as u64))
+                .max_capacity(MAX_BYTES)
                 .weigher(weigh)
                 .eviction_policy(EvictionPolicy::lru())
                 .build(),

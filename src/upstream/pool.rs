@@ -10,7 +10,7 @@ use super::Connection;
 use crate::clock::Moment;
 use crate::target::Origin;
 
-const MAX_IDLE: usize = 4096;
+const MAX_IDLE: usize = 2048;
 /// Under the minute after which many servers and load balancers hang up.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(50);
 

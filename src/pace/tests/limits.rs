@@ -268,8 +268,8 @@ fn an_advertised_limit_draws_no_429_and_is_85_percent_used() {
     for kind in KINDS {
         for quota in QUOTAS.into_iter().chain([(1, 1000)]) {
             let (refused, used) = against_advertised(kind, quota, f64::ceil);
-            // Whole seconds say too little about when such a window has room again.
-            let is_blurred = matches!(kind, Kind::SlidingWindow) && quota.1 <= 2000;
+            // Whole seconds say too little about when such a limit has room again.
+            let is_blurred = !matches!(kind, Kind::FixedWindow) && quota.1 <= 2000;
             assert!(
                 refused == 0 && used >= if is_blurred { 0.75 } else { 0.85 },
                 "{kind:?} {quota:?}: {refused}, {used}"
@@ -278,7 +278,9 @@ fn an_advertised_limit_draws_no_429_and_is_85_percent_used() {
             *least = least.min(used);
         }
     }
-    println!("advertised limits, least used; then in short sliding windows: {least_used:.3?}");
+    println!(
+        "advertised limits, least used; then in short buckets and sliding windows: {least_used:.3?}"
+    );
 }
 
 #[test]
