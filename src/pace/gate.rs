@@ -13,7 +13,7 @@ use super::fleet::Uplink;
 use super::history::{Gap, History, PauseCause};
 use super::journal::Journal;
 use super::outcome::{Jitter, Reading};
-use super::queue::{Decision, Queue, TicketId};
+use super::queue::{Decision, LazyQueue, TicketId};
 use super::report::{FORBIDDEN_STREAK, News, Report};
 use super::state::{HostState, LeaseId, Share};
 use super::status::{Status, Usage};
@@ -37,7 +37,7 @@ pub struct Gate {
 #[derive(Default)]
 pub(super) struct Inner {
     pub state: HostState,
-    pub queue: Queue,
+    pub queue: LazyQueue,
     pub mail: Mail,
     /// Only in a fleet.
     pub uplink: Option<Box<Uplink>>,
@@ -232,19 +232,19 @@ impl Gate {
             .uplink
             .as_mut()
             .filter(|_| inner.state.share == Share::Agreed);
-        let alarm = inner
-            .queue
-            .settle(now, &mut inner.state, |ticket, waiter, decision| {
+        let alarm = inner.queue.in_use().and_then(|queue| {
+            queue.settle(now, &mut inner.state, |ticket, waiter, decision| {
                 match (&mut claimant, decision) {
                     (Some(uplink), Ok(lease)) => uplink.member.claim(now, ticket, waiter, lease),
                     _ => inner.mail.deliver(ticket, decision),
                 }
-            });
+            })
+        });
         self.follow_up(inner, now);
         if let Some(disk) = &self.store.disk {
             inner.journal.keep_up(disk, &self.unit, &inner.state);
         }
-        if inner.queue.is_empty() && inner.state.in_flight() == 0 {
+        if inner.state.in_flight() == 0 {
             inner.shed();
         }
         // A timer that rings too early does no harm, so it is left alone then.

@@ -2,7 +2,8 @@
 //! Pure: time is an argument.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::ops::{Deref, DerefMut};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use super::rotation::{Rotation, Service};
@@ -70,9 +71,57 @@ pub struct Denial {
 
 pub type Decision = Result<LeaseId, Denial>;
 
+/// A queue that takes no room while it is empty, as most hosts' are.
+#[derive(Debug, Default)]
+pub struct LazyQueue {
+    issued: u64,
+    queue: Option<Box<Queue>>,
+}
+
+impl LazyQueue {
+    /// Gives a new request its place, if there is room for it.
+    pub fn admit(
+        &mut self,
+        now: Moment,
+        host: &HostState,
+        waiter: &Waiter,
+    ) -> Result<TicketId, Denial> {
+        if waiter.rank == Rank::InTurn && self.len() >= waiter.policy.pace.max_queue {
+            return Err(Denial {
+                cause: Cause::QueueFull,
+                ..self.denial(now, host, waiter)
+            });
+        }
+        self.issued += 1;
+        Ok(TicketId(self.issued))
+    }
+
+    pub fn in_use(&mut self) -> Option<&mut Queue> {
+        self.queue.as_deref_mut()
+    }
+
+    pub fn shed(&mut self) {
+        self.queue.take_if(|queue| queue.is_empty());
+    }
+}
+
+impl Deref for LazyQueue {
+    type Target = Queue;
+
+    fn deref(&self) -> &Queue {
+        static EMPTY: LazyLock<Queue> = LazyLock::new(Queue::default);
+        self.queue.as_deref().unwrap_or_else(|| &EMPTY)
+    }
+}
+
+impl DerefMut for LazyQueue {
+    fn deref_mut(&mut self) -> &mut Queue {
+        self.queue.get_or_insert_default()
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Queue {
-    issued: u64,
     waiters: BTreeMap<TicketId, Waiter>,
     /// Each waiter is in one of these three.
     asleep: BTreeSet<(Moment, TicketId)>,
@@ -89,32 +138,6 @@ impl Queue {
 
     pub fn len(&self) -> usize {
         self.waiters.len()
-    }
-
-    /// Frees the room of a queue that is empty.
-    pub fn shed(&mut self) {
-        *self = Self {
-            issued: self.issued,
-            ..Self::default()
-        };
-    }
-
-    /// Gives a new request its place, if there is room for it.
-    pub fn admit(
-        &mut self,
-        now: Moment,
-        host: &HostState,
-        waiter: &Waiter,
-    ) -> Result<TicketId, Denial> {
-        if waiter.rank == Rank::InTurn && self.waiters.len() >= waiter.policy.pace.max_queue {
-            let cause = Cause::QueueFull;
-            return Err(Denial {
-                cause,
-                ..self.denial(now, host, waiter)
-            });
-        }
-        self.issued += 1;
-        Ok(TicketId(self.issued))
     }
 
     /// Holds a request, or changes the terms on which it is held.

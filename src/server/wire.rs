@@ -206,3 +206,33 @@ impl<T: Transport> AsyncWrite for Wire<T> {
         Pin::new(&mut self.transport).poll_shutdown(context)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::{TcpListener, TcpStream};
+
+    use super::*;
+    use crate::server::socket::Socket;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_connection_that_lies_idle_after_a_response_is_closed_without_a_word() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let _client = TcpStream::connect(listener.local_addr().unwrap())
+            .await
+            .unwrap();
+        let mut wire = Wire::new(
+            Socket::new(listener.accept().await.unwrap().0),
+            Arc::default(),
+        );
+        wire.progress.set(Phase::Finishing);
+        wire.flush().await.unwrap();
+
+        let start = Instant::now();
+        assert_eq!(
+            wire.read_u8().await.unwrap_err().kind(),
+            io::ErrorKind::TimedOut
+        );
+        assert_eq!((start.elapsed().as_secs(), wire.owes_refusal), (120, false));
+    }
+}
