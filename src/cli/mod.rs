@@ -8,6 +8,7 @@ mod gateway;
 mod keygen;
 mod report;
 mod run;
+mod runtime;
 mod serve;
 mod token;
 
@@ -15,7 +16,6 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use tokio::runtime::Builder;
 
 use crate::config::{Flags, Settings};
 use crate::error::{Error, USAGE};
@@ -104,11 +104,7 @@ fn dispatch(Cli { command, flags }: Cli) -> Result<ExitCode, Error> {
 }
 
 fn block_on<T>(command: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-    let mut builder = match std::thread::available_parallelism().map(usize::from) {
-        Ok(1) => Builder::new_current_thread(),
-        _ => Builder::new_multi_thread(),
-    };
-    let runtime = builder.enable_all().build()?;
+    let runtime = runtime::build()?;
     let result = runtime.block_on(command);
     // A DNS lookup can't be cancelled, and must not hold up the exit.
     runtime.shutdown_background();

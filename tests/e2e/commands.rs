@@ -218,3 +218,13 @@ fn completions_know_the_commands_and_flags() {
         );
     }
 }
+
+#[test]
+fn a_wrong_count_of_threads_names_its_variable() {
+    finish(
+        Setup::new("")
+            .command(&["serve"])
+            .env("COURTESY_THREADS", "0"),
+    )
+    .assert_complains(2, &["COURTESY_THREADS", "1 to 255"]);
+}

@@ -104,7 +104,9 @@ impl Setup {
     }
 
     pub fn serve(self) -> Courtesy {
-        let command = self.command(&["serve"]);
+        let mut command = self.command(&["serve"]);
+        // Races show only among several threads. `run` is tested with the default.
+        command.env("COURTESY_THREADS", "2");
         self.serve_with(command)
     }
 
