@@ -25,6 +25,7 @@ mod error;
 #[cfg(any(fuzzing, test))]
 #[allow(clippy::missing_panics_doc, reason = "to panic is how they report")]
 pub mod fuzzing;
+mod header_list;
 mod identity;
 mod listener;
 mod log;

@@ -2,8 +2,8 @@
 
 use http::header::{self, HeaderMap, HeaderValue};
 
-use super::rules;
 use crate::client::Client;
+use crate::header_list;
 use crate::secret::Sha256;
 use crate::target::Target;
 
@@ -52,8 +52,8 @@ impl Key {
 
 /// What a request says in the headers that a response varies on. Cookies are in the key already.
 pub fn variant(response: &HeaderMap, request: &HeaderMap) -> Hash {
-    let names =
-        rules::list(response, &header::VARY).filter(|name| !name.eq_ignore_ascii_case("cookie"));
+    let names = header_list::members(response, &header::VARY)
+        .filter(|name| !name.eq_ignore_ascii_case("cookie"));
     hash(names.flat_map(|name| field(request, name)))
 }
 

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 use http::StatusCode;
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 
+use crate::header_list::{has_token, members};
 use crate::{duration, pace};
 
 #[derive(Debug, Clone, Copy)]
@@ -23,23 +24,9 @@ pub struct Stored {
     pub received: Duration,
 }
 
-/// The members of a header that is a comma-separated list.
-pub fn list<'a>(
-    headers: &'a HeaderMap,
-    name: &HeaderName,
-) -> impl Iterator<Item = &'a str> + use<'a> {
-    let members = headers
-        .get_all(name)
-        .iter()
-        .flat_map(|value| value.as_bytes().split(|byte| *byte == b','));
-    members
-        .filter_map(|member| str::from_utf8(member.trim_ascii()).ok())
-        .filter(|member| !member.is_empty())
-}
-
 /// The argument of a Cache-Control directive; empty if it has none.
 pub fn directive<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    list(headers, &header::CACHE_CONTROL).find_map(|member| {
+    members(headers, &header::CACHE_CONTROL).find_map(|member| {
         let (found, argument) = member.split_once('=').unwrap_or((member, ""));
         found
             .trim()
@@ -54,8 +41,7 @@ fn seconds(headers: &HeaderMap, name: &str) -> Option<Duration> {
 }
 
 fn says_no_cache(headers: &HeaderMap) -> bool {
-    let by_pragma =
-        || list(headers, &header::PRAGMA).any(|member| member.eq_ignore_ascii_case("no-cache"));
+    let by_pragma = || has_token(headers, &header::PRAGMA, "no-cache");
     directive(headers, "no-cache").is_some()
         || (!headers.contains_key(header::CACHE_CONTROL) && by_pragma())
 }
@@ -69,7 +55,7 @@ impl Stored {
     pub fn may_be_stored(&self, terms: Terms) -> bool {
         let says = |name| directive(&self.headers, name).is_some();
         let is_personal = says("private") || self.headers.contains_key(header::SET_COOKIE);
-        let is_endless = list(&self.headers, &header::CONTENT_TYPE)
+        let is_endless = members(&self.headers, &header::CONTENT_TYPE)
             .any(|kind| kind.to_ascii_lowercase().starts_with("text/event-stream"));
         if says("no-store")
             || is_endless
@@ -121,7 +107,8 @@ impl Stored {
             .and_then(|tag| tag.to_str().ok())
             .map(opaque);
         let is_known = if request.contains_key(header::IF_NONE_MATCH) {
-            list(request, &header::IF_NONE_MATCH).any(|tag| tag == "*" || Some(opaque(tag)) == ours)
+            members(request, &header::IF_NONE_MATCH)
+                .any(|tag| tag == "*" || Some(opaque(tag)) == ours)
         } else {
             let dates = date(&self.headers, &header::LAST_MODIFIED)
                 .zip(date(request, &header::IF_MODIFIED_SINCE));
@@ -155,7 +142,7 @@ impl Stored {
 
     /// Section 4.2.3, without the Date, since a site's clock may be wrong.
     pub fn age(&self, now: Duration) -> Duration {
-        let before = list(&self.headers, &header::AGE)
+        let before = members(&self.headers, &header::AGE)
             .next()
             .and_then(duration::seconds);
         now.saturating_sub(self.received)
@@ -186,7 +173,7 @@ impl Stored {
     }
 
     fn varies_on_anything(&self) -> bool {
-        list(&self.headers, &header::VARY).any(|name| name == "*")
+        has_token(&self.headers, &header::VARY, "*")
     }
 }
 

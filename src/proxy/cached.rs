@@ -142,18 +142,14 @@ impl Lookup<'_> {
             ..
         } = self.case;
         // A closed host can't be asked for a newer robots.txt, and a hit costs it nothing.
-        let is_closed = site.gate.closed_until() > Moment::now();
-        let copy = match if is_closed {
-            proxy.robots.last_known(&site.origin).await
+        let copy = if site.gate.closed_until() > Moment::now()
+            && let Some(copy) = proxy.robots.last_known(&site.origin).await
+        {
+            copy
         } else {
-            None
-        } {
-            Some(copy) => copy,
-            None => {
-                self.case
-                    .hold(proxy.robots.obtain(site, self.time_left()))
-                    .await?
-            }
+            self.case
+                .hold(proxy.robots.obtain(site, self.time_left()))
+                .await?
         };
         self.case.judge(&copy)?;
         let Some(mut response) = self.replay(entry).await else {

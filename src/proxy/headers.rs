@@ -8,6 +8,7 @@ use hyper::body::Body as _;
 
 use crate::body::{self, Body};
 use crate::duration;
+use crate::header_list::has_token;
 use crate::identity::signing;
 use crate::refusal::{Reason, Refusal};
 
@@ -110,13 +111,6 @@ pub fn add_receipt(headers: &mut HeaderMap, waited: Duration, attempts: u32) {
 pub fn take_receipt(headers: &mut HeaderMap) -> HeaderMap {
     let take = |name: HeaderName| headers.remove(&name).map(|value| (name, value));
     [WAITED, ATTEMPTS].into_iter().filter_map(take).collect()
-}
-
-/// Whether a header that is a comma-separated list has `token` in it.
-fn has_token(headers: &HeaderMap, name: &HeaderName, token: &str) -> bool {
-    let mut items = (headers.get_all(name).iter())
-        .flat_map(|value| value.as_bytes().split(|byte| *byte == b','));
-    items.any(|item| item.trim_ascii().eq_ignore_ascii_case(token.as_bytes()))
 }
 
 /// Drops hop-by-hop headers (RFC 9110, section 7.6.1), ours, and those that `is_private`.

@@ -44,11 +44,26 @@ struct Claim {
 #[derive(Default, PartialEq)]
 struct Gist {
     load: Load,
-    last_end: Moment,
-    closed_until: Moment,
-    resumed: Moment,
+    marks: Marks,
     in_line_since: Option<Moment>,
     is_waiting: bool,
+}
+
+/// The part of it that the others' accounts can move.
+#[derive(Default, PartialEq)]
+struct Marks {
+    last_end: Moment,
+    /// When the host reopens, and when an operator last reopened it.
+    closure: (Moment, Moment),
+}
+
+impl Marks {
+    fn of(state: &HostState) -> Self {
+        Self {
+            last_end: state.history.last_end,
+            closure: (state.closed_until(), state.history.resumed),
+        }
+    }
 }
 
 impl Member {
@@ -92,7 +107,7 @@ impl Member {
 
     /// Whether the others have yet to hear that the host is closed, or open again.
     pub fn has_news_of_closure(&self, state: &HostState) -> bool {
-        (state.closed_until(), state.history.resumed) != self.closure
+        Marks::of(state).closure != self.closure
     }
 
     pub fn is_assured(&self, now: Moment) -> bool {
@@ -186,28 +201,12 @@ impl Member {
             self.stirred = now;
         }
         // What came from the others is no news to them.
-        let was_filed = (
-            state.history.last_end,
-            state.closed_until(),
-            state.history.resumed,
-        ) == (
-            self.filed.last_end,
-            self.filed.closed_until,
-            self.filed.resumed,
-        );
+        let was_filed = Marks::of(state) == self.filed.marks;
         state.history.merge(others.history);
         if was_filed {
-            (
-                self.filed.last_end,
-                self.filed.closed_until,
-                self.filed.resumed,
-            ) = (
-                state.history.last_end,
-                state.closed_until(),
-                state.history.resumed,
-            );
+            self.filed.marks = Marks::of(state);
         }
-        self.closure = (self.filed.closed_until, self.filed.resumed);
+        self.closure = self.filed.marks.closure;
         (self.line, state.peers.load) = (others.line, others.load);
         self.assured_until = self.filed_at + LEASE_LIFE.saturating_sub(RENEWAL);
     }
@@ -217,9 +216,7 @@ impl Member {
         load.has_unwritten &= self.is_spaced_by_start;
         Gist {
             load,
-            last_end: state.history.last_end,
-            closed_until: state.closed_until(),
-            resumed: state.history.resumed,
+            marks: Marks::of(state),
             in_line_since: self.in_line_since,
             is_waiting: !queue.is_empty(),
         }

@@ -5,6 +5,7 @@ use redis::sentinel::{SentinelClient, SentinelClientBuilder, SentinelServerType}
 use redis::{Client, ConnectionAddr, RedisResult, TlsCertificates, TlsMode};
 use rustls::pki_types::CertificateDer;
 
+use crate::ca;
 use crate::config::StoreUrl;
 
 pub enum Finder {
@@ -73,11 +74,9 @@ fn trust(extra_roots: &[CertificateDer<'static>]) -> TlsCertificates {
         rustls::RootCertStore::empty().add((*root).clone()).is_ok()
     };
     let roots = system.iter().chain(extra_roots).filter(is_usable);
-    let roots: Vec<_> = roots
-        .map(|root| pem::Pem::new("CERTIFICATE", root.to_vec()))
-        .collect();
+    let roots: Vec<_> = roots.cloned().collect();
     TlsCertificates {
         client_tls: None,
-        root_cert: Some(pem::encode_many(&roots).into_bytes()),
+        root_cert: Some(ca::to_pem(&roots).into_bytes()),
     }
 }

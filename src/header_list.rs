@@ -1,0 +1,20 @@
+//! Headers that are comma-separated lists (RFC 9110, section 5.6.1).
+
+use http::{HeaderMap, HeaderName};
+
+pub fn members<'a>(
+    headers: &'a HeaderMap,
+    name: &HeaderName,
+) -> impl Iterator<Item = &'a str> + use<'a> {
+    let members = headers
+        .get_all(name)
+        .iter()
+        .flat_map(|value| value.as_bytes().split(|byte| *byte == b','));
+    members
+        .filter_map(|member| str::from_utf8(member.trim_ascii()).ok())
+        .filter(|member| !member.is_empty())
+}
+
+pub fn has_token(headers: &HeaderMap, name: &HeaderName, token: &str) -> bool {
+    members(headers, name).any(|member| member.eq_ignore_ascii_case(token))
+}
