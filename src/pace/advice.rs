@@ -13,9 +13,12 @@ use crate::clock::Moment;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Advice {
+    #[serde(rename = "lesson")]
     pub lesson: Lesson,
+    #[serde(rename = "quota")]
     pub quota: Quota,
     /// A multiple of the last response time, and when that was taken.
+    #[serde(rename = "latency")]
     pub latency: (Moment, Duration),
 }
 

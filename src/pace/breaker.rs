@@ -17,11 +17,16 @@ const MAX_FAILED_PROBES: usize = 64;
 #[serde(default)]
 pub struct Breaker {
     /// Since the last success.
+    #[serde(rename = "failed")]
     failed: BTreeSet<UrlKey>,
+    #[serde(rename = "failing_since")]
     failing_since: Option<Moment>,
+    #[serde(rename = "has_succeeded")]
     has_succeeded: bool,
     /// How often it has opened since the last success.
+    #[serde(rename = "trips")]
     trips: u32,
+    #[serde(rename = "open_until")]
     open_until: Moment,
 }
 

@@ -17,20 +17,28 @@ pub const BRIEF_GAP: Duration = Duration::from_secs(10);
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct History {
+    #[serde(rename = "last_start")]
     pub last_start: Moment,
+    #[serde(rename = "last_end")]
     pub last_end: Moment,
     /// The gap of the last page, which is how long an idle host must be remembered.
+    #[serde(rename = "last_gap")]
     pub last_gap: Duration,
     /// Until then, requests at a brief gap may have gone unrecorded.
+    #[serde(rename = "blind_until")]
     pub blind_until: Moment,
     /// What robots.txt asks of the top-level identity. It is only shown.
+    #[serde(rename = "asked")]
     pub asked: Gap,
+    #[serde(rename = "pause")]
     pub pause: Pause,
     /// When an operator last reopened the host.
+    #[serde(rename = "resumed")]
     pub resumed: Moment,
+    #[serde(rename = "conduct")]
     pub conduct: Conduct,
     /// Most hosts never give any.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "advice", skip_serializing_if = "Option::is_none")]
     pub advice: Option<Box<Advice>>,
 }
 
@@ -38,47 +46,64 @@ pub struct History {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Conduct {
+    #[serde(rename = "revised")]
     pub revised: Moment,
     /// Counts pauses. An answer to a request sent before the latest one belongs to it.
+    #[serde(rename = "incidents")]
     pub incidents: u64,
     /// Pauses since the last success that named no time, after 429s and after 503s.
+    #[serde(rename = "strikes")]
     pub strikes: [u32; 2],
+    #[serde(rename = "forbidden_streak")]
     pub forbidden_streak: u32,
+    #[serde(rename = "breaker")]
     pub breaker: Breaker,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pause {
+    #[serde(rename = "since")]
     pub since: Moment,
+    #[serde(rename = "until")]
     pub until: Moment,
+    #[serde(rename = "cause")]
     pub cause: PauseCause,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
 pub enum PauseCause {
     #[default]
+    #[serde(rename = "operator")]
     Operator,
+    #[serde(rename = "status")]
     Status(u16),
     /// Its rate-limit headers say that the quota is spent.
+    #[serde(rename = "rate_limit")]
     RateLimit,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Gap {
+    #[serde(rename = "length")]
     pub length: Duration,
+    #[serde(rename = "source")]
     pub source: GapSource,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
 pub enum GapSource {
     #[default]
+    #[serde(rename = "delay")]
     Delay,
+    #[serde(rename = "request_rate")]
     RequestRate,
+    #[serde(rename = "crawl_delay")]
     CrawlDelay,
+    #[serde(rename = "learnt")]
     Learnt,
+    #[serde(rename = "rate_limit")]
     RateLimit,
+    #[serde(rename = "latency")]
     Latency,
 }
 

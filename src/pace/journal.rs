@@ -15,7 +15,9 @@ use crate::store::{Commit, Disk};
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Row {
+    #[serde(rename = "history")]
     history: History,
+    #[serde(rename = "has_page_out")]
     has_page_out: bool,
 }
 

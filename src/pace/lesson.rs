@@ -35,13 +35,19 @@ const MOST_DOUBT: f64 = 0.05;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Lesson {
+    #[serde(rename = "gap")]
     gap: Duration,
+    #[serde(rename = "failed_gap")]
     failed_gap: Duration,
     /// The first and the last 429 of the latest run of them.
+    #[serde(rename = "began")]
     began: Moment,
+    #[serde(rename = "renewed")]
     renewed: Moment,
     /// Since then.
+    #[serde(rename = "successes")]
     successes: u32,
+    #[serde(rename = "trust")]
     trust: u32,
 }
 

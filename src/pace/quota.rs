@@ -127,11 +127,13 @@ fn spread(time: Duration, requests: u32) -> Duration {
 
 /// Which way a site rounds its reset. Most round up.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
 enum Rounding {
     #[default]
+    #[serde(rename = "unknown")]
     Unknown,
+    #[serde(rename = "up")]
     Up,
+    #[serde(rename = "down")]
     Down,
 }
 
@@ -150,9 +152,13 @@ pub struct Hearing {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Quota {
+    #[serde(rename = "revised")]
     pub revised: Moment,
+    #[serde(rename = "left")]
     left: u32,
+    #[serde(rename = "until")]
     until: Moment,
+    #[serde(rename = "rounding")]
     rounding: Rounding,
 }
 

@@ -60,10 +60,14 @@ struct Lease {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Load {
+    #[serde(rename = "in_flight")]
     pub in_flight: usize,
     /// Whether a page has yet to reach the site.
+    #[serde(rename = "has_unwritten")]
     pub has_unwritten: bool,
+    #[serde(rename = "has_probe")]
     pub has_probe: bool,
+    #[serde(rename = "has_robots")]
     pub has_robots: bool,
 }
 

@@ -11,8 +11,11 @@ use crate::target::Target;
 /// A stored format: a field may be added, but none renamed or removed.
 #[derive(Serialize, Deserialize)]
 struct Label {
+    #[serde(rename = "url")]
     url: String,
+    #[serde(rename = "status")]
     status: u16,
+    #[serde(rename = "headers")]
     headers: BTreeMap<String, String>,
 }
 

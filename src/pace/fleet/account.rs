@@ -18,12 +18,18 @@ const PLACE_LIFE: Duration = Duration::from_secs(3);
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Account {
+    #[serde(rename = "written")]
     pub written: Moment,
+    #[serde(rename = "history")]
     pub history: History,
+    #[serde(rename = "load")]
     pub load: Load,
     /// The replica that has waited longest goes next.
+    #[serde(rename = "in_line_since")]
     pub in_line_since: Option<Moment>,
+    #[serde(rename = "waiting")]
     pub waiting: usize,
+    #[serde(rename = "origins")]
     pub origins: Vec<String>,
 }
 
