@@ -18,8 +18,8 @@ mod status;
 mod tests;
 mod ticket;
 mod unit;
+mod url_key;
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -36,32 +36,19 @@ pub use self::state::Purpose;
 pub use self::status::{Status, Usage};
 pub use self::ticket::{Application, Lease, Terms, Ticket};
 pub use self::unit::Unit;
+pub use self::url_key::UrlKey;
 use crate::chores;
 use crate::clock::{Moment, Until};
 use crate::duration::{HOUR, Human};
 use crate::refusal::{Reason, Refusal};
 use crate::store::{Legacy, Store};
-use crate::target::{Host, Target};
+use crate::target::Host;
 
 /// How long an idle host's strikes and successes are remembered while there is room.
 const MEMORY: Duration = HOUR;
 const SWEEP_INTERVAL: Duration = Duration::from_mins(5);
 /// A full table is searched for idle hosts no more often than this.
 const CROWDED_SWEEP_INTERVAL: Duration = Duration::from_millis(100);
-
-/// Tells URLs apart without keeping them.
-#[derive(
-    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
-)]
-pub struct UrlKey(u64);
-
-impl From<&Target> for UrlKey {
-    fn from(target: &Target) -> Self {
-        let mut hasher = DefaultHasher::new();
-        target.hash(&mut hasher);
-        Self(hasher.finish())
-    }
-}
 
 /// Every host's gate.
 pub struct Pacer {
