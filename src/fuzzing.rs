@@ -5,14 +5,15 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
-use crate::cache::{Stored, Terms};
-use crate::client::Credentials;
 use crate::config::Settings;
-use crate::duration::{self, Human};
-use crate::pace::Reading;
-use crate::robots::txt::{self, MatchPath, Rules};
-use crate::target::Target;
-use crate::{audit, robots};
+use crate::proxy::Credentials;
+use crate::robots;
+use crate::rules::http_cache::{Stored, Terms};
+use crate::rules::pace::Reading;
+use crate::rules::robots_txt::{self, MatchPath, Rules};
+use crate::rules::target::Target;
+use crate::support::duration::{self, Human};
+use crate::telemetry::audit;
 
 /// A path on the first line, then the file.
 pub fn robots_txt(bytes: &[u8]) {
@@ -24,13 +25,13 @@ pub fn robots_txt(bytes: &[u8]) {
     let rules = Rules::parse(&file, "bot");
     if let Some(rule) = rules.deciding_rule(&MatchPath::new(&path)) {
         assert!(
-            txt::has_rules(&file),
+            robots_txt::has_rules(&file),
             "{rule} comes from a file without rules"
         );
     }
     assert!(rules.opens_in(duration::HOUR) < duration::DAY);
     rules.refusing_signal(&MatchPath::new(&path), "search");
-    txt::sitemaps(&file);
+    robots_txt::sitemaps(&file);
 }
 
 pub fn settings(bytes: &[u8]) {
@@ -40,7 +41,7 @@ pub fn settings(bytes: &[u8]) {
         && let Ok(settings) = Settings::from_text(&text)
     {
         settings.check_for_serving().ok();
-        crate::client::Clients::new(&settings).ok();
+        crate::proxy::Clients::new(&settings).ok();
     }
 }
 
@@ -59,14 +60,14 @@ pub fn url(bytes: &[u8]) {
             .ok();
     }
     if let Ok(uri) = http::Uri::try_from(bytes) {
-        crate::target::Origin::of(&uri)
+        crate::rules::target::Origin::of(&uri)
             .map(|origin| Target::new(origin, &uri))
             .ok();
     }
 }
 
 pub fn duration(bytes: &[u8]) {
-    crate::size::parse(&String::from_utf8_lossy(bytes)).ok();
+    crate::support::size::parse(&String::from_utf8_lossy(bytes)).ok();
     if let Ok(length) = duration::parse(&String::from_utf8_lossy(bytes)) {
         assert!(duration::parse(&Human(length).to_string()).is_ok());
     }
@@ -97,7 +98,9 @@ pub fn headers(bytes: &[u8]) {
         keep: std::time::Duration::ZERO,
         is_shared: true,
     };
-    if copy.may_be_stored(terms) && copy.serves(&headers, crate::clock::since_epoch(), terms) {
+    if copy.may_be_stored(terms)
+        && copy.serves(&headers, crate::support::clock::since_epoch(), terms)
+    {
         copy.is_known_to(&headers);
     }
 }

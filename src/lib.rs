@@ -8,45 +8,24 @@ compile_error!("Courtesy runs on Linux and macOS; on Windows, use WSL or Docker"
 
 mod admin;
 mod app;
-mod audit;
-mod body;
-mod books;
-mod ca;
 mod cache;
-mod charter;
-mod chores;
 mod cli;
-mod client;
-mod clock;
 mod config;
-mod duration;
-mod environment;
-mod error;
 #[cfg(any(fuzzing, test))]
 #[allow(clippy::missing_panics_doc, reason = "to panic is how they report")]
 pub mod fuzzing;
-mod header_list;
 mod identity;
-mod listener;
-mod log;
-mod metrics;
-mod open_files;
-mod pace;
+mod launcher;
 mod proxy;
-mod refusal;
 mod robots;
-mod secret;
+mod rules;
+mod scheduler;
 mod server;
-mod silence;
-mod size;
 mod store;
-mod target;
-#[cfg(test)]
-mod testing;
-mod text;
-mod tls;
+mod support;
+mod telemetry;
 mod upstream;
 
 pub use cli::main;
 #[doc(hidden)]
-pub use robots::txt::matcher as robots_matcher;
+pub use rules::robots_txt::matcher as robots_matcher;

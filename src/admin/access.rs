@@ -11,8 +11,8 @@ use http::uri::Authority;
 
 use super::Admin;
 use super::problem::Problem;
-use crate::secret::Sha256;
-use crate::target;
+use crate::rules::target;
+use crate::support::secret::Sha256;
 
 pub async fn guard(
     State(admin): State<Arc<Admin>>,

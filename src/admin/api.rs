@@ -16,13 +16,15 @@ use super::Admin;
 use super::listing::{Listing, Page};
 use super::problem::Problem;
 use super::view::{HostView, RobotsView};
-use crate::charter::Charter;
-use crate::clock::Until;
-use crate::config::{self, HostPattern, LONGEST};
-use crate::duration;
-use crate::pace::{Status, Unit};
+use crate::config::LONGEST;
+use crate::proxy::Charter;
 use crate::robots::{Report, RobotsCopy};
-use crate::target::{Host, Origin, Scheme, Target};
+use crate::rules::host_pattern::{self, HostPattern};
+use crate::rules::pace_key::Unit;
+use crate::rules::target::{Host, Origin, Scheme, Target};
+use crate::scheduler::Status;
+use crate::support::clock::Until;
+use crate::support::duration;
 
 /// How long a verdict waits for robots.txt. Someone is waiting for it at a screen.
 const CHECK_WAIT: Duration = Duration::from_secs(15);
@@ -54,7 +56,7 @@ struct Subject {
 
 impl Subject {
     async fn named(name: &str, charter: &Charter) -> Result<Self, Problem> {
-        if let Some(host) = config::host(name) {
+        if let Some(host) = host_pattern::host(name) {
             let unit = charter.unit(&host, &charter.sites.policy(&host)).await;
             return Ok(Self {
                 name: host.to_string(),

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Admin;
 use super::view::HostView;
-use crate::pace::{Status, Survey, Unit};
-
-use crate::target::Origin;
+use crate::rules::pace_key::Unit;
+use crate::rules::target::Origin;
+use crate::scheduler::{Status, Survey};
 
 const MAX_PAGE: usize = 1000;
 

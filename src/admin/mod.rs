@@ -3,6 +3,7 @@
 mod access;
 mod api;
 mod dashboard;
+pub mod host_metrics;
 mod listing;
 mod problem;
 mod view;
@@ -24,11 +25,11 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use self::problem::Problem;
-use crate::books::Ledger;
-use crate::ca::Authority;
-use crate::metrics::METRICS;
 use crate::proxy::Proxy;
-use crate::refusal::Refusal;
+use crate::rules::refusal::Refusal;
+use crate::server::ca::Authority;
+use crate::telemetry::Ledger;
+use crate::telemetry::metrics::METRICS;
 
 /// For a request's head, and between requests.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(20);

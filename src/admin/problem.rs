@@ -3,7 +3,7 @@
 use axum::response::{IntoResponse, Response};
 use http::{StatusCode, header};
 
-use crate::refusal::Refusal;
+use crate::rules::refusal::Refusal;
 
 pub struct Problem {
     pub status: StatusCode,

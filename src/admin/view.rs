@@ -3,11 +3,13 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::clock::{Moment, Shift};
 use crate::config::Sites;
-use crate::pace::{GapSource, PauseCause, Status};
-use crate::robots::{RobotsCopy, txt};
-use crate::target::Origin;
+use crate::robots::RobotsCopy;
+use crate::rules::pace::{GapSource, PauseCause};
+use crate::rules::robots_txt;
+use crate::rules::target::Origin;
+use crate::scheduler::Status;
+use crate::support::clock::{Moment, Shift};
 
 /// Of a file that lists more, these come first.
 const MAX_SITEMAPS: usize = 1000;
@@ -89,7 +91,7 @@ struct LineView {
 impl RobotsView {
     pub fn new(origin: &Origin, copy: &RobotsCopy, agent: &str) -> Self {
         let (lines, refusals) = (
-            txt::annotated(&copy.file(), agent),
+            robots_txt::annotated(&copy.file(), agent),
             copy.refusals.lock().clone(),
         );
         let view = |((text, binds), number)| LineView {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::Error;
+use super::Error;
 
 const LOCK: &str = "owner.lock";
 const CARD: &str = "owner.json";

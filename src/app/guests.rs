@@ -15,13 +15,12 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::door::Door;
 use super::folder::Card;
-use super::{Core, LAST_CALL, UPDATE_INTERVAL, loopback};
-use crate::books::{Tally, Update};
+use super::listener::Door;
+use super::{Core, Error, LAST_CALL, UPDATE_INTERVAL, loopback};
 use crate::config::Inputs;
-use crate::error::Error;
-use crate::secret::Sha256;
+use crate::support::secret::Sha256;
+use crate::telemetry::{Tally, Update};
 
 const PROTOCOL: u32 = 1;
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);

@@ -1,10 +1,11 @@
 //! Wires the parts into a running proxy, and stops it again.
 
-mod core;
-mod door;
+mod error;
 mod folder;
 mod guests;
-mod seat;
+mod listener;
+mod run_role;
+mod services;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -15,17 +16,17 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::{debug, warn};
 
-use self::core::Core;
-use self::door::Door;
+pub use self::error::{Error, USAGE};
 use self::folder::{Card, Ownership};
-pub use self::seat::Seat;
+use self::listener::Door;
+pub use self::run_role::Seat;
+use self::services::Core;
 use crate::admin::{self, Admin};
-use crate::books::Tally;
 use crate::config::Settings;
-use crate::duration::Human;
-use crate::error::Error;
-use crate::listener::{ListenError, Listener};
-use crate::secret::{self, Sha256};
+use crate::support::duration::Human;
+use crate::support::net::listener::{ListenError, Listener};
+use crate::support::secret::{self, Sha256};
+use crate::telemetry::Tally;
 
 /// How often a `run` hears of its tally.
 const UPDATE_INTERVAL: Duration = Duration::from_millis(250);

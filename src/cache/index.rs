@@ -10,10 +10,10 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use rusqlite::{Connection, Params, Result, Row, params};
 
 use super::key::{Hash, Key};
-use super::rules::Stored;
-use crate::clock;
-use crate::metrics::METRICS;
+use crate::rules::http_cache::Stored;
 use crate::store::Format;
+use crate::support::clock;
+use crate::telemetry::metrics::METRICS;
 
 pub const FORMAT: Format = Format {
     version: 1,

@@ -2,10 +2,10 @@
 
 use http::header::{self, HeaderMap, HeaderValue};
 
-use crate::client::Client;
-use crate::header_list;
-use crate::secret::Sha256;
-use crate::target::Target;
+use crate::proxy::Client;
+use crate::rules::target::Target;
+use crate::support::http::header_list;
+use crate::support::secret::Sha256;
 
 /// Authorization, and what APIs commonly use in its place.
 const CREDENTIALS: [&str; 7] = [

@@ -3,7 +3,6 @@
 mod flight;
 mod index;
 mod key;
-mod rules;
 mod transfer;
 
 use std::fs::{self, DirBuilder};
@@ -21,12 +20,12 @@ use self::flight::Flights;
 pub use self::index::Entry;
 use self::index::Index;
 pub use self::key::Key;
-pub use self::rules::{Stored, Terms, directive};
 use self::transfer::Incoming;
-use crate::error::Error;
-use crate::log::Throttle;
-use crate::metrics::METRICS;
+use crate::app::Error;
+use crate::rules::http_cache::Stored;
 use crate::store::Database;
+use crate::support::log_throttle::Throttle;
+use crate::telemetry::metrics::METRICS;
 
 pub struct Cache {
     pub flights: Flights,

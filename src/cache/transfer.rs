@@ -17,7 +17,7 @@ use tokio::time::timeout;
 use super::flight::Flight;
 use super::index::{self, Entry};
 use super::{Cache, Key};
-use crate::body::{self, Body, BodyError};
+use crate::support::http::body::{self, Body, BodyError};
 use crate::upstream::Unframed;
 
 const PIECE: usize = 64 * 1024;

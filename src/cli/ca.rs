@@ -2,9 +2,9 @@
 
 use std::io::{self, Write};
 
-use crate::ca::Authority;
+use crate::app::Error;
 use crate::config::Settings;
-use crate::error::Error;
+use crate::server::ca::Authority;
 
 pub fn run(settings: &Settings) -> Result<(), Error> {
     let authority = Authority::open(&settings.server.ca_dir()?)?;

@@ -10,16 +10,16 @@ use std::sync::Arc;
 use http::{HeaderMap, StatusCode};
 
 use super::say;
-use crate::charter::Charter;
+use crate::app::{Error, USAGE};
 use crate::config::Settings;
-use crate::error::{Error, USAGE};
-use crate::pace::Pacer;
-use crate::refusal::Refusal;
-use crate::robots::txt::{self, MAX_SIZE};
+use crate::proxy::Charter;
 use crate::robots::{Report, Robots, RobotsCopy};
+use crate::rules::refusal::Refusal;
+use crate::rules::robots_txt::{self, MAX_SIZE};
+use crate::rules::target::{Origin, Target};
+use crate::scheduler::Pacer;
 use crate::store::Legacy;
-use crate::target::{Origin, Target};
-use crate::text;
+use crate::support::text;
 use crate::upstream::{OwnListeners, Upstream};
 
 #[derive(clap::Args)]
@@ -104,7 +104,7 @@ impl Source {
         let name = settings
             .identity
             .unchecked_name()
-            .split(|c| !txt::is_name_char(c))
+            .split(|c| !robots_txt::is_name_char(c))
             .next();
         match self.copy(&target.origin, policy.pace.max_wait).await {
             Ok(copy) => Report::new(

@@ -4,8 +4,8 @@ use std::io::{self, Write};
 
 use tracing::warn;
 
+use crate::app::Error;
 use crate::config::{DEFAULT_FILE, Flags, Settings};
-use crate::error::Error;
 
 #[derive(Clone, Copy, clap::Subcommand)]
 pub enum Action {

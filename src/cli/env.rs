@@ -3,9 +3,9 @@
 use std::io::{self, Write};
 
 use super::gateway::GatewayFlags;
+use crate::app::Error;
 use crate::config::Settings;
-use crate::environment::{Environment, Gateway, Shell};
-use crate::error::Error;
+use crate::launcher::{Environment, Gateway, Shell};
 
 #[derive(clap::Args)]
 pub struct Arguments {

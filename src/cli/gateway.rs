@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use crate::ca;
-use crate::environment::Gateway;
-use crate::error::Error;
-use crate::target::{Scheme, Target};
+use crate::app::Error;
+use crate::launcher::Gateway;
+use crate::rules::target::{Scheme, Target};
+use crate::server::ca;
 
 #[derive(clap::Args)]
 pub struct GatewayFlags {

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use super::say;
-use crate::clock;
+use crate::app::Error;
 use crate::config::Settings;
-use crate::duration::DAY;
-use crate::error::Error;
 use crate::identity::{Key, signing};
-use crate::target::Target;
+use crate::rules::target::Target;
+use crate::support::clock;
+use crate::support::duration::DAY;
 
 const DIRECTORY_PATH: &str = "/.well-known/http-message-signatures-directory";
 const DAYS_VALID: u32 = 365;

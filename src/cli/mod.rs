@@ -17,10 +17,10 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+use crate::app::{Error, USAGE};
 use crate::config::{Flags, Settings};
-use crate::error::{Error, USAGE};
-use crate::log;
-use crate::text::printable;
+use crate::support::text::printable;
+use crate::telemetry::log;
 
 /// A proxy that gives any scraper good manners: robots.txt, pacing, an honest name and backoff
 #[derive(Parser)]

@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use flate2::bufread::MultiGzDecoder;
 
 use super::say;
-use crate::audit::Reader;
-use crate::error::Error;
-use crate::{config, text};
+use crate::app::Error;
+use crate::rules::host_pattern;
+use crate::support::text;
+use crate::telemetry::audit::Reader;
 
 /// Several times what the longest URL and the most attempts make.
 const MAX_LINE: u64 = 1024 * 1024;
@@ -36,7 +37,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Error> {
                 "--host: {name:?} is not a host; write it like shop.example"
             ))
         };
-        config::host(name).ok_or_else(wrong)
+        host_pattern::host(name).ok_or_else(wrong)
     };
     let mut reader = Reader::new(arguments.host.as_deref().map(parse).transpose()?);
     for path in &arguments.logs {

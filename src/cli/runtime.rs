@@ -4,7 +4,7 @@ use std::num::NonZeroU8;
 
 use tokio::runtime::{Builder, Runtime};
 
-use crate::error::Error;
+use crate::app::Error;
 
 const VARIABLE: &str = "COURTESY_THREADS";
 /// One thread carries thousands of requests a second, and handing work between several makes each

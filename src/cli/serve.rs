@@ -5,12 +5,11 @@ use std::io::{self, Write};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{error, info, warn};
 
-use crate::app::App;
+use crate::app::{App, Error};
 use crate::config::{Flags, Settings};
-use crate::environment::{Environment, Gateway, Shell};
-use crate::error::Error;
-use crate::metrics::METRICS;
-use crate::text::printable;
+use crate::launcher::{Environment, Gateway, Shell};
+use crate::support::text::printable;
+use crate::telemetry::metrics::METRICS;
 
 pub async fn run(flags: &Flags) -> Result<(), Error> {
     let (mut interrupt, mut terminate) = (

@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use super::say;
-use crate::error::Error;
-use crate::secret::{self, Sha256};
+use crate::app::Error;
+use crate::support::secret::{self, Sha256};
 
 pub fn run() -> Result<(), Error> {
     let token = secret::new_token()?;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::ConfigError;
 use super::table::Table;
 use super::values::{ANY_DURATION, boolean, duration, one};
-use crate::size;
+use crate::support::size;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct CachePolicy {

@@ -4,11 +4,11 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::ConfigError;
-use super::hosts::HostPattern;
 use super::identity::IdentitySettings;
 use super::table::Table;
 use super::values::{self, many, number, one};
-use crate::secret::Sha256;
+use crate::rules::host_pattern::HostPattern;
+use crate::support::secret::Sha256;
 
 const MAX_NAME_LENGTH: usize = 64;
 

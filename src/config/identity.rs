@@ -7,8 +7,8 @@ use super::values::{self, choice, many, one};
 use super::{ConfigError, Flags, flags};
 use crate::identity::signing::{Form, Signer};
 use crate::identity::{Claim, Identity, Key, Part};
-use crate::robots::txt::is_name_char;
-use crate::target::{Scheme, Target};
+use crate::rules::robots_txt::is_name_char;
+use crate::rules::target::{Scheme, Target};
 
 /// Those that Content-Signal has today. Others are accepted, unless they look like a slip.
 const PURPOSES: [&str; 3] = ["search", "ai-input", "ai-train"];

@@ -3,7 +3,7 @@
 mod cache;
 mod clients;
 mod flags;
-mod hosts;
+
 mod identity;
 mod server;
 mod site;
@@ -19,7 +19,6 @@ use std::sync::Arc;
 
 pub use self::clients::ClientSettings;
 pub use self::flags::Flags;
-pub use self::hosts::{HostPattern, host};
 use self::identity::IdentitySettings;
 use self::server::ServerSettings;
 pub use self::site::{BackoffPolicy, Grouping, PacePolicy, SitePolicy, Sites, Stance};
@@ -29,7 +28,7 @@ pub use self::upstream::{Parent, UpstreamSettings};
 pub use self::values::LONGEST;
 use self::values::{ANY_DURATION, duration, number, socket_address};
 use crate::identity::Key;
-use crate::text;
+use crate::support::text;
 
 /// What `courtesy config default` prints.
 pub const DEFAULT_FILE: &str = include_str!("../../config/courtesy.toml");

@@ -9,7 +9,7 @@ use etcetera::BaseStrategy;
 use super::ConfigError;
 use super::table::Table;
 use super::values::{self, ANY_DURATION, boolean, duration, number, one, socket_address};
-use crate::secret::Sha256;
+use crate::support::secret::Sha256;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct ServerSettings {

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use super::ConfigError;
 use super::cache::CachePolicy;
-use super::hosts::HostPattern;
 use super::table::Table;
 use super::values::{self, ABOVE_ZERO, ANY_DURATION, boolean, choice, duration, many, number, one};
-use crate::duration::{DAY, HOUR, MINUTE};
-use crate::pace::Unit;
-use crate::refusal::{Reason, Refusal};
-use crate::robots::txt::Pattern;
-use crate::target::Host;
+use crate::rules::host_pattern::HostPattern;
+use crate::rules::pace_key::Unit;
+use crate::rules::refusal::{Reason, Refusal};
+use crate::rules::robots_txt::Pattern;
+use crate::rules::target::Host;
+use crate::support::duration::{DAY, HOUR, MINUTE};
 
 /// Stands for `max_pause` in `max_wait` until the whole policy has been read.
 pub(super) const AS_LONG_AS_A_PAUSE: Duration = Duration::MAX;

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use super::*;
-use crate::target::Host;
+use crate::rules::target::Host;
 
 fn load(text: &str, flags: &Flags) -> Result<Settings, ConfigError> {
     let source = Source {

@@ -12,12 +12,13 @@ use percent_encoding::percent_decode_str;
 use rustls::pki_types::CertificateDer;
 use toml::de::DeValue;
 
+use super::ConfigError;
 use super::table::Table;
 use super::values::{self, ABOVE_ZERO, duration, many, one};
-use super::{ConfigError, hosts};
-use crate::ca;
-use crate::duration::MINUTE;
-use crate::target::{Host, Origin, Scheme, Target};
+use crate::rules::host_pattern;
+use crate::rules::target::{Host, Origin, Scheme, Target};
+use crate::server::ca;
+use crate::support::duration::MINUTE;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct UpstreamSettings {
@@ -112,7 +113,7 @@ fn roots(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
 
 fn fixed_address(name: &str, value: &DeValue<'_>) -> Result<(Host, IpAddr), String> {
     let mend = r#"write the host name in quotes, like "shop.test" = "127.0.0.1""#;
-    let host = hosts::host(name)
+    let host = host_pattern::host(name)
         .filter(|_| !value.is_table())
         .ok_or(mend)?;
     Ok((host, one(values::ip_address)(value)?))

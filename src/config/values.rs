@@ -9,8 +9,8 @@ use std::time::Duration;
 use ipnet::IpNet;
 use toml::de::DeValue;
 
-use crate::duration::{self, DAY, Human};
-use crate::secret::Sha256;
+use crate::support::duration::{self, DAY, Human};
+use crate::support::secret::Sha256;
 
 /// Longer than anyone means to wait, and short enough that no sum of settings overflows.
 pub const LONGEST: Duration = DAY.saturating_mul(3650);

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 
-use crate::secret::Sha256;
-use crate::text;
+use crate::support::secret::Sha256;
+use crate::support::text;
 
 #[derive(Debug, thiserror::Error)]
 pub enum KeyError {

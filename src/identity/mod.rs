@@ -8,9 +8,9 @@ use http::header::{self, HeaderMap, HeaderValue};
 
 pub use self::key::{Key, KeyError};
 use self::signing::Signer;
-use crate::clock;
-use crate::robots::txt::is_name_char;
-use crate::target::{Host, Scheme};
+use crate::rules::robots_txt::is_name_char;
+use crate::rules::target::{Host, Scheme};
+use crate::support::clock;
 
 /// An identity as the operator wrote it down.
 #[derive(Debug, Clone, PartialEq)]

@@ -7,8 +7,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http::header::{self, HeaderMap, HeaderName};
 
 use super::key::Key;
-use crate::secret::Sha256;
-use crate::target::{Origin, Scheme};
+use crate::rules::target::{Origin, Scheme};
+use crate::support::secret::Sha256;
 
 pub const HEADERS: [&str; 3] = ["signature-agent", "signature-input", "signature"];
 const LABEL: &str = "sig1";
@@ -145,7 +145,7 @@ mod tests {
     use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 
     use super::*;
-    use crate::target::Target;
+    use crate::rules::target::Target;
 
     const CREATED: Duration = Duration::from_hours(482_136);
     const A_CENTURY: Duration = Duration::from_hours(876_000);

@@ -7,11 +7,12 @@ use std::time::SystemTime;
 
 use http::Response;
 
-use super::case::Case;
+use super::context::Case;
 use super::outgoing::Outgoing;
-use crate::body::Body;
-use crate::books::Receipt;
-use crate::pace::{Lease, Outcome, Reading};
+use crate::rules::pace::{Outcome, Reading};
+use crate::scheduler::Lease;
+use crate::support::http::body::Body;
+use crate::telemetry::Receipt;
 use crate::upstream::{Failure, Wanted};
 
 pub enum Attempt {

@@ -9,14 +9,15 @@ use http::{Method, Response, StatusCode};
 use hyper::body::Body as _;
 use tokio::time::timeout;
 
-use super::case::Case;
+use super::context::Case;
 use super::outgoing::Outgoing;
 use super::{exchange, headers};
-use crate::body::{self, Body};
-use crate::books::{Fate, Saving};
-use crate::cache::{self, Cache, Entry, Flight, Found, Key, Stored, Terms};
-use crate::clock::{self, Moment};
-use crate::refusal::{Reason, Refusal};
+use crate::cache::{Cache, Entry, Flight, Found, Key};
+use crate::rules::http_cache::{self, Stored, Terms};
+use crate::rules::refusal::{Reason, Refusal};
+use crate::support::clock::{self, Moment};
+use crate::support::http::body::{self, Body};
+use crate::telemetry::{Fate, Saving};
 
 const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
 
@@ -77,7 +78,7 @@ fn bypass(outgoing: &Outgoing) -> Option<&'static str> {
     } else if outgoing.has_body() || special.iter().any(|name| request.contains_key(name)) {
         Some("fwd=bypass")
     } else {
-        cache::directive(request, "no-store").map(|_| "fwd=request")
+        http_cache::directive(request, "no-store").map(|_| "fwd=request")
     }
 }
 
@@ -114,7 +115,7 @@ impl Lookup<'_> {
                     }
                 }
             }
-            if cache::directive(self.request(), "only-if-cached").is_some() {
+            if http_cache::directive(self.request(), "only-if-cached").is_some() {
                 return Err(Reason::UpstreamTimeout
                     .because("The cache has no fresh copy of this. Ask without only-if-cached."));
             }

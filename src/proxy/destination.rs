@@ -5,8 +5,8 @@ use http::request::Parts;
 use http::uri::Authority;
 use http::{Method, Uri, Version};
 
-use crate::refusal::{Reason, Refusal};
-use crate::target::{self, Host, Origin, Scheme, Target};
+use crate::rules::refusal::{Reason, Refusal};
+use crate::rules::target::{self, Host, Origin, Scheme, Target};
 
 /// Also leaves `head` with a Host header that names the same place.
 pub fn resolve(head: &mut Parts, tunnel: Option<&Origin>) -> Result<Target, Refusal> {

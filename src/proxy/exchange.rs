@@ -8,16 +8,15 @@ use hyper::body::Body as _;
 use tokio::time::timeout;
 
 use super::attempt::{self, Attempt};
-use super::case::Case;
-use super::headers;
+use super::buffer_permit::Room;
+use super::context::Case;
 use super::outgoing::Outgoing;
-use super::room::Room;
 use super::visit::Visit;
-use crate::body::{Body, Buffered, Finishing};
-use crate::books::Fate;
-use crate::charter::Site;
-use crate::metrics::METRICS;
-use crate::refusal::{Reason, Refusal};
+use super::{Site, headers};
+use crate::rules::refusal::{Reason, Refusal};
+use crate::support::http::body::{Body, Buffered, Finishing};
+use crate::telemetry::Fate;
+use crate::telemetry::metrics::METRICS;
 use crate::upstream::{Failure, Wanted};
 
 /// How much of an error page is kept, in case the retries come to nothing, and how long for.

@@ -6,11 +6,11 @@ use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::{Response, StatusCode, Version};
 use hyper::body::Body as _;
 
-use crate::body::{self, Body};
-use crate::duration;
-use crate::header_list::has_token;
 use crate::identity::signing;
-use crate::refusal::{Reason, Refusal};
+use crate::rules::refusal::{Reason, Refusal};
+use crate::support::duration;
+use crate::support::http::body::{self, Body};
+use crate::support::http::header_list::has_token;
 
 const MAX_WAIT: HeaderName = HeaderName::from_static("courtesy-max-wait");
 const WAITED: HeaderName = HeaderName::from_static("courtesy-waited");

@@ -1,13 +1,15 @@
 //! The path of one request, from the client's head to the site's answer.
 
 mod attempt;
+mod buffer_permit;
 mod cached;
-mod case;
+mod client;
+mod context;
 mod destination;
 mod exchange;
 mod headers;
 mod outgoing;
-mod room;
+mod settings;
 mod visit;
 
 use std::sync::Arc;
@@ -21,17 +23,16 @@ use hyper::body::Incoming;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use self::case::Case;
+pub use self::client::{ANONYMOUS, Client, Clients, Credentials};
+use self::context::Case;
 use self::outgoing::Outgoing;
-
-use crate::body::{self, Body};
-use crate::books::{Books, Fate, Receipt};
-use crate::charter::{Charter, Pass};
-use crate::client::{Client, Credentials};
-use crate::log::Throttle;
-use crate::refusal::Refusal;
+pub use self::settings::{Charter, Pass, Site};
 use crate::robots::Robots;
-use crate::target::Target;
+use crate::rules::refusal::Refusal;
+use crate::rules::target::Target;
+use crate::support::http::body::{self, Body};
+use crate::support::log_throttle::Throttle;
+use crate::telemetry::{Books, Fate, Receipt};
 use crate::upstream::{Stream, Wanted};
 
 pub struct Proxy {

@@ -7,14 +7,14 @@ use http::{Method, Request, StatusCode, header};
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
 
+use super::buffer_permit::Room;
 use super::headers;
-use super::room::Room;
-use crate::body::{self, Body, Buffered, Timed};
 use crate::config::BackoffPolicy;
 use crate::identity::Identity;
-use crate::pace::Outcome;
-use crate::refusal::{Reason, Refusal};
-use crate::target::Target;
+use crate::rules::pace::Outcome;
+use crate::rules::refusal::{Reason, Refusal};
+use crate::rules::target::Target;
+use crate::support::http::body::{self, Body, Buffered, Timed};
 use crate::upstream::{Failure, Wanted};
 
 const REPLAY_BUFFER: usize = 1024 * 1024;

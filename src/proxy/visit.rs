@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::case::Case;
-use crate::clock::{Moment, Until};
-use crate::pace::{Denial, Lease, Purpose, Terms, Ticket};
-use crate::refusal::{Citation, Reason, Refusal};
+use super::context::Case;
 use crate::robots::RobotsCopy;
+use crate::rules::pace::{Denial, Purpose};
+use crate::rules::refusal::{Citation, Reason, Refusal};
+use crate::scheduler::{Lease, Terms, Ticket};
+use crate::support::clock::{Moment, Until};
 
 pub struct Visit<'a> {
     case: Case<'a>,

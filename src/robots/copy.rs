@@ -9,11 +9,11 @@ use http::header::{self, HeaderMap, HeaderValue};
 use http::{Response, StatusCode};
 use parking_lot::Mutex;
 
-use super::txt::{self, MatchPath, Rule, Rules, Signal};
 use crate::config::{SitePolicy, Stance};
-use crate::pace::{Gap, GapSource};
-use crate::refusal::{Citation, Reason, Refusal};
-use crate::target::Target;
+use crate::rules::pace::{Gap, GapSource};
+use crate::rules::refusal::{Citation, Reason, Refusal};
+use crate::rules::robots_txt::{self, MatchPath, Rule, Rules, Signal};
+use crate::rules::target::Target;
 
 #[derive(Debug)]
 pub struct RobotsCopy {
@@ -56,11 +56,11 @@ impl RobotsCopy {
     }
 
     pub fn has_rules(&self) -> bool {
-        txt::has_rules(&self.file())
+        robots_txt::has_rules(&self.file())
     }
 
     pub fn sitemaps(&self) -> Vec<String> {
-        txt::sitemaps(&self.file())
+        robots_txt::sitemaps(&self.file())
     }
 
     pub fn is_forbidden(&self) -> bool {

@@ -9,11 +9,11 @@ use http::header::{self, HeaderValue};
 use http::{Request, Response, StatusCode};
 
 use super::copy::RobotsCopy;
-use super::txt::{self, MAX_SIZE};
-use crate::body::{self, Body, Buffered};
 use crate::identity::Identity;
-use crate::pace::{self, Reading};
-use crate::target::Target;
+use crate::rules::pace::{self, Reading};
+use crate::rules::robots_txt::{self, MAX_SIZE};
+use crate::rules::target::Target;
+use crate::support::http::body::{self, Body, Buffered};
 use crate::upstream::Failure;
 
 /// How much is kept of a page that came in place of the file, for clients that ask for it.
@@ -50,7 +50,7 @@ pub async fn read(url: Target, response: Response<Body>) -> Result<RobotsCopy, F
     let coding = head.headers.get(header::CONTENT_ENCODING);
     let mut decoded = async |limit| decode(&Buffered::read(&mut body, limit).await?, coding);
     let bytes = if head.status.is_success() {
-        txt::clip(&decoded(MAX_COMPRESSED).await?)
+        robots_txt::clip(&decoded(MAX_COMPRESSED).await?)
     } else {
         let page = decoded(MAX_ERROR_PAGE).await.unwrap_or_default();
         page.slice(..page.len().min(MAX_ERROR_PAGE))

@@ -9,18 +9,19 @@ use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::copy::{self, RobotsCopy};
-use super::record::{Record, Standing};
+use super::state::{Record, Standing};
 use super::{Progress, Robots, download, stored};
-use crate::body::Body;
-use crate::charter::Site;
-use crate::clock::Moment;
 use crate::config::Stance;
-use crate::duration::Human;
-use crate::metrics::METRICS;
-use crate::pace::{Lease, Outcome, Ticket};
-use crate::refusal::{Citation, Reason, Refusal};
-use crate::target::{Origin, Target};
-use crate::text::printable;
+use crate::proxy::Site;
+use crate::rules::pace::Outcome;
+use crate::rules::refusal::{Citation, Reason, Refusal};
+use crate::rules::target::{Origin, Target};
+use crate::scheduler::{Lease, Ticket};
+use crate::support::clock::Moment;
+use crate::support::duration::Human;
+use crate::support::http::body::Body;
+use crate::support::text::printable;
+use crate::telemetry::metrics::METRICS;
 use crate::upstream::{Failure, Wanted};
 
 /// RFC 9309, section 2.3.1.2.

@@ -3,10 +3,9 @@
 mod copy;
 mod download;
 mod fetch;
-mod record;
 mod report;
+mod state;
 pub mod stored;
-pub mod txt;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,14 +16,15 @@ use tokio::sync::watch;
 
 pub use self::copy::{RobotsCopy, Verdict, gap};
 use self::fetch::Fetch;
-use self::record::{Record, Standing};
 pub use self::report::Report;
-use crate::charter::Site;
-use crate::clock::Moment;
-use crate::pace::{Purpose, Terms, Ticket};
-use crate::refusal::Refusal;
+use self::state::{Record, Standing};
+use crate::proxy::Site;
+use crate::rules::pace::Purpose;
+use crate::rules::refusal::Refusal;
+use crate::rules::target::Origin;
+use crate::scheduler::{Terms, Ticket};
 use crate::store::{Link, Store, Valkey};
-use crate::target::Origin;
+use crate::support::clock::Moment;
 
 /// What the copies in memory may take. The rest are read from the store again, which is quick.
 const MAX_BYTES: u64 = 192 * 1024 * 1024;

@@ -4,12 +4,12 @@ use std::fmt;
 use std::time::Duration;
 
 use super::copy::{self, RobotsCopy, Verdict};
-use super::txt::Rule;
 use crate::config::SitePolicy;
-use crate::duration::Human;
-use crate::refusal::Refusal;
-use crate::target::Target;
-use crate::text::printable;
+use crate::rules::refusal::Refusal;
+use crate::rules::robots_txt::Rule;
+use crate::rules::target::Target;
+use crate::support::duration::Human;
+use crate::support::text::printable;
 
 /// The object of `check --json`. Times are seconds.
 #[derive(Debug, Default, serde::Serialize)]

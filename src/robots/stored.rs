@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use serde::{Deserialize, Serialize};
 
 use super::copy::RobotsCopy;
-use crate::target::Target;
+use crate::rules::target::Target;
 
 /// A stored format: a field may be added, but none renamed or removed.
 #[derive(Serialize, Deserialize)]

@@ -1,5 +1,6 @@
 //! The side that faces clients: connections, tunnels and TLS.
 
+pub mod ca;
 mod heartbeat;
 mod reply;
 mod session;
@@ -15,13 +16,13 @@ use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
+use self::ca::Authority;
 use self::session::Ending;
 use self::socket::Socket;
-use crate::ca::Authority;
-use crate::log::Throttle;
-use crate::open_files;
 use crate::proxy::Proxy;
-use crate::refusal::Reason;
+use crate::rules::refusal::Reason;
+use crate::support::log_throttle::Throttle;
+use crate::support::net::open_files;
 
 /// One for each connection that is being served, on any listener.
 static SLOTS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(open_files::for_clients()));

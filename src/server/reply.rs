@@ -8,7 +8,7 @@ use bytes::Bytes;
 use hyper::body::{Frame, SizeHint};
 
 use super::wire::{Phase, Progress};
-use crate::body::{Body, BodyError};
+use crate::support::http::body::{Body, BodyError};
 
 pub struct Reply {
     body: Body,

@@ -21,11 +21,10 @@ use super::reply::Reply;
 use super::socket::{Socket, Transport};
 use super::splice::splice;
 use super::wire::{HEAD_TIMEOUT, Phase, Progress, Wire};
-use crate::body;
-use crate::charter::Pass;
-use crate::duration::Human;
-use crate::proxy::{Caller, Tunnel};
-use crate::refusal::{Reason, Refusal};
+use crate::proxy::{Caller, Pass, Tunnel};
+use crate::rules::refusal::{Reason, Refusal};
+use crate::support::duration::Human;
+use crate::support::http::body;
 
 const MAX_HEAD_SIZE: usize = 128 * 1024;
 const MAX_HEADERS: usize = 200;

@@ -9,7 +9,7 @@ use bytes::{Buf, Bytes};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-use crate::silence::Silence;
+use crate::support::idle_timeout::Silence;
 
 /// How long a client may leave a response unread.
 const WRITE_TIMEOUT: Duration = Duration::from_mins(5);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use crate::clock::Moment;
+use crate::support::clock::Moment;
 use crate::upstream::Stream;
 
 /// How long both sides may be silent.

@@ -13,12 +13,12 @@ use tokio_rustls::server::TlsStream;
 use tracing::{debug, error, warn};
 
 use super::Server;
+use super::ca::CaError;
 use super::session::{self, Ending};
 use super::socket::Socket;
-use crate::ca::CaError;
-use crate::charter::Pass;
-use crate::refusal::Reason;
-use crate::target::{Host, Scheme};
+use crate::proxy::Pass;
+use crate::rules::refusal::Reason;
+use crate::rules::target::{Host, Scheme};
 
 /// For the first byte in a tunnel, and again for the handshake.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);

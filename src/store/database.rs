@@ -16,9 +16,9 @@ use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::{error, warn};
 
-use crate::clock;
-use crate::log::Throttle;
-use crate::metrics::METRICS;
+use crate::support::clock;
+use crate::support::log_throttle::Throttle;
+use crate::telemetry::metrics::METRICS;
 
 const MAX_WAITING_JOBS: usize = 16_384;
 const MAX_BATCH: usize = 512;

@@ -8,9 +8,8 @@ use rusqlite::{Connection, OptionalExtension, params};
 
 use super::Kept;
 use super::database::{Commit, Database, DatabaseError, Format, Outlasting};
-use crate::chores;
-use crate::clock;
-use crate::duration::HOUR;
+use crate::support::duration::HOUR;
+use crate::support::{clock, periodic};
 
 const FORMAT: Format = Format {
     version: 1,
@@ -43,7 +42,7 @@ impl Disk {
             max_copies: max_hosts.try_into().unwrap_or(i64::MAX),
         });
         disk.prune();
-        chores::every(HOUR, &disk, Self::prune);
+        periodic::every(HOUR, &disk, Self::prune);
         Ok((disk, legacy))
     }
 

@@ -11,8 +11,8 @@ pub use self::database::{Commit, Database, DatabaseError, Format};
 pub use self::disk::{Disk, Legacy};
 pub use self::valkey::{Accounts, Link, Valkey};
 use crate::config::Outage;
-use crate::duration::DAY;
-use crate::target::Origin;
+use crate::rules::target::Origin;
+use crate::support::duration::DAY;
 
 /// How long a copy of robots.txt can be of use (RFC 9309, section 2.3.1.4).
 pub const ROBOTS_LIFE: Duration = DAY.saturating_mul(30);

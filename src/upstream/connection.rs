@@ -16,12 +16,12 @@ use parking_lot::Mutex;
 use tokio::task::AbortHandle;
 
 use super::dial::Dialled;
-use super::meter::{Meter, Metered, Unframed};
+use super::io_probe::{Meter, Metered, Unframed};
 use super::{Failure, parent};
-use crate::body::{Body, BodyError};
-use crate::clock::Moment;
 use crate::config::Parent;
-use crate::target::Origin;
+use crate::rules::target::Origin;
+use crate::support::clock::Moment;
+use crate::support::http::body::{Body, BodyError};
 
 const MAX_HEAD_SIZE: u32 = 256 * 1024;
 const MAX_HEADERS: usize = 500;

@@ -18,8 +18,8 @@ use tokio_rustls::TlsConnector;
 use super::guard::{Guard, OwnListeners};
 use super::{Failure, parent};
 use crate::config::{Parent, UpstreamSettings};
-use crate::open_files;
-use crate::target::{Host, Origin, Scheme};
+use crate::rules::target::{Host, Origin, Scheme};
+use crate::support::net::open_files;
 
 /// The head start that each address gets over the next (RFC 8305, section 5).
 const HEAD_START: Duration = Duration::from_millis(250);
@@ -60,7 +60,7 @@ impl Dialler {
         own_listeners: OwnListeners,
         resolver: Resolver,
     ) -> Result<Self, rustls::Error> {
-        let provider = crate::tls::provider();
+        let provider = crate::support::net::tls::provider();
         let roots = settings.extra_roots.clone();
         let verifier =
             rustls_platform_verifier::Verifier::new_with_extra_roots(roots, provider.clone())?;
@@ -240,8 +240,8 @@ async fn race(mut addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::refusal::Reason;
-    use crate::target::Target;
+    use crate::rules::refusal::Reason;
+    use crate::rules::target::Target;
 
     async fn dial(port: u16, resolver: Resolver) -> Result<(), Reason> {
         let settings = UpstreamSettings {

@@ -4,11 +4,11 @@ use std::io;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use crate::body::BodyError;
-use crate::duration::Human;
-use crate::pace::Outcome;
-use crate::refusal::{Reason, Refusal};
-use crate::target::Origin;
+use crate::rules::pace::Outcome;
+use crate::rules::refusal::{Reason, Refusal};
+use crate::rules::target::Origin;
+use crate::support::duration::Human;
+use crate::support::http::body::BodyError;
 
 #[derive(Debug)]
 pub enum Failure {

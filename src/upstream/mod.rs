@@ -4,7 +4,7 @@ mod connection;
 mod dial;
 mod failure;
 mod guard;
-mod meter;
+mod io_probe;
 mod parent;
 mod pool;
 
@@ -22,13 +22,14 @@ use self::dial::Dialler;
 pub use self::dial::Stream;
 pub use self::failure::Failure;
 pub use self::guard::OwnListeners;
-pub use self::meter::Unframed;
+pub use self::io_probe::Unframed;
 use self::pool::Pool;
-use crate::body::{Body, Finishing, Timed};
 use crate::config::UpstreamSettings;
-use crate::duration::DAY;
-use crate::target::{Host, Origin};
-use crate::{chores, open_files};
+use crate::rules::target::{Host, Origin};
+use crate::support::duration::DAY;
+use crate::support::http::body::{Body, Finishing, Timed};
+use crate::support::net::open_files;
+use crate::support::periodic;
 
 /// How long a pooled connection gets to finish with its last request.
 const READY_TIMEOUT: Duration = Duration::from_millis(100);
@@ -58,7 +59,7 @@ impl Upstream {
         own_listeners: OwnListeners,
     ) -> Result<Self, rustls::Error> {
         let pool = Arc::new(Pool::new(open_files::limit()));
-        chores::every(SWEEP_INTERVAL, &pool, Pool::sweep);
+        periodic::every(SWEEP_INTERVAL, &pool, Pool::sweep);
         let dialler = Dialler::new(settings, own_listeners, dial::system_resolver)?;
         let addresses = moka::sync::Cache::builder()
             .max_capacity(MAX_REMEMBERED_ADDRESSES)

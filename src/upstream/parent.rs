@@ -8,9 +8,9 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 
 use super::{Failure, Stream};
-use crate::body::{self, Body};
 use crate::config::Parent;
-use crate::target::Origin;
+use crate::rules::target::Origin;
+use crate::support::http::body::{self, Body};
 
 pub fn authorize(parent: &Parent, request: &mut Request<Body>) {
     if let Some(value) = &parent.authorization {

@@ -7,8 +7,8 @@ use dashmap::DashMap;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::Connection;
-use crate::clock::Moment;
-use crate::target::Origin;
+use crate::rules::target::Origin;
+use crate::support::clock::Moment;
 
 const MAX_IDLE: usize = 2048;
 /// Under the minute after which many servers and load balancers hang up.

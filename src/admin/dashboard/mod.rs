@@ -11,11 +11,11 @@ use serde::Serialize;
 
 use super::problem::Problem;
 use super::{Admin, access};
-use crate::books::Lately;
-use crate::client::Clients;
-use crate::clock::Moment;
-use crate::metrics::{METRICS, RequestCounts};
-use crate::secret::Sha256;
+use crate::proxy::Clients;
+use crate::support::clock::Moment;
+use crate::support::secret::Sha256;
+use crate::telemetry::Lately;
+use crate::telemetry::metrics::{METRICS, RequestCounts};
 
 const STYLE: &str = include_str!("style.css");
 const SCRIPT: &str = concat!(

@@ -1,7 +1,5 @@
 //! `courtesy run`.
 
-mod child;
-mod relay;
 mod status_line;
 mod summary;
 
@@ -10,16 +8,14 @@ use std::process::ExitCode;
 
 use tracing::{error, info, warn};
 
-use self::child::Child;
 use self::status_line::StatusLine;
 use super::gateway::GatewayFlags;
 use super::say;
-use crate::app::Seat;
-use crate::books::Update;
-use crate::clock::Until;
+use crate::app::{Error, Seat};
 use crate::config::{Flags, Inputs};
-use crate::environment::{Environment, Gateway};
-use crate::error::Error;
+use crate::launcher::{Child, Environment, Gateway};
+use crate::support::clock::Until;
+use crate::telemetry::Update;
 
 #[derive(clap::Args)]
 pub struct Arguments {

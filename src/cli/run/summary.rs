@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 use std::fmt::Write;
 
-use crate::books::{Counts, Saving, Update};
 use crate::cli::say;
-use crate::clock::Until;
-use crate::duration::Human;
-use crate::size::Size;
+use crate::support::clock::Until;
+use crate::support::duration::Human;
+use crate::support::size::Size;
+use crate::telemetry::{Counts, Saving, Update};
 
 /// The busiest hosts get a line each, and the rest share one.
 const MAX_HOSTS_SHOWN: usize = 100;

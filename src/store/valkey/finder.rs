@@ -5,8 +5,8 @@ use redis::sentinel::{SentinelClient, SentinelClientBuilder, SentinelServerType}
 use redis::{Client, ConnectionAddr, RedisResult, TlsCertificates, TlsMode};
 use rustls::pki_types::CertificateDer;
 
-use crate::ca;
 use crate::config::StoreUrl;
+use crate::server::ca;
 
 pub enum Finder {
     Fixed(Client),
@@ -64,7 +64,7 @@ impl Finder {
 /// The system's roots, and ours.
 fn trust(extra_roots: &[CertificateDer<'static>]) -> TlsCertificates {
     // The redis crate takes no provider but the process's.
-    crate::tls::provider()
+    crate::support::net::tls::provider()
         .as_ref()
         .clone()
         .install_default()

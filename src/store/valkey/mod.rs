@@ -19,11 +19,11 @@ use self::finder::Finder;
 pub use self::session::Link;
 use self::session::{PATIENCE, in_time};
 use super::{Kept, ROBOTS_LIFE};
-use crate::clock::{Moment, OtherClock, Shift};
 use crate::config::{StoreSettings, StoreUrl};
-use crate::log::Throttle;
-use crate::metrics::METRICS;
-use crate::text::printable;
+use crate::support::clock::{Moment, OtherClock, Shift};
+use crate::support::log_throttle::Throttle;
+use crate::support::text::printable;
+use crate::telemetry::metrics::METRICS;
 
 /// Part of every key.
 const FORMAT: &str = "v1";

@@ -12,11 +12,11 @@ use tracing::{error, info};
 
 use super::finder::Finder;
 use super::{Time, Valkey};
-use crate::clock::{Moment, Shift};
 use crate::config::Outage;
-use crate::duration::{HOUR, Human};
-use crate::metrics::METRICS;
-use crate::text::printable;
+use crate::support::clock::{Moment, Shift};
+use crate::support::duration::{HOUR, Human};
+use crate::support::text::printable;
+use crate::telemetry::metrics::METRICS;
 
 /// How long the store may take over anything before it counts as down.
 pub(super) const PATIENCE: Duration = Duration::from_secs(2);

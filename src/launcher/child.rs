@@ -1,0 +1,61 @@
+//! The scraper's process. It has our standard streams, gets our signals, and gives us its exit code.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{ExitCode, ExitStatus};
+
+use tokio::process::Command;
+
+use super::Environment;
+use super::relay::Relay;
+use crate::app::Error;
+
+pub struct Child {
+    process: tokio::process::Child,
+    relay: Relay,
+}
+
+impl Child {
+    pub fn spawn(command: &[OsString], environment: &Environment) -> Result<Self, Error> {
+        let (program, arguments) = command
+            .split_first()
+            .ok_or(io::Error::from(io::ErrorKind::InvalidInput))?;
+        let relay = Relay::start()?;
+        let process = Command::new(program)
+            .args(arguments)
+            .envs(environment.0.iter().cloned())
+            .spawn();
+        let process = process.map_err(|source| Error::Spawn {
+            program: program.into(),
+            source,
+        })?;
+        relay.add_hangup()?;
+        Ok(Self { process, relay })
+    }
+
+    pub async fn wait(&mut self, before_suspending: impl Fn()) -> io::Result<ExitCode> {
+        loop {
+            tokio::select! {
+                status = self.process.wait() => return status.map(exit_code),
+                Some(signal) = self.relay.next() => signal.pass_on(self.process.id(), &before_suspending),
+            }
+        }
+    }
+
+    /// Waits for a signal, once there is no scraper left to pass it to.
+    pub async fn interrupted(&mut self) {
+        while let Some(signal) = self.relay.next().await
+            && !signal.is_request_to_end()
+        {
+            signal.pass_on(None, || ());
+        }
+    }
+}
+
+fn exit_code(status: ExitStatus) -> ExitCode {
+    // As shells report a death by signal.
+    let code = status.code().or(status.signal().map(|signal| 128 + signal));
+    code.and_then(|code| u8::try_from(code).ok())
+        .map_or(ExitCode::FAILURE, ExitCode::from)
+}

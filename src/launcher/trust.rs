@@ -1,0 +1,101 @@
+//! The certificates that a scraper is to trust, in the formats that clients read.
+
+use std::collections::BTreeSet;
+use std::env;
+use std::path::Path;
+
+use rustls::pki_types::CertificateDer;
+use yasna::models::ObjectIdentifier;
+use yasna::{DERWriter, Tag};
+
+use crate::server::ca;
+
+/// Each of these names a PEM file, and most replace the trust store rather than add to it.
+pub const BUNDLE_VARIABLES: [&str; 4] = [
+    "SSL_CERT_FILE",
+    "CURL_CA_BUNDLE",
+    "REQUESTS_CA_BUNDLE",
+    "NODE_EXTRA_CA_CERTS",
+];
+
+/// The system's roots, the user's own bundles and `ours`: each once, in a stable order.
+pub fn roots(ours: Vec<CertificateDer<'static>>) -> Vec<CertificateDer<'static>> {
+    // A bundle that can't be read gave its user no trust either.
+    let read = |path: &Path| ca::read_certificates(path).unwrap_or_default();
+    let users = BUNDLE_VARIABLES
+        .iter()
+        .filter_map(env::var_os)
+        .flat_map(|path| read(path.as_ref()));
+    // The loader looks nowhere else once SSL_CERT_FILE is set.
+    let system = SYSTEM_BUNDLES.iter().flat_map(|path| read(path.as_ref()));
+    let all = rustls_native_certs::load_native_certs()
+        .certs
+        .into_iter()
+        .chain(system)
+        .chain(users)
+        .chain(ours);
+    let distinct: BTreeSet<Vec<u8>> = all.map(|certificate| certificate.to_vec()).collect();
+    distinct.into_iter().map(Into::into).collect()
+}
+
+const SYSTEM_BUNDLES: &[&str] = &[
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/cert.pem",
+];
+
+/// A PKCS #12 file (RFC 7292) with no password, which Java reads as a trust store.
+pub fn java_store(roots: &[CertificateDer<'_>]) -> Vec<u8> {
+    const DATA: &[u64] = &[1, 2, 840, 113_549, 1, 7, 1];
+    let bags = yasna::construct_der(|writer| {
+        writer.write_sequence(|bags| {
+            for root in roots {
+                certificate_bag(bags.next(), root);
+            }
+        });
+    });
+    let safe = yasna::construct_der(|writer| {
+        writer.write_sequence(|safe| typed_bytes(safe.next(), DATA, &bags));
+    });
+    yasna::construct_der(|writer| {
+        writer.write_sequence(|file| {
+            file.next().write_u8(3);
+            typed_bytes(file.next(), DATA, &safe);
+        });
+    })
+}
+
+fn certificate_bag(writer: DERWriter<'_>, certificate: &[u8]) {
+    const CERTIFICATE_BAG: &[u64] = &[1, 2, 840, 113_549, 1, 12, 10, 1, 3];
+    const X509: &[u64] = &[1, 2, 840, 113_549, 1, 9, 22, 1];
+    // Java ignores a certificate that lacks Oracle's attribute for its trusted uses.
+    const TRUSTED_FOR: &[u64] = &[2, 16, 840, 1, 113_894, 746_875, 1, 1];
+    const ANY_USE: &[u64] = &[2, 5, 29, 37, 0];
+    writer.write_sequence(|bag| {
+        oid(bag.next(), CERTIFICATE_BAG);
+        bag.next().write_tagged(Tag::context(0), |value| {
+            typed_bytes(value, X509, certificate);
+        });
+        bag.next().write_set_of(|attributes| {
+            attributes.next().write_sequence(|attribute| {
+                oid(attribute.next(), TRUSTED_FOR);
+                attribute
+                    .next()
+                    .write_set_of(|uses| oid(uses.next(), ANY_USE));
+            });
+        });
+    });
+}
+
+fn typed_bytes(writer: DERWriter<'_>, kind: &[u64], bytes: &[u8]) {
+    writer.write_sequence(|fields| {
+        oid(fields.next(), kind);
+        fields
+            .next()
+            .write_tagged(Tag::context(0), |value| value.write_bytes(bytes));
+    });
+}
+
+fn oid(writer: DERWriter<'_>, arcs: &[u64]) {
+    writer.write_oid(&ObjectIdentifier::from_slice(arcs));
+}

@@ -1,0 +1,173 @@
+//! Who crawls through the proxy: how they prove it, and what they may do.
+
+use std::collections::HashMap;
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use governor::clock::Clock;
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
+use http::header::{self, HeaderMap};
+
+use crate::config::{ClientSettings, ConfigError, Settings};
+use crate::identity::Identity;
+use crate::rules::host_pattern::HostPattern;
+use crate::rules::refusal::{Reason, Refusal};
+use crate::rules::target::Host;
+use crate::support::secret::Sha256;
+use crate::telemetry::metrics::METRICS;
+
+/// Everyone, where no client is configured; elsewhere, whoever fails to prove a name.
+pub const ANONYMOUS: &str = "anonymous";
+
+/// What a request or its tunnel came with. It is checked anew for each request.
+#[derive(Debug, Clone)]
+pub struct Credentials {
+    name: Arc<str>,
+    token: Sha256,
+}
+
+impl Credentials {
+    /// RFC 7617.
+    pub fn of(headers: &HeaderMap) -> Option<Self> {
+        let (scheme, encoded) = headers
+            .get(header::PROXY_AUTHORIZATION)?
+            .to_str()
+            .ok()?
+            .split_once(' ')?;
+        let decoded = String::from_utf8(BASE64_STANDARD.decode(encoded.trim()).ok()?).ok()?;
+        let (name, token) = decoded.split_once(':')?;
+        scheme.eq_ignore_ascii_case("basic").then(|| Self {
+            name: name.into(),
+            token: Sha256::of(token),
+        })
+    }
+}
+
+pub struct Client {
+    pub name: Arc<str>,
+    /// Under which it takes turns with the others on a host.
+    pub seat: Arc<str>,
+    pub identity: Identity,
+    has_token: bool,
+    allow_hosts: Option<Vec<HostPattern>>,
+    rate: Option<(f64, DefaultDirectRateLimiter)>,
+}
+
+impl Client {
+    fn new(settings: &ClientSettings) -> Result<Self, ConfigError> {
+        Ok(Self {
+            name: settings.name.clone(),
+            seat: settings.name.clone(),
+            identity: settings.identity.build()?,
+            has_token: true,
+            allow_hosts: settings.allow_hosts.clone(),
+            rate: (settings.requests_per_second)
+                .and_then(|rate| Some((rate, RateLimiter::direct(quota(rate)?)))),
+        })
+    }
+
+    pub fn proven_name(&self) -> Option<&str> {
+        self.has_token.then_some(&self.name)
+    }
+
+    pub fn check_host(&self, host: &Host) -> Result<(), Refusal> {
+        let is_listed =
+            |patterns: &Vec<HostPattern>| patterns.iter().any(|pattern| pattern.matches(host));
+        if self.allow_hosts.as_ref().is_none_or(is_listed) {
+            return Ok(());
+        }
+        Err(Reason::ClientForbidden.because(format!(
+            "The client {} may not visit {host}. Ask the operator to add it to allow_hosts.",
+            self.name
+        )))
+    }
+
+    /// Counts one request against the client's rate.
+    pub fn check_rate(&self) -> Result<(), Refusal> {
+        let Some((rate, limiter)) = &self.rate else {
+            return Ok(());
+        };
+        limiter.check().map_err(|later| {
+            let refusal = Reason::ClientRateExceeded.because(format!(
+                "The client {} may send {rate} requests a second. Slow down, or ask the operator to raise requests_per_second.",
+                self.name
+            ));
+            refusal.retry_after(later.wait_time_from(limiter.clock().now()))
+        })
+    }
+}
+
+/// A second's worth may come at once.
+fn quota(per_second: f64) -> Option<Quota> {
+    let period = Duration::try_from_secs_f64(per_second.recip()).ok()?;
+    let burst = Duration::from_secs(1)
+        .as_nanos()
+        .checked_div(period.as_nanos())?;
+    let burst = NonZeroU32::new(burst.try_into().ok()?).unwrap_or(NonZeroU32::MIN);
+    Some(Quota::with_period(period)?.allow_burst(burst))
+}
+
+pub enum Clients {
+    Anyone(Box<Client>),
+    Listed(HashMap<Arc<str>, (Sha256, Client)>),
+}
+
+impl Clients {
+    pub fn new(settings: &Settings) -> Result<Self, ConfigError> {
+        if settings.clients.is_empty() {
+            let name: Arc<str> = if settings.guest_seat.is_some() {
+                "guest"
+            } else {
+                ANONYMOUS
+            }
+            .into();
+            METRICS.introduce(&name);
+            return Ok(Self::Anyone(Box::new(Client {
+                seat: settings.guest_seat.clone().unwrap_or(name.clone()),
+                name,
+                identity: settings.identity.build()?,
+                has_token: false,
+                allow_hosts: None,
+                rate: None,
+            })));
+        }
+        for client in &settings.clients {
+            METRICS.introduce(&client.name);
+        }
+        let entry = |client: &ClientSettings| {
+            Ok((client.name.clone(), (client.token, Client::new(client)?)))
+        };
+        settings
+            .clients
+            .iter()
+            .map(entry)
+            .collect::<Result<_, _>>()
+            .map(Self::Listed)
+    }
+
+    pub fn authenticate(&self, credentials: Option<&Credentials>) -> Result<&Client, Refusal> {
+        let listed = match self {
+            Self::Anyone(client) => return Ok(client),
+            Self::Listed(listed) => listed,
+        };
+        let mend = "Put them in the proxy's URL, like http://NAME:TOKEN@gateway:3128.";
+        let Some(Credentials { name, token }) = credentials else {
+            return Err(Reason::AuthRequired
+                .because(format!("This gateway needs a name and a token. {mend}")));
+        };
+        // An unknown name costs a comparison too, and gets the same answer as a wrong token.
+        let entry = listed.get(name);
+        let matches = entry.map_or_else(Sha256::default, |(hash, _)| *hash) == *token;
+        let wrong = || {
+            Reason::AuthRequired.because(format!(
+                "The name or the token is wrong, or has been revoked. {mend}"
+            ))
+        };
+        entry
+            .filter(|_| matches)
+            .map(|(_, client)| client)
+            .ok_or_else(wrong)
+    }
+}

@@ -1,0 +1,137 @@
+//! The settings in force, made ready for use. A request keeps the charter that it began under.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Client, Clients, Credentials};
+use crate::cache::Cache;
+use crate::config::{ConfigError, Grouping, Settings, SitePolicy, Sites};
+use crate::identity::Identity;
+use crate::rules::pace::Purpose;
+use crate::rules::pace_key::Unit;
+use crate::rules::refusal::Refusal;
+use crate::rules::target::{Host, Origin};
+use crate::scheduler::{Application, Gate, Pacer, Terms, Ticket};
+use crate::support::clock::Moment;
+use crate::support::secret::Sha256;
+use crate::upstream::Upstream;
+
+pub struct Charter {
+    pub sites: Sites,
+    /// The top-level identity, under which robots.txt is fetched.
+    pub identity: Identity,
+    pub clients: Clients,
+    pub admin_token: Option<Sha256>,
+    pub heartbeat: bool,
+    pub serves_strangers: bool,
+    /// Open once any site uses it.
+    pub cache: Option<Arc<Cache>>,
+    pub upstream: Arc<Upstream>,
+    pub pacer: Arc<Pacer>,
+}
+
+/// On what a request or a tunnel was let in. A reload may void it.
+#[derive(Debug, Clone)]
+pub struct Pass {
+    pub credentials: Option<Credentials>,
+    pub origin: Origin,
+}
+
+impl Charter {
+    pub fn new(
+        settings: &Settings,
+        pacer: Arc<Pacer>,
+        upstream: Arc<Upstream>,
+    ) -> Result<Self, ConfigError> {
+        Ok(Self {
+            sites: settings.sites.clone(),
+            identity: settings.identity.build()?,
+            clients: Clients::new(settings)?,
+            admin_token: settings.server.admin_token,
+            heartbeat: settings.server.heartbeat,
+            serves_strangers: settings.server.anonymous && settings.clients.is_empty(),
+            cache: None,
+            upstream,
+            pacer,
+        })
+    }
+
+    /// Whether a pass holds under these settings, and for whom.
+    pub fn honour(&self, pass: &Pass) -> Result<&Client, Refusal> {
+        let (client, host) = (
+            self.clients.authenticate(pass.credentials.as_ref())?,
+            &pass.origin.host,
+        );
+        client.check_host(host)?;
+        self.sites.policy(host).check_block(host)?;
+        Ok(client)
+    }
+
+    /// All that is needed to visit an origin, unless it is blocked.
+    pub async fn site(self: &Arc<Self>, origin: Origin) -> Result<Site, Refusal> {
+        let (host, policy) = (&origin.host, self.sites.policy(&origin.host));
+        policy.check_block(host)?;
+        let gate = self.pacer.gate(self.unit(host, &policy).await)?;
+        // What the host asked for before it was put in a group still holds.
+        if gate.unit.as_str() != host.as_str()
+            && let Some(own) = self.pacer.find(&host.into())
+            && own.closed_until() > gate.closed_until().max(Moment::now())
+        {
+            gate.merge(own.status().history);
+        }
+        // An operator may have resumed it at another replica.
+        if self.pacer.store.valkey.is_some() && gate.closed_until() > Moment::now() {
+            gate.catch_up().await;
+        }
+        Ok(Site {
+            charter: self.clone(),
+            gate,
+            origin,
+            policy,
+        })
+    }
+
+    /// With whom a host keeps its pace.
+    pub async fn unit(&self, host: &Host, policy: &SitePolicy) -> Unit {
+        match &policy.pace.group {
+            Grouping::Host => host.into(),
+            Grouping::Domain => Unit::domain_of(host),
+            Grouping::Shared(unit) => unit.clone(),
+            // A name that doesn't resolve stands alone, and its dial says what is wrong.
+            Grouping::Ip => match Box::pin(self.upstream.address_of(host)).await {
+                Some(address) => (&Host::from(address)).into(),
+                None => host.into(),
+            },
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Site {
+    pub charter: Arc<Charter>,
+    pub origin: Origin,
+    pub policy: Arc<SitePolicy>,
+    pub gate: Arc<Gate>,
+}
+
+impl Site {
+    /// Joins the host's queue.
+    pub fn join(
+        &self,
+        client: Arc<str>,
+        purpose: Purpose,
+        max_wait: Duration,
+        terms: Option<Terms>,
+    ) -> Result<Ticket, Refusal> {
+        let (origin, policy) = (&self.origin, self.policy.clone());
+        let application = Application {
+            client,
+            origin,
+            purpose,
+            policy,
+            max_wait,
+            terms,
+        };
+        Ticket::join(self.gate.clone(), application).map_err(|denial| denial.refusal(&origin.host))
+    }
+}

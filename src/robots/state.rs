@@ -1,0 +1,171 @@
+//! What is known of one origin's robots.txt, and whether that is enough. Pure: time is an argument.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::copy::RobotsCopy;
+use crate::config::SitePolicy;
+use crate::store::ROBOTS_LIFE;
+use crate::support::clock::Moment;
+use crate::support::duration::doubled;
+
+#[derive(Debug, Clone, Default)]
+pub struct Record {
+    copy: Option<Arc<RobotsCopy>>,
+    /// When the site last vouched for the copy.
+    confirmed: Moment,
+    /// Failed attempts since then.
+    failures: u32,
+    pub next_attempt: Moment,
+}
+
+#[derive(Debug)]
+pub enum Standing<'a> {
+    Fresh(&'a Arc<RobotsCopy>),
+    /// Serves because the site fails. Nobody waits for the next attempt, which may be `due`.
+    Stale {
+        copy: &'a Arc<RobotsCopy>,
+        due: bool,
+    },
+    /// Nothing passes until the site has been asked.
+    Unknown,
+}
+
+impl Record {
+    pub fn standing(&self, now: Moment, policy: &SitePolicy) -> Standing<'_> {
+        match self.fallback(now) {
+            Some(copy) if self.is_failing() => Standing::Stale {
+                copy,
+                due: now >= self.next_attempt,
+            },
+            Some(copy) if now < self.confirmed + policy.robots.ttl => Standing::Fresh(copy),
+            _ => Standing::Unknown,
+        }
+    }
+
+    /// The copy that serves if the site can't be asked.
+    pub fn fallback(&self, now: Moment) -> Option<&Arc<RobotsCopy>> {
+        self.copy
+            .as_ref()
+            .filter(|_| now < self.confirmed + ROBOTS_LIFE)
+    }
+
+    pub fn copy(&self) -> Option<&Arc<RobotsCopy>> {
+        self.copy.as_ref()
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.failures > 0
+    }
+
+    /// Takes in what the site answered, and returns the copy that holds from now on.
+    pub fn confirm(&mut self, now: Moment, fetched: Arc<RobotsCopy>) -> Arc<RobotsCopy> {
+        // Being blocked must not unlock a site.
+        let kept = self
+            .copy
+            .take()
+            .filter(|old| fetched.is_forbidden() && old.has_rules());
+        let copy = kept.unwrap_or(fetched);
+        *self = Self {
+            copy: Some(copy.clone()),
+            confirmed: now,
+            ..Self::default()
+        };
+        copy
+    }
+
+    /// Takes in a copy from the store, if the site vouched for it later than for ours.
+    pub fn adopt(&mut self, confirmed: Moment, copy: Arc<RobotsCopy>) {
+        // Clocks make our own copy come back a little newer or older.
+        if self.copy.is_none() || confirmed > self.confirmed + Duration::from_millis(100) {
+            self.confirm(confirmed, copy);
+        }
+    }
+
+    /// The copy, and how long ago the site vouched for it. A stand-in is none.
+    pub fn vouched(&self, now: Moment) -> Option<(&Arc<RobotsCopy>, Duration)> {
+        self.fallback(now)
+            .filter(|copy| !copy.status.is_server_error())
+            .map(|copy| (copy, now - self.confirmed))
+    }
+
+    /// With `on_unreachable = "allow"`: serves `stand_in` as if it were a last good copy.
+    pub fn make_do(&mut self, now: Moment, stand_in: Arc<RobotsCopy>) {
+        (self.copy, self.confirmed) = (Some(stand_in), now);
+    }
+
+    pub fn fail(&mut self, now: Moment, policy: &SitePolicy) {
+        let initial = policy.backoff.initial;
+        // Tries that nobody waits for can afford to grow rarer.
+        let doublings = if self.fallback(now).is_some() {
+            self.failures
+        } else {
+            0
+        };
+        self.next_attempt = now + doubled(initial, doublings).min(policy.robots.ttl.max(initial));
+        self.failures = self.failures.saturating_add(1);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rules::target::Target;
+    use crate::support::duration::DAY;
+    use crate::support::duration::HOUR;
+
+    fn copy(status: u16, text: &str) -> Arc<RobotsCopy> {
+        let url = Target::parse("https://shop.test/robots.txt").unwrap();
+        let headers = http::HeaderMap::new();
+        Arc::new(RobotsCopy::new(
+            url,
+            status.try_into().unwrap(),
+            &headers,
+            text.as_bytes(),
+        ))
+    }
+
+    #[test]
+    fn the_last_good_copy_serves_for_thirty_days_of_failure() {
+        let (policy, start) = (SitePolicy::default(), Moment::EPOCH + DAY);
+        let mut record = Record::default();
+        record.confirm(start, copy(200, ""));
+        assert!(matches!(
+            record.standing(start + HOUR / 2, &policy),
+            Standing::Fresh(_)
+        ));
+        assert!(matches!(
+            record.standing(start + HOUR, &policy),
+            Standing::Unknown
+        ));
+
+        record.fail(start + HOUR, &policy);
+        assert!(matches!(
+            record.standing(start + HOUR, &policy),
+            Standing::Stale { due: false, .. }
+        ));
+        assert!(matches!(
+            record.standing(start + DAY * 29, &policy),
+            Standing::Stale { due: true, .. }
+        ));
+        assert!(matches!(
+            record.standing(start + DAY * 30, &policy),
+            Standing::Unknown
+        ));
+    }
+
+    #[test]
+    fn only_being_blocked_leaves_old_rules_in_place() {
+        let rules = "User-agent: *\nDisallow: /";
+        for (old, answer, kept) in [
+            (rules, 401, 200),
+            (rules, 403, 200),
+            (rules, 404, 404),
+            ("", 403, 403),
+        ] {
+            let mut record = Record::default();
+            record.confirm(Moment::EPOCH, copy(200, old));
+            assert_eq!(record.confirm(Moment::EPOCH, copy(answer, "")).status, kept);
+        }
+    }
+}

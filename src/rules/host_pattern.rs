@@ -1,0 +1,104 @@
+//! The entries of a `hosts` list.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use super::target::Host;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum HostPattern {
+    Any,
+    Exact(Host),
+    /// `*.example.org`: any depth below that name, but not the name itself.
+    Below(Host),
+}
+
+impl HostPattern {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let pattern = match text.strip_prefix("*.") {
+            _ if text == "*" => Some(Self::Any),
+            Some(parent) => host(parent)
+                .filter(|host| host.ip().is_none())
+                .map(Self::Below),
+            None => host(text).map(Self::Exact),
+        };
+        pattern.ok_or_else(|| {
+            format!(
+                r#"{text:?} is not a host pattern; write "example.org" or "*.example.org", with no scheme, port or path"#
+            )
+        })
+    }
+
+    pub fn matches(&self, host: &Host) -> bool {
+        match self {
+            Self::Any => true,
+            Self::Exact(exact) => exact == host,
+            Self::Below(parent) => (host.as_str().strip_suffix(parent.as_str()))
+                .is_some_and(|front| front.ends_with('.')),
+        }
+    }
+
+    /// Whether this takes in the sites of many owners, none of whom can speak for the others.
+    pub fn spans_owners(&self) -> bool {
+        match self {
+            Self::Any => true,
+            Self::Exact(host) => psl::suffix(host.as_str().as_bytes())
+                .is_some_and(|suffix| suffix.is_known() && suffix == host.as_str()),
+            Self::Below(parent) => psl::domain_str(parent.as_str()).is_none(),
+        }
+    }
+}
+
+impl fmt::Display for HostPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Any => f.write_str("*"),
+            Self::Exact(host) => host.fmt(f),
+            Self::Below(parent) => write!(f, "*.{parent}"),
+        }
+    }
+}
+
+/// A host as a settings file writes it, where an IPv6 address needs no brackets.
+pub fn host(text: &str) -> Option<Host> {
+    let address = text.parse::<IpAddr>().map(Host::from);
+    address.or_else(|_| Host::parse(text)).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_star_matches_any_depth_but_not_the_apex() {
+        let pattern = HostPattern::parse("*.Shop.TEST.").unwrap();
+        let matches = |name| pattern.matches(&Host::parse(name).unwrap());
+        assert!(matches("a.shop.test") && matches("a.b.shop.test"));
+        assert!(!matches("shop.test") && !matches("myshop.test"));
+    }
+
+    #[test]
+    fn public_suffixes_span_owners() {
+        let spans = |text| HostPattern::parse(text).unwrap().spans_owners();
+        for text in ["*", "*.com", "*.co.uk", "co.uk", "*.github.io", "*.test"] {
+            assert!(spans(text), "{text}");
+        }
+        for text in ["*.bbc.co.uk", "shop.test", "localhost", "127.0.0.1", "::1"] {
+            assert!(!spans(text), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_url_is_no_pattern() {
+        for text in [
+            "",
+            "https://a.test",
+            "a.test/",
+            "a.test:80",
+            "a.*.test",
+            "*a.test",
+        ] {
+            assert!(HostPattern::parse(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,312 @@
+//! Which responses may be stored, and which requests they may answer (RFC 9111). Pure.
+
+use std::time::{Duration, SystemTime};
+
+use http::StatusCode;
+use http::header::{self, HeaderMap, HeaderName, HeaderValue};
+
+use super::pace;
+use crate::support::duration;
+use crate::support::http::header_list::{has_token, members};
+
+#[derive(Debug, Clone, Copy)]
+pub struct Terms {
+    pub keep: Duration,
+    /// Whether strangers count as one client.
+    pub is_shared: bool,
+}
+
+/// The head of a response.
+#[derive(Debug, Clone)]
+pub struct Stored {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    /// Since the epoch.
+    pub received: Duration,
+}
+
+/// The argument of a Cache-Control directive; empty if it has none.
+pub fn directive<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    members(headers, &header::CACHE_CONTROL).find_map(|member| {
+        let (found, argument) = member.split_once('=').unwrap_or((member, ""));
+        found
+            .trim()
+            .eq_ignore_ascii_case(name)
+            .then(|| argument.trim().trim_matches('"'))
+    })
+}
+
+/// An unreadable argument counts as zero (section 4.2.1).
+fn seconds(headers: &HeaderMap, name: &str) -> Option<Duration> {
+    directive(headers, name).map(|argument| duration::seconds(argument).unwrap_or_default())
+}
+
+fn says_no_cache(headers: &HeaderMap) -> bool {
+    let by_pragma = || has_token(headers, &header::PRAGMA, "no-cache");
+    directive(headers, "no-cache").is_some()
+        || (!headers.contains_key(header::CACHE_CONTROL) && by_pragma())
+}
+
+fn date(headers: &HeaderMap, name: &HeaderName) -> Option<SystemTime> {
+    pace::date(headers.get(name)?.to_str().ok()?)
+}
+
+impl Stored {
+    /// Section 3, less what could never be of use.
+    pub fn may_be_stored(&self, terms: Terms) -> bool {
+        let says = |name| directive(&self.headers, name).is_some();
+        let is_personal = says("private") || self.headers.contains_key(header::SET_COOKIE);
+        let is_endless = members(&self.headers, &header::CONTENT_TYPE)
+            .any(|kind| kind.to_ascii_lowercase().starts_with("text/event-stream"));
+        if says("no-store")
+            || is_endless
+            || (terms.is_shared && is_personal)
+            || pace::is_challenge(&self.headers)
+        {
+            return false;
+        }
+        let is_of_use = match self.status.as_u16() {
+            200 | 203 | 204 | 300 | 301 | 308 | 404 | 405 | 410 | 414 => {
+                self.validators().next().is_some() || !self.lifetime(terms).is_zero()
+            }
+            302 | 303 | 307 => !self.lifetime(terms).is_zero(),
+            _ => false,
+        };
+        !self.kept_for(terms).is_zero() || (is_of_use && !self.varies_on_anything())
+    }
+
+    /// Whether it answers a request at `now` without asking the site.
+    pub fn serves(&self, request: &HeaderMap, now: Duration, terms: Terms) -> bool {
+        if now.saturating_sub(self.received) < self.kept_for(terms) {
+            return true;
+        }
+        let (age, lifetime) = (self.age(now), self.lifetime(terms));
+        let may_go_stale = ["must-revalidate", "proxy-revalidate"]
+            .iter()
+            .all(|name| directive(&self.headers, name).is_none());
+        let grace = match directive(request, "max-stale").filter(|_| may_go_stale) {
+            Some("") => Duration::MAX,
+            argument => argument.and_then(duration::seconds).unwrap_or_default(),
+        };
+        self.may_be_shared_with(request)
+            && seconds(request, "max-age").is_none_or(|most| age < most)
+            && age.saturating_add(seconds(request, "min-fresh").unwrap_or_default())
+                < lifetime.saturating_add(grace)
+    }
+
+    /// Whether it answers a request that was waiting while it came.
+    pub fn may_be_shared_with(&self, request: &HeaderMap) -> bool {
+        !says_no_cache(request) && !says_no_cache(&self.headers) && !self.varies_on_anything()
+    }
+
+    /// Whether the request's own validators say that its client has it (section 4.3.2).
+    pub fn is_known_to(&self, request: &HeaderMap) -> bool {
+        let opaque = |tag: &'_ str| tag.trim_start_matches("W/").to_owned();
+        let ours = self
+            .headers
+            .get(header::ETAG)
+            .and_then(|tag| tag.to_str().ok())
+            .map(opaque);
+        let is_known = if request.contains_key(header::IF_NONE_MATCH) {
+            members(request, &header::IF_NONE_MATCH)
+                .any(|tag| tag == "*" || Some(opaque(tag)) == ours)
+        } else {
+            let dates = date(&self.headers, &header::LAST_MODIFIED)
+                .zip(date(request, &header::IF_MODIFIED_SINCE));
+            dates.is_some_and(|(modified, since)| modified <= since)
+        };
+        is_known && self.status == StatusCode::OK
+    }
+
+    /// The headers that make a request conditional on it.
+    pub fn validators(&self) -> impl Iterator<Item = (HeaderName, HeaderValue)> {
+        let pairs = [
+            (header::IF_NONE_MATCH, header::ETAG),
+            (header::IF_MODIFIED_SINCE, header::LAST_MODIFIED),
+        ];
+        pairs
+            .into_iter()
+            .filter_map(|(condition, name)| Some((condition, self.headers.get(name)?.clone())))
+    }
+
+    /// Takes in a 304 (section 4.3.4).
+    pub fn refresh(&mut self, news: Self) {
+        let mut headers = news.headers;
+        for describes_body in [header::CONTENT_LENGTH, header::CONTENT_ENCODING] {
+            headers.remove(describes_body);
+        }
+        self.headers.remove(header::AGE);
+        self.headers.remove(header::DATE);
+        self.headers.extend(headers);
+        self.received = news.received;
+    }
+
+    /// Section 4.2.3, without the Date, since a site's clock may be wrong.
+    pub fn age(&self, now: Duration) -> Duration {
+        let before = members(&self.headers, &header::AGE)
+            .next()
+            .and_then(duration::seconds);
+        now.saturating_sub(self.received)
+            .saturating_add(before.unwrap_or_default())
+    }
+
+    /// Section 4.2.1, with no heuristic.
+    fn lifetime(&self, terms: Terms) -> Duration {
+        let by_date = || {
+            let now = pace::site_time(&self.headers, SystemTime::UNIX_EPOCH + self.received);
+            date(&self.headers, &header::EXPIRES)?
+                .duration_since(now)
+                .ok()
+        };
+        let when_shared = seconds(&self.headers, "s-maxage").filter(|_| terms.is_shared);
+        when_shared
+            .or(seconds(&self.headers, "max-age"))
+            .or_else(by_date)
+            .unwrap_or_default()
+    }
+
+    fn kept_for(&self, terms: Terms) -> Duration {
+        if matches!(self.status.as_u16(), 200 | 301 | 404 | 410) {
+            terms.keep
+        } else {
+            Duration::ZERO
+        }
+    }
+
+    fn varies_on_anything(&self) -> bool {
+        has_token(&self.headers, &header::VARY, "*")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::support::testing::headers;
+
+    const PLAIN: Terms = Terms {
+        keep: Duration::ZERO,
+        is_shared: false,
+    };
+    const SHARED: Terms = Terms {
+        is_shared: true,
+        ..PLAIN
+    };
+    const KEEPING: Terms = Terms {
+        keep: Duration::from_secs(100),
+        ..PLAIN
+    };
+
+    fn stored(status: u16, lines: &str) -> Stored {
+        Stored {
+            status: status.try_into().unwrap(),
+            headers: headers(lines),
+            received: duration::DAY,
+        }
+    }
+
+    #[test]
+    fn what_is_stored() {
+        for (status, lines, [plain, shared, keeping]) in [
+            (200, "", [false, false, true]),
+            (200, "ETag: \"a\"", [true; 3]),
+            (200, "Cache-Control: max-age=9, No-Store", [false; 3]),
+            (
+                200,
+                "Cache-Control: private, max-age=9",
+                [true, false, true],
+            ),
+            (
+                200,
+                "Cache-Control: max-age=9\nSet-Cookie: a=b",
+                [true, false, true],
+            ),
+            (
+                200,
+                "Cache-Control: max-age=9\nVary: Accept, *",
+                [false, false, true],
+            ),
+            (
+                200,
+                "Cache-Control: max-age=9\ncf-mitigated: challenge",
+                [false; 3],
+            ),
+            (
+                200,
+                "Content-Type: text/event-stream; charset=utf-8",
+                [false; 3],
+            ),
+            (302, "ETag: \"a\"", [false; 3]),
+            (302, "Cache-Control: max-age=9", [true; 3]),
+            (206, "Cache-Control: max-age=9", [false; 3]),
+            (429, "Cache-Control: max-age=9", [false; 3]),
+        ] {
+            assert_eq!(
+                [PLAIN, SHARED, KEEPING].map(|terms| stored(status, lines).may_be_stored(terms)),
+                [plain, shared, keeping],
+                "{status} {lines}"
+            );
+        }
+    }
+
+    #[test]
+    fn for_how_many_seconds_it_serves() {
+        for (response, request, terms, seconds) in [
+            ("Last-Modified: Mon, 01 Jan 1990 00:00:00 GMT", "", PLAIN, 0),
+            ("Cache-Control: Max-Age=\"60\", s-maxage=5", "", PLAIN, 60),
+            ("Cache-Control: max-age=60, s-maxage=5", "", SHARED, 5),
+            ("Cache-Control: max-age=60\nAge: 45", "", PLAIN, 15),
+            ("Cache-Control: max-age=60\nAge: 1e99", "", PLAIN, 0),
+            ("Cache-Control: max-age=60, no-cache", "", PLAIN, 0),
+            (
+                "Cache-Control: max-age=soon\nExpires: Fri, 01 Jan 2100 00:00:00 GMT",
+                "",
+                PLAIN,
+                0,
+            ),
+            (
+                "Date: Sun, 06 Nov 1994 08:49:37 GMT\nExpires: Sun Nov  6 08:50:07 1994",
+                "",
+                PLAIN,
+                30,
+            ),
+            ("Expires: 0", "", PLAIN, 0),
+            ("Cache-Control: max-age=60", "Pragma: no-cache", PLAIN, 0),
+            (
+                "Cache-Control: max-age=60",
+                "Cache-Control: max-age=10",
+                PLAIN,
+                10,
+            ),
+            (
+                "Cache-Control: max-age=60",
+                "Cache-Control: min-fresh=10",
+                PLAIN,
+                50,
+            ),
+            (
+                "Cache-Control: max-age=60",
+                "Cache-Control: max-stale=10",
+                PLAIN,
+                70,
+            ),
+            (
+                "Cache-Control: max-age=60, must-revalidate",
+                "Cache-Control: max-stale",
+                PLAIN,
+                60,
+            ),
+            (
+                "Cache-Control: no-cache\nAge: 500",
+                "Cache-Control: no-cache",
+                KEEPING,
+                100,
+            ),
+            ("Cache-Control: max-age=150", "", KEEPING, 150),
+        ] {
+            let (copy, asked) = (stored(200, response), headers(request));
+            let first_miss = (0..200)
+                .find(|age| !copy.serves(&asked, copy.received + Duration::from_secs(*age), terms));
+            assert_eq!(first_miss, Some(seconds), "{response} for {request}");
+        }
+    }
+}

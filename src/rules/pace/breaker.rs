@@ -1,0 +1,97 @@
+//! Closes a host on which one URL after another fails.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::UrlKey;
+use crate::config::BackoffPolicy;
+use crate::support::clock::Moment;
+use crate::support::duration::{HOUR, doubled};
+
+/// How long a host fails before it is taken for dead.
+const DEAD_AFTER: Duration = Duration::from_mins(15);
+/// How many failed URLs are remembered beyond those that opened the breaker.
+const MAX_FAILED_PROBES: usize = 64;
+
+#[derive(Debug, Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(default)]
+pub struct Breaker {
+    /// Since the last success.
+    #[serde(rename = "failed")]
+    failed: BTreeSet<UrlKey>,
+    #[serde(rename = "failing_since")]
+    failing_since: Option<Moment>,
+    #[serde(rename = "has_succeeded")]
+    has_succeeded: bool,
+    /// How often it has opened since the last success.
+    #[serde(rename = "trips")]
+    trips: u32,
+    #[serde(rename = "open_until")]
+    open_until: Moment,
+}
+
+impl Breaker {
+    pub fn open_until(&self) -> Moment {
+        self.open_until
+    }
+
+    /// Whether the host has yet to pass a probe.
+    pub fn is_tripped(&self) -> bool {
+        self.trips > 0
+    }
+
+    pub fn has_failed(&self, url: UrlKey) -> bool {
+        self.failed.contains(&url)
+    }
+
+    /// From when the host counts as dead, if it goes on failing.
+    pub fn dead_from(&self) -> Option<Moment> {
+        let since = self.failing_since?;
+        Some(if self.has_succeeded {
+            since + DEAD_AFTER
+        } else {
+            since
+        })
+    }
+
+    pub fn moments(&mut self) -> impl Iterator<Item = &mut Moment> {
+        self.failing_since.iter_mut().chain([&mut self.open_until])
+    }
+
+    pub fn reset(&mut self) {
+        *self = Self {
+            has_succeeded: self.has_succeeded,
+            ..Self::default()
+        };
+    }
+
+    pub fn succeed(&mut self, is_probe: bool) {
+        // A straggler from before the breaker opened says nothing about the host now.
+        if is_probe || !self.is_tripped() {
+            self.reset();
+        }
+        self.has_succeeded = true;
+    }
+
+    /// Returns for how long this failure opens the breaker, if it does.
+    pub fn fail(
+        &mut self,
+        now: Moment,
+        url: UrlKey,
+        is_probe: bool,
+        policy: &BackoffPolicy,
+    ) -> Option<Duration> {
+        self.failing_since.get_or_insert(now);
+        if self.failed.len() < policy.breaker_urls + MAX_FAILED_PROBES {
+            self.failed.insert(url);
+        }
+        let trips = is_probe || (!self.is_tripped() && self.failed.len() >= policy.breaker_urls);
+        trips.then(|| {
+            let longest = HOUR.max(policy.breaker_pause);
+            let pause = doubled(policy.breaker_pause, self.trips).min(longest);
+            self.trips = self.trips.saturating_add(1);
+            self.open_until = now + pause;
+            pause
+        })
+    }
+}

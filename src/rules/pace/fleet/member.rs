@@ -1,0 +1,224 @@
+//! One replica's part in pacing one host. Pure: time is an argument.
+//!
+//! The queue grants turns by what was last heard of the others, so such a turn is only a claim. It
+//! holds if the rules still grant it on the accounts that come back when the claim is filed.
+
+use std::time::Duration;
+
+use super::replica_state::{Account, LEASE_LIFE, Others};
+use crate::rules::pace::queue::{Queue, Rank, TicketId, Waiter};
+use crate::rules::pace::state::{HostState, LeaseId, Load, Peers};
+use crate::support::clock::Moment;
+
+/// While anything is held or in flight, the account is filed at least this often.
+const RENEWAL: Duration = Duration::from_secs(1);
+const SHORTEST_POLL: Duration = Duration::from_millis(2);
+
+#[derive(Default)]
+pub struct Member {
+    claims: Vec<Claim>,
+    /// What the account last filed says that can't wait for a renewal.
+    filed: Gist,
+    filed_at: Moment,
+    in_line_since: Option<Moment>,
+    /// The others' places in it.
+    line: Vec<Moment>,
+    /// When the others last did anything.
+    stirred: Moment,
+    /// Until then the others respect our leases.
+    assured_until: Moment,
+    /// The host's closure and last resumption, as the store is known to have them.
+    closure: (Moment, Moment),
+    is_spaced_by_start: bool,
+}
+
+struct Claim {
+    ticket: TicketId,
+    waiter: Waiter,
+    lease: LeaseId,
+    made: Moment,
+    place: Moment,
+    is_filed: bool,
+}
+
+#[derive(Default, PartialEq)]
+struct Gist {
+    load: Load,
+    marks: Marks,
+    in_line_since: Option<Moment>,
+    is_waiting: bool,
+}
+
+/// The part of it that the others' accounts can move.
+#[derive(Default, PartialEq)]
+struct Marks {
+    last_end: Moment,
+    /// When the host reopens, and when an operator last reopened it.
+    closure: (Moment, Moment),
+}
+
+impl Marks {
+    fn of(state: &HostState) -> Self {
+        Self {
+            last_end: state.history.last_end,
+            closure: (state.closed_until(), state.history.resumed),
+        }
+    }
+}
+
+impl Member {
+    /// Tells the state how many replicas go before us.
+    pub fn brief(&self, state: &mut HostState) {
+        let is_ahead = |theirs: &&Moment| self.in_line_since.is_none_or(|ours| **theirs < ours);
+        state.peers.ahead = self.line.iter().filter(is_ahead).count();
+    }
+
+    pub fn claim(&mut self, now: Moment, ticket: TicketId, waiter: Waiter, lease: LeaseId) {
+        self.is_spaced_by_start = waiter.pace().concurrency > 1;
+        let place = self.in_line_since.replace(now).unwrap_or(now);
+        self.claims.push(Claim {
+            ticket,
+            waiter,
+            lease,
+            made: now,
+            place,
+            is_filed: false,
+        });
+    }
+
+    pub fn withdraw(&mut self, ticket: TicketId) -> Option<LeaseId> {
+        let position = self
+            .claims
+            .iter()
+            .position(|claim| claim.ticket == ticket)?;
+        Some(self.claims.remove(position).lease)
+    }
+
+    /// Joins the line or leaves it, as the queue now stands.
+    pub fn line_up(&mut self, now: Moment, state: &HostState, queue: &Queue) {
+        self.in_line_since = queue
+            .first_in_turn(state)
+            .map(|_| self.in_line_since.unwrap_or(now));
+    }
+
+    pub fn has_news(&self, state: &HostState, queue: &Queue) -> bool {
+        self.claims.iter().any(|claim| !claim.is_filed) || self.gist(state, queue) != self.filed
+    }
+
+    /// Whether the others have yet to hear that the host is closed, or open again.
+    pub fn has_news_of_closure(&self, state: &HostState) -> bool {
+        Marks::of(state).closure != self.closure
+    }
+
+    pub fn is_assured(&self, now: Moment) -> bool {
+        now < self.assured_until
+    }
+
+    /// When to hear from the others again, without news of our own. None if nothing is going on.
+    pub fn next_exchange(&self, state: &HostState, queue: &Queue) -> Option<Moment> {
+        let renewal = self.filed_at + RENEWAL;
+        match queue.first_in_turn(state).map(|(_, waiter)| waiter.pace()) {
+            // Twice in a gap is soon enough to start on time after another replica's request.
+            Some(pace) if state.peers.load.in_flight + state.peers.ahead > 0 => {
+                let poll = (state.gap(pace) / 2)
+                    .max(SHORTEST_POLL)
+                    .max((self.filed_at - self.stirred) / 16);
+                Some(renewal.min(self.filed_at.max(state.earliest_start(pace)) + poll))
+            }
+            _ => (!queue.is_empty() || state.in_flight() > 0).then_some(renewal),
+        }
+    }
+
+    pub fn file(&mut self, now: Moment, state: &HostState, queue: &Queue) -> Account {
+        (self.filed, self.filed_at) = (self.gist(state, queue), now);
+        for claim in &mut self.claims {
+            claim.is_filed = true;
+        }
+        Account {
+            written: now,
+            history: state.history.clone(),
+            load: state.load(),
+            in_line_since: self.in_line_since,
+            waiting: queue.len(),
+            origins: Vec::new(),
+        }
+    }
+
+    /// Takes in the store's answer, if there was one, and returns the claims that hold.
+    /// The others wait again, first in turn.
+    pub fn hear(
+        &mut self,
+        now: Moment,
+        others: Option<Others>,
+        state: &mut HostState,
+        queue: &mut Queue,
+    ) -> Vec<(TicketId, LeaseId)> {
+        let claims = std::mem::take(&mut self.claims);
+        for claim in &claims {
+            state.release(now, claim.lease);
+        }
+        let was_tripped = state.breaker().is_tripped();
+        // A claim that has become a probe was not filed as one.
+        let may_hold = others
+            .map(|others| self.take_in(now, others, state))
+            .is_some()
+            && state.breaker().is_tripped() == was_tripped;
+
+        let (mut held, mut place) = (Vec::new(), self.in_line_since);
+        for Claim {
+            ticket,
+            mut waiter,
+            made,
+            place: claimed_from,
+            is_filed,
+            ..
+        } in claims
+        {
+            self.in_line_since = Some(claimed_from);
+            self.brief(state);
+            if may_hold
+                && is_filed
+                && let Some(lease) = state.acquire(made, waiter.pace(), waiter.purpose)
+            {
+                held.push((ticket, lease));
+            } else {
+                place = Some(claimed_from.min(place.unwrap_or(now)));
+                waiter.rank = waiter.rank.min(Rank::First);
+                queue.hold(now, ticket, waiter);
+            }
+        }
+        self.in_line_since = place;
+        held
+    }
+
+    /// What we heard goes stale once we stop listening.
+    pub fn forget_others(&mut self, state: &mut HostState) {
+        (self.line, state.peers) = (Vec::new(), Peers::default());
+    }
+
+    fn take_in(&mut self, now: Moment, others: Others, state: &mut HostState) {
+        if (others.load, &others.line) != (state.peers.load, &self.line) {
+            self.stirred = now;
+        }
+        // What came from the others is no news to them.
+        let was_filed = Marks::of(state) == self.filed.marks;
+        state.history.merge(others.history);
+        if was_filed {
+            self.filed.marks = Marks::of(state);
+        }
+        self.closure = self.filed.marks.closure;
+        (self.line, state.peers.load) = (others.line, others.load);
+        self.assured_until = self.filed_at + LEASE_LIFE.saturating_sub(RENEWAL);
+    }
+
+    fn gist(&self, state: &HostState, queue: &Queue) -> Gist {
+        let mut load = state.load();
+        load.has_unwritten &= self.is_spaced_by_start;
+        Gist {
+            load,
+            marks: Marks::of(state),
+            in_line_since: self.in_line_since,
+            is_waiting: !queue.is_empty(),
+        }
+    }
+}

@@ -1,0 +1,305 @@
+//! The requests held for one host: which goes next, and which has waited long enough.
+//! Pure: time is an argument.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{Deref, DerefMut};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use super::round_robin::{Rotation, Service};
+use super::state::{HostState, LeaseId, Pace, Purpose, Share};
+use crate::config::SitePolicy;
+use crate::support::clock::Moment;
+
+/// A request's place in arrival order. It keeps it across retries.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TicketId(u64);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rank {
+    Robots,
+    /// A retry after the site asked for a pause.
+    First,
+    InTurn,
+}
+
+#[derive(Debug, Clone)]
+pub struct Waiter {
+    pub client: Arc<str>,
+    pub service: Service,
+    pub purpose: Purpose,
+    pub policy: Arc<SitePolicy>,
+    pub rank: Rank,
+    /// Unknown until robots.txt has judged the request. Till then it only keeps its place.
+    pub gap: Option<Duration>,
+    pub arrived: Moment,
+    pub not_before: Moment,
+    pub deadline: Moment,
+    /// It has an answer to fall back on, so it leaves as soon as waiting is seen to be in vain.
+    pub impatient: bool,
+}
+
+impl Waiter {
+    pub fn pace(&self) -> Pace {
+        Pace {
+            gap: self.gap.unwrap_or(self.policy.pace.delay),
+            concurrency: self.policy.pace.concurrency,
+        }
+    }
+
+    fn earliest_start(&self, host: &HostState) -> Moment {
+        host.earliest_start(self.pace()).max(self.not_before)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    Paused,
+    Failing,
+    StoreDown,
+    WaitExceeded,
+    QueueFull,
+}
+
+/// Why a request gets no turn.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Denial {
+    pub cause: Cause,
+    /// When a new request could expect one.
+    pub retry_after: Duration,
+}
+
+pub type Decision = Result<LeaseId, Denial>;
+
+/// A queue that takes no room while it is empty, as most hosts' are.
+#[derive(Debug, Default)]
+pub struct LazyQueue {
+    issued: u64,
+    queue: Option<Box<Queue>>,
+}
+
+impl LazyQueue {
+    /// Gives a new request its place, if there is room for it.
+    pub fn admit(
+        &mut self,
+        now: Moment,
+        host: &HostState,
+        waiter: &Waiter,
+    ) -> Result<TicketId, Denial> {
+        if waiter.rank == Rank::InTurn && self.len() >= waiter.policy.pace.max_queue {
+            return Err(Denial {
+                cause: Cause::QueueFull,
+                ..self.denial(now, host, waiter)
+            });
+        }
+        self.issued += 1;
+        Ok(TicketId(self.issued))
+    }
+
+    pub fn in_use(&mut self) -> Option<&mut Queue> {
+        self.queue.as_deref_mut()
+    }
+
+    pub fn shed(&mut self) {
+        self.queue.take_if(|queue| queue.is_empty());
+    }
+}
+
+impl Deref for LazyQueue {
+    type Target = Queue;
+
+    fn deref(&self) -> &Queue {
+        static EMPTY: LazyLock<Queue> = LazyLock::new(Queue::default);
+        self.queue.as_deref().unwrap_or_else(|| &EMPTY)
+    }
+}
+
+impl DerefMut for LazyQueue {
+    fn deref_mut(&mut self) -> &mut Queue {
+        self.queue.get_or_insert_default()
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Queue {
+    waiters: BTreeMap<TicketId, Waiter>,
+    /// Each waiter is in one of these three.
+    asleep: BTreeSet<(Moment, TicketId)>,
+    urgent: BTreeSet<(Rank, TicketId)>,
+    rotation: Rotation,
+    deadlines: BTreeSet<(Moment, TicketId)>,
+    impatient: BTreeSet<(Moment, TicketId)>,
+}
+
+impl Queue {
+    pub fn is_empty(&self) -> bool {
+        self.waiters.is_empty()
+    }
+
+    pub fn len(&self) -> usize {
+        self.waiters.len()
+    }
+
+    /// Holds a request, or changes the terms on which it is held.
+    pub fn hold(&mut self, now: Moment, id: TicketId, waiter: Waiter) {
+        self.remove(id);
+        self.deadlines.insert((waiter.deadline, id));
+        if waiter.impatient {
+            self.impatient.insert((waiter.deadline, id));
+        }
+        let not_before = waiter.not_before;
+        self.waiters.insert(id, waiter);
+        if not_before > now {
+            self.asleep.insert((not_before, id));
+        } else {
+            self.line_up(id);
+        }
+    }
+
+    pub fn remove(&mut self, id: TicketId) -> Option<Waiter> {
+        let waiter = self.waiters.remove(&id)?;
+        self.deadlines.remove(&(waiter.deadline, id));
+        self.impatient.remove(&(waiter.deadline, id));
+        if !self.asleep.remove(&(waiter.not_before, id)) && !self.urgent.remove(&(waiter.rank, id))
+        {
+            self.rotation.remove(&waiter.client, waiter.service, id);
+        }
+        Some(waiter)
+    }
+
+    /// Decides all that can be decided now, and says when time alone next changes something.
+    pub fn settle(
+        &mut self,
+        now: Moment,
+        host: &mut HostState,
+        mut decide: impl FnMut(TicketId, Waiter, Decision),
+    ) -> Option<Moment> {
+        if self.is_empty() {
+            return None;
+        }
+        let lease_expires = host.expire(now);
+        while let Some((_, id)) = self
+            .asleep
+            .first()
+            .copied()
+            .filter(|(wakes, _)| *wakes <= now)
+        {
+            self.asleep.pop_first();
+            self.line_up(id);
+        }
+
+        let turn_comes = loop {
+            if let Some((id, waiter, lease)) = self.grant(now, host) {
+                decide(id, waiter, Ok(lease));
+            } else if let Some(id) = self.hopeless(now, host)
+                && let Some(waiter) = self.remove(id)
+            {
+                let denial = self.denial(now, host, &waiter);
+                decide(id, waiter, Err(denial));
+            } else {
+                let next = self
+                    .next(now, host)
+                    .map(|(_, waiter)| waiter.earliest_start(host));
+                break next
+                    .or(Some(host.closed_until()))
+                    .filter(|start| *start > now);
+            }
+        };
+
+        let deadline = self.deadlines.first()?.0;
+        let wakes = self.asleep.first().map(|(wakes, _)| *wakes);
+        let dead = self.given_up_for_dead(now, host).map(|(moment, _)| moment);
+        [Some(deadline), turn_comes, wakes, dead, lease_expires]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    fn grant(&mut self, now: Moment, host: &mut HostState) -> Option<(TicketId, Waiter, LeaseId)> {
+        let (id, waiter) = self.next(now, host)?;
+        let lease = host.acquire(now, waiter.pace(), waiter.purpose)?;
+        let waiter = self.remove(id)?;
+        if waiter.rank == Rank::InTurn {
+            self.rotation.served(&waiter.client);
+        }
+        Some((id, waiter, lease))
+    }
+
+    /// Who goes next, while the host is open.
+    fn next(&self, now: Moment, host: &HostState) -> Option<(TicketId, &Waiter)> {
+        (now >= host.closed_until()).then(|| self.first_in_turn(host))?
+    }
+
+    pub fn first_in_turn(&self, host: &HostState) -> Option<(TicketId, &Waiter)> {
+        let is_judged = |id| self.waiters[&id].gap.is_some();
+        let first = |wanted: &dyn Fn(TicketId) -> bool| {
+            let mut urgent = self.urgent.iter().map(|(_, id)| *id);
+            (urgent.find(|id| is_judged(*id) && wanted(*id)))
+                .or_else(|| self.rotation.next(is_judged, wanted))
+        };
+        // A URL that is broken in itself would keep a healthy host closed for ever.
+        let is_fair_probe = |id| match self.waiters[&id].purpose {
+            Purpose::Robots => true,
+            Purpose::Page(url) => !host.breaker().has_failed(url),
+        };
+        let probe = host.breaker().is_tripped().then(|| first(&is_fair_probe));
+        let id = probe.flatten().or_else(|| first(&|_| true))?;
+        Some((id, &self.waiters[&id]))
+    }
+
+    /// A waiter that is to be turned away now.
+    fn hopeless(&self, now: Moment, host: &HostState) -> Option<TicketId> {
+        let is_due = |(moment, _): &(Moment, TicketId)| *moment <= now;
+        let is_in_vain =
+            |(deadline, id): &(Moment, TicketId)| self.waiters[id].earliest_start(host) > *deadline;
+        let found = (self.deadlines.first().copied().filter(is_due))
+            .or_else(|| self.impatient.first().copied().filter(is_in_vain))
+            .or_else(|| self.given_up_for_dead(now, host).filter(is_due));
+        found.map(|(_, id)| id)
+    }
+
+    /// When the oldest waiter stops waiting for a dead host.
+    fn given_up_for_dead(&self, now: Moment, host: &HostState) -> Option<(Moment, TicketId)> {
+        let dead_from = host.breaker().dead_from()?;
+        let (id, waiter) = self.waiters.first_key_value()?;
+        // The short wait keeps a scraper from burning its whole list in a second.
+        let moment = (waiter.arrived + waiter.policy.backoff.initial)
+            .max(dead_from)
+            .max(host.paused_until());
+        (moment.max(now) < host.breaker().open_until()).then_some((moment, *id))
+    }
+
+    /// Whether an impatient waiter has any chance of a turn before its deadline.
+    pub fn is_worth_waiting(host: &HostState, waiter: &Waiter) -> bool {
+        waiter.earliest_start(host) <= waiter.deadline
+    }
+
+    fn denial(&self, now: Moment, host: &HostState, waiter: &Waiter) -> Denial {
+        let opens_in = waiter.earliest_start(host) - now;
+        let (cause, retry_after) = if now < host.paused_until() {
+            (Cause::Paused, opens_in)
+        } else if host.share == Share::Nothing {
+            (Cause::StoreDown, opens_in)
+        } else if host.breaker().is_tripped() {
+            (Cause::Failing, opens_in)
+        } else {
+            let is_busy = host.in_flight() + host.peers.load.in_flight > 0;
+            let ahead =
+                u32::try_from(self.waiters.len() + usize::from(is_busy)).unwrap_or(u32::MAX);
+            (
+                Cause::WaitExceeded,
+                opens_in.saturating_add(host.gap(waiter.pace()).saturating_mul(ahead)),
+            )
+        };
+        Denial { cause, retry_after }
+    }
+
+    fn line_up(&mut self, id: TicketId) {
+        let waiter = &self.waiters[&id];
+        if waiter.rank == Rank::InTurn {
+            self.rotation.insert(&waiter.client, waiter.service, id);
+        } else {
+            self.urgent.insert((waiter.rank, id));
+        }
+    }
+}

@@ -1,0 +1,300 @@
+//! The quota that a site advertises in its rate-limit headers, and the gap that keeps within it. Pure.
+
+use std::time::{Duration, SystemTime};
+
+use http::header::{self, HeaderMap};
+use serde::{Deserialize, Serialize};
+
+use super::outcome;
+use crate::support::clock::Moment;
+use crate::support::duration;
+
+/// A reset of this much or more is a date, in seconds and in milliseconds since the epoch.
+const EPOCH_SECONDS: Duration = Duration::from_secs(1_000_000_000);
+const EPOCH_MILLIS: Duration = Duration::from_secs(1_000_000_000_000);
+/// Resets are mostly rounded to this.
+const ROUNDING: Duration = Duration::from_secs(1);
+
+/// What one response says.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Allowance {
+    pub remaining: u32,
+    pub reset: Duration,
+}
+
+impl Allowance {
+    /// The strictest, in any dialect. `now` stands in for the response's Date when it has none.
+    pub fn of(headers: &HeaderMap, now: impl Fn() -> SystemTime) -> Option<Self> {
+        let speaks_of_it = |name: &str| name.starts_with("ratelimit") || name.starts_with("x-rate");
+        if !headers.keys().any(|name| speaks_of_it(name.as_str())) {
+            return None;
+        }
+        let text = |name: &str| headers.get(name)?.to_str().ok();
+        // A cache's copy tells of somebody else's quota.
+        if text(header::AGE.as_str())
+            .and_then(duration::seconds)
+            .is_some_and(|age| !age.is_zero())
+        {
+            return None;
+        }
+        let now = outcome::site_time(headers, now());
+        let read = |remaining: &str, reset: &str| {
+            Some(Self {
+                remaining: count(remaining)?,
+                reset: wait(reset, now)?,
+            })
+        };
+
+        let mut found = Vec::new();
+        for family in ["ratelimit", "x-ratelimit", "x-rate-limit"] {
+            let part = |name| text(&format!("{family}-{name}"));
+            if let (Some(remaining), Some(reset)) =
+                (part("remaining"), part("reset-after").or(part("reset")))
+            {
+                // Some sites list a value for each of their policies; a date has a comma too.
+                found.extend(read(remaining, reset));
+                found.extend(
+                    remaining
+                        .split(',')
+                        .zip(reset.split(','))
+                        .filter_map(|(remaining, reset)| read(remaining, reset)),
+                );
+            }
+        }
+        for value in headers
+            .get_all("ratelimit")
+            .iter()
+            .filter_map(|value| value.to_str().ok())
+        {
+            let pair =
+                |text, remaining, reset| read(parameter(text, remaining)?, parameter(text, reset)?);
+            found.extend(pair(value, "remaining", "reset"));
+            found.extend(value.split(',').filter_map(|policy| pair(policy, "r", "t")));
+        }
+        found.into_iter().max_by_key(|allowance| {
+            (
+                allowance.remaining == 0,
+                spread(allowance.reset, allowance.remaining),
+            )
+        })
+    }
+
+    /// How long the site wants to hear nothing, if the quota is spent.
+    pub fn pause(self) -> Option<Duration> {
+        // No wait at all is a fraction of a second, rounded down.
+        (self.remaining == 0).then_some(if self.reset.is_zero() {
+            ROUNDING
+        } else {
+            self.reset
+        })
+    }
+}
+
+fn parameter<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    let mut pairs = text
+        .split([',', ';'])
+        .filter_map(|pair| pair.split_once('='));
+    pairs
+        .find(|(key, _)| key.trim().eq_ignore_ascii_case(name))
+        .map(|(_, value)| value)
+}
+
+/// Sites also write `598.0`, and `-1` for no limit.
+fn count(text: &str) -> Option<u32> {
+    Some(
+        duration::seconds(text.trim())?
+            .as_secs()
+            .try_into()
+            .unwrap_or(u32::MAX),
+    )
+}
+
+fn wait(text: &str, now: SystemTime) -> Option<Duration> {
+    let since_epoch = |time: SystemTime| time.duration_since(SystemTime::UNIX_EPOCH).ok();
+    let date = match duration::parse(text) {
+        Ok(millis) if millis >= EPOCH_MILLIS => millis / 1000,
+        Ok(seconds) if seconds >= EPOCH_SECONDS => seconds,
+        Ok(wait) => return Some(wait),
+        Err(_) => since_epoch(outcome::date(text.trim())?)?,
+    };
+    Some(date.saturating_sub(since_epoch(now)?))
+}
+
+/// The gap at which `requests` fit inside `time`.
+fn spread(time: Duration, requests: u32) -> Duration {
+    time / requests.saturating_add(1)
+}
+
+/// Which way a site rounds its reset. Most round up.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+enum Rounding {
+    #[default]
+    #[serde(rename = "unknown")]
+    Unknown,
+    #[serde(rename = "up")]
+    Up,
+    #[serde(rename = "down")]
+    Down,
+}
+
+/// What an answer says of the quota.
+#[derive(Debug, Clone, Copy)]
+pub struct Hearing {
+    pub allowance: Option<Allowance>,
+    pub is_refusal: bool,
+    /// When its request went out.
+    pub sent: Moment,
+    /// Requests in flight, which the site may have yet to count.
+    pub others: usize,
+}
+
+/// What the responses so far add up to. Part of a stored format.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Quota {
+    #[serde(rename = "revised")]
+    pub revised: Moment,
+    #[serde(rename = "left")]
+    left: u32,
+    #[serde(rename = "until")]
+    until: Moment,
+    #[serde(rename = "rounding")]
+    rounding: Rounding,
+}
+
+impl Quota {
+    /// How long after a request that started at `last` the next may start.
+    pub fn interval(&self, last: Moment) -> Duration {
+        let time = self.until - last;
+        match (self.rounding, self.left) {
+            (_, 0) => time,
+            // One request is saved for the reset itself, to see without a 429 whether it is on time.
+            (Rounding::Unknown, left) => time / left,
+            // The true reset may be that much earlier, and what is left of the quota then is lost.
+            (_, left) => spread(time.saturating_sub(ROUNDING), left),
+        }
+    }
+
+    /// Whether a request at `last` came after the reset of the last quota that was named.
+    pub fn has_lapsed(&self, last: Moment) -> bool {
+        self.until != Moment::EPOCH && last >= self.until
+    }
+
+    pub fn resets(&self) -> Moment {
+        self.until
+    }
+
+    pub fn spend(&mut self, now: Moment) {
+        if now < self.until {
+            (self.left, self.revised) = (self.left.saturating_sub(1), now.max(self.revised));
+        }
+    }
+
+    pub fn hear(
+        &mut self,
+        now: Moment,
+        Hearing {
+            allowance,
+            is_refusal,
+            sent,
+            others,
+        }: Hearing,
+    ) {
+        if self.has_lapsed(sent) && sent < self.until + ROUNDING {
+            if is_refusal || allowance.is_some_and(|allowance| allowance.remaining < self.left) {
+                self.rounding = Rounding::Down;
+            } else if self.rounding == Rounding::Unknown {
+                self.rounding = Rounding::Up;
+            }
+        }
+        let Some(Allowance { remaining, reset }) = allowance else {
+            if self.has_lapsed(now) {
+                self.forget(now);
+            }
+            return;
+        };
+        if reset.is_zero() && remaining == 0 {
+            self.rounding = Rounding::Down;
+        }
+        let mut until = now
+            + reset
+            + if self.rounding == Rounding::Down {
+                ROUNDING
+            } else {
+                Duration::ZERO
+            };
+        let is_same_period = now < self.until
+            && until <= self.until + ROUNDING
+            && remaining as usize <= others.saturating_add(self.left as usize);
+        if is_same_period && !is_refusal {
+            // Each is rounded up by now, so the earliest is nearest to the truth.
+            until = until.min(self.until);
+        }
+        (self.left, self.until, self.revised) = (
+            remaining.saturating_sub(others.try_into().unwrap_or(u32::MAX)),
+            until,
+            now,
+        );
+    }
+
+    pub fn forget(&mut self, now: Moment) {
+        (self.left, self.until, self.revised) = (0, Moment::EPOCH, now);
+    }
+
+    pub fn moments(&mut self) -> [&mut Moment; 2] {
+        [&mut self.revised, &mut self.until]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// At 1,800,000,000 by the site's clock, and an hour earlier by ours.
+    fn read(lines: &str) -> Option<(u32, f64)> {
+        let lines = format!("Date: Fri, 15 Jan 2027 08:00:00 GMT\n{lines}");
+        let ours = || SystemTime::UNIX_EPOCH + Duration::from_hours(499_999);
+        let allowance = Allowance::of(&crate::support::testing::headers(&lines), ours)?;
+        Some((allowance.remaining, allowance.reset.as_secs_f64()))
+    }
+
+    #[test]
+    fn every_dialect_is_read() {
+        for lines in [
+            "RateLimit-Remaining: 5\nRateLimit-Reset: 30",
+            "RateLimit: limit=10, remaining=5, reset=30",
+            "RateLimit: \"p\";r=5;t=30;pk=:YQ==:",
+            "RateLimit: \"burst\";r=50;t=1, \"day, or so\"; r=5; t=30",
+            "RateLimit: \"a\";r=5;t=30\nRateLimit: \"b\";r=9;t=30",
+            "X-RateLimit-Remaining: 5.0\nX-RateLimit-Reset: 1800000030",
+            "X-Rate-Limit-Remaining: 5\nX-Rate-Limit-Reset: 1800000030000",
+            "X-RateLimit-Remaining: 5\nX-RateLimit-Reset: 1\nX-RateLimit-Reset-After: 30.0",
+            "X-RateLimit-Remaining: 20, 5\nX-RateLimit-Reset: 1, 30",
+            "X-Rate-Limit-Remaining: 5\nX-Rate-Limit-Reset: 2027-01-15T08:00:30Z",
+            "X-RateLimit-Remaining: 5\nX-RateLimit-Reset: Fri, 15 Jan 2027 08:00:30 GMT\nAge: 0",
+        ] {
+            assert_eq!(read(lines), Some((5, 30.0)), "{lines}");
+        }
+        assert_eq!(
+            read("RateLimit: \"a\";r=0;t=2, \"b\";r=1;t=60"),
+            Some((0, 2.0))
+        );
+        assert_eq!(
+            read("X-RateLimit-Remaining: 1\nX-RateLimit-Reset: 1700000000"),
+            Some((1, 0.0))
+        );
+    }
+
+    #[test]
+    fn what_is_partial_unreadable_or_from_a_cache_is_ignored() {
+        for lines in [
+            "RateLimit-Remaining: 5",
+            "RateLimit-Policy: \"p\";q=10;w=60",
+            "RateLimit: \"p\";r=-1;t=30",
+            "RateLimit: remaining=5, reset=NaN",
+            "RateLimit: \"p\";r=0;t=30\nAge: 1",
+        ] {
+            assert_eq!(read(lines), None, "{lines}");
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! What keeps one pace: a host, or a group of hosts.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::target::Host;
+
+/// A host's name, or a group's: its domain, its address, or the first pattern of its `[[site]]`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Unit(Arc<str>);
+
+impl Unit {
+    pub fn named(name: &str) -> Self {
+        Self(name.into())
+    }
+
+    /// The registrable domain, by the public suffix list. An address has none, and stands alone.
+    pub fn domain_of(host: &Host) -> Self {
+        let domain = psl::domain_str(host.as_str()).filter(|_| host.ip().is_none());
+        domain.map_or_else(|| host.into(), Self::named)
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<&Host> for Unit {
+    fn from(host: &Host) -> Self {
+        Self(host.shared_name())
+    }
+}
+
+impl fmt::Display for Unit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_domain_ends_where_the_public_suffix_list_says() {
+        for (host, domain) in [
+            ("a.b.example.org", "example.org"),
+            ("shop.example.co.uk", "example.co.uk"),
+            ("one.github.io", "one.github.io"),
+            ("www.shop.test", "shop.test"),
+            ("localhost", "localhost"),
+            ("192.0.2.1", "192.0.2.1"),
+        ] {
+            assert_eq!(
+                Unit::domain_of(&Host::parse(host).unwrap()).as_str(),
+                domain
+            );
+        }
+    }
+}

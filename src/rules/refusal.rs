@@ -1,0 +1,236 @@
+//! Every answer that Courtesy gives in place of a site's, and the one place that spells them.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{self, HeaderName, HeaderValue};
+use http::{Response, StatusCode};
+
+use super::target::TargetError;
+
+const COURTESY_REASON: HeaderName = HeaderName::from_static("courtesy-reason");
+const PROXY_STATUS: HeaderName = HeaderName::from_static("proxy-status");
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Reason {
+    BadRequest,
+    HeadersTooLarge,
+    RobotsDisallowed,
+    RobotsForbidden,
+    PurposeDisallowed,
+    SiteBlocked,
+    ClientForbidden,
+    AddressForbidden,
+    AuthRequired,
+    HostMismatch,
+    WaitExceeded,
+    HostPaused,
+    QueueFull,
+    ClientRateExceeded,
+    UpstreamDns,
+    UpstreamConnect,
+    UpstreamTls,
+    UpstreamProtocol,
+    RobotsUnreachable,
+    HostFailing,
+    StoreUnavailable,
+    Overloaded,
+    ShuttingDown,
+    UpstreamTimeout,
+}
+
+impl Reason {
+    /// One for each `Courtesy-Reason`.
+    pub const ALL: &[Self] = &[
+        Self::BadRequest,
+        Self::RobotsDisallowed,
+        Self::RobotsForbidden,
+        Self::PurposeDisallowed,
+        Self::SiteBlocked,
+        Self::ClientForbidden,
+        Self::AddressForbidden,
+        Self::AuthRequired,
+        Self::HostMismatch,
+        Self::WaitExceeded,
+        Self::HostPaused,
+        Self::QueueFull,
+        Self::ClientRateExceeded,
+        Self::UpstreamDns,
+        Self::UpstreamConnect,
+        Self::UpstreamTls,
+        Self::UpstreamProtocol,
+        Self::RobotsUnreachable,
+        Self::HostFailing,
+        Self::StoreUnavailable,
+        Self::Overloaded,
+        Self::ShuttingDown,
+        Self::UpstreamTimeout,
+    ];
+
+    /// The status, the `Courtesy-Reason`, and the error type of RFC 9209, section 2.3.
+    fn spelling(self) -> (u16, &'static str, &'static str) {
+        const POLICY: &str = "http_request_denied";
+        match self {
+            Self::BadRequest => (400, "bad_request", "http_request_error"),
+            Self::HeadersTooLarge => (431, "bad_request", "http_request_error"),
+            Self::RobotsDisallowed => (403, "robots_disallowed", POLICY),
+            Self::RobotsForbidden => (403, "robots_forbidden", POLICY),
+            Self::PurposeDisallowed => (403, "purpose_disallowed", POLICY),
+            Self::SiteBlocked => (403, "site_blocked", POLICY),
+            Self::AddressForbidden => (403, "address_forbidden", POLICY),
+            Self::ClientForbidden => (403, "client_forbidden", POLICY),
+            Self::AuthRequired => (407, "auth_required", POLICY),
+            Self::HostMismatch => (421, "host_mismatch", "http_request_error"),
+            Self::WaitExceeded => (429, "wait_exceeded", POLICY),
+            Self::HostPaused => (429, "host_paused", POLICY),
+            Self::QueueFull => (429, "queue_full", POLICY),
+            Self::ClientRateExceeded => (429, "client_rate_exceeded", POLICY),
+            Self::UpstreamDns => (502, "upstream_dns", "dns_error"),
+            Self::UpstreamConnect => (502, "upstream_connect", "destination_unavailable"),
+            Self::UpstreamTls => (502, "upstream_tls", "tls_protocol_error"),
+            Self::UpstreamProtocol => (502, "upstream_protocol", "http_protocol_error"),
+            Self::RobotsUnreachable => (503, "robots_unreachable", "destination_unavailable"),
+            Self::HostFailing => (503, "host_failing", "destination_unavailable"),
+            Self::StoreUnavailable => (503, "store_unavailable", "proxy_internal_error"),
+            Self::Overloaded => (503, "overloaded", "proxy_internal_response"),
+            Self::ShuttingDown => (503, "shutting_down", "proxy_internal_response"),
+            Self::UpstreamTimeout => (504, "upstream_timeout", "http_response_timeout"),
+        }
+    }
+
+    pub fn status(self) -> StatusCode {
+        StatusCode::from_u16(self.spelling().0).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
+    }
+
+    pub fn name(self) -> &'static str {
+        self.spelling().1
+    }
+
+    pub fn because(self, detail: impl Into<String>) -> Refusal {
+        Refusal {
+            reason: self,
+            detail: detail.into(),
+            retry_after: Duration::ZERO,
+            citation: None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{detail}")]
+pub struct Refusal {
+    pub reason: Reason,
+    /// What happened and what to do. It goes to the log too, so it never holds a query.
+    pub detail: String,
+    retry_after: Duration,
+    pub citation: Option<Box<Citation>>,
+}
+
+/// The place in a robots.txt file that a refusal rests on.
+#[derive(Debug, Clone, Default, serde::Serialize)]
+pub struct Citation {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub line: Option<u32>,
+    pub robots_url: String,
+}
+
+impl Citation {
+    pub fn file(robots_url: &impl ToString) -> Self {
+        Self {
+            robots_url: robots_url.to_string(),
+            ..Self::default()
+        }
+    }
+}
+
+/// RFC 9457.
+#[derive(serde::Serialize)]
+struct Problem<'a> {
+    title: &'a str,
+    status: u16,
+    detail: &'a str,
+    reason: &'a str,
+    #[serde(flatten)]
+    citation: Option<&'a Citation>,
+}
+
+impl Refusal {
+    pub fn shutting_down() -> Self {
+        Reason::ShuttingDown.because("Courtesy is shutting down. Try again when it is back.")
+    }
+
+    pub fn retry_after(mut self, wait: Duration) -> Self {
+        self.retry_after = wait;
+        self
+    }
+
+    /// The robots.txt rule behind it, if one is.
+    pub fn rule(&self) -> Option<&str> {
+        self.citation.as_ref()?.rule.as_deref()
+    }
+
+    pub fn citing(mut self, citation: Citation) -> Self {
+        self.citation = Some(Box::new(citation));
+        self
+    }
+
+    pub fn to_response(&self) -> Response<Bytes> {
+        let (status, (_, name, error)) = (self.reason.status(), self.reason.spelling());
+        let problem = Problem {
+            title: status.canonical_reason().unwrap_or_default(),
+            status: status.as_u16(),
+            detail: &self.detail,
+            reason: name,
+            citation: self.citation.as_deref(),
+        };
+        let mut body = serde_json::to_vec(&problem).unwrap_or_default();
+        body.push(b'\n');
+
+        let mut response = Response::new(Bytes::from(body));
+        *response.status_mut() = status;
+        let headers = response.headers_mut();
+        let fixed = HeaderValue::from_static;
+        headers.insert(COURTESY_REASON, fixed(name));
+        if let Ok(value) = format!("courtesy; error={error}").try_into() {
+            headers.insert(PROXY_STATUS, value);
+        }
+        headers.insert(header::CACHE_CONTROL, fixed("no-store"));
+        headers.insert(header::CONTENT_TYPE, fixed("application/problem+json"));
+        // A browser shows this on the site's own origin, and it quotes the site's text.
+        headers.insert(header::X_CONTENT_TYPE_OPTIONS, fixed("nosniff"));
+        if self.reason == Reason::AuthRequired {
+            headers.insert(
+                header::PROXY_AUTHENTICATE,
+                fixed(r#"Basic realm="Courtesy", charset="UTF-8""#),
+            );
+        }
+        if matches!(status.as_u16(), 429 | 503) {
+            let rounded_up = self
+                .retry_after
+                .saturating_add(Duration::from_nanos(999_999_999));
+            headers.insert(header::RETRY_AFTER, rounded_up.as_secs().max(1).into());
+        }
+        response
+    }
+
+    /// The response as the last bytes of a connection that hyper no longer serves.
+    pub fn to_wire(&self) -> Vec<u8> {
+        let (head, body) = self.to_response().into_parts();
+        let (status, length) = (head.status, body.len());
+        let mut wire =
+            format!("HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {length}\r\n")
+                .into_bytes();
+        for (name, value) in &head.headers {
+            wire.extend([name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"].concat());
+        }
+        [&wire[..], b"\r\n", &body].concat()
+    }
+}
+
+impl From<TargetError> for Refusal {
+    fn from(error: TargetError) -> Self {
+        Reason::BadRequest.because(format!("The request's target is wrong: {error}."))
+    }
+}

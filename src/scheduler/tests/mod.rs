@@ -1,0 +1,271 @@
+mod properties;
+mod simulation;
+
+use self::simulation::{Ending, OK, Script, run, throttled};
+use super::*;
+use crate::config::SitePolicy;
+use crate::rules::pace::{Cause, Outcome};
+
+const MINUTE: u64 = 60_000;
+
+fn policy(change: impl FnOnce(&mut SitePolicy)) -> SitePolicy {
+    let mut policy = SitePolicy::default();
+    policy.pace.learn = false;
+    change(&mut policy);
+    policy
+}
+
+/// A request for a URL of its own.
+fn at(arrives: u64, answers: &[Outcome]) -> Script {
+    Script {
+        url: arrives,
+        arrives,
+        answers: answers.to_vec(),
+        ..Script::default()
+    }
+}
+
+fn failing(arrives: u64) -> Script {
+    at(arrives, &[Outcome::Lasting])
+}
+
+#[test]
+fn the_gap_runs_from_the_end_and_idle_time_earns_no_burst() {
+    let slow = |arrives| Script {
+        latency: 300,
+        ..at(arrives, &[])
+    };
+    let record = run(
+        policy(|_| ()),
+        &[slow(0), slow(1), slow(50_000), slow(50_001)],
+    );
+    assert_eq!(
+        record.order(),
+        [(0, 0), (1, 1300), (2, 50_000), (3, 51_300)]
+    );
+}
+
+#[test]
+fn with_concurrency_the_gap_runs_from_the_moment_of_writing() {
+    let slow = |arrives| Script {
+        dial: 400,
+        latency: 10_000,
+        ..at(arrives, &[])
+    };
+    let record = run(
+        policy(|p| p.pace.concurrency = 2),
+        &[slow(0), slow(1), slow(2)],
+    );
+    assert_eq!(record.order(), [(0, 400), (1, 1805), (2, 10_800)]);
+}
+
+#[test]
+fn a_long_stream_stops_counting_after_thirty_seconds() {
+    let stream = Script {
+        streams: 10 * MINUTE,
+        ..at(0, &[])
+    };
+    assert_eq!(
+        run(policy(|_| ()), &[stream, at(1, &[])]).order(),
+        [(0, 0), (1, 31_000)]
+    );
+}
+
+#[test]
+fn clients_take_turns() {
+    let mut scripts: Vec<Script> = (0..50).map(|arrives| at(arrives, &[])).collect();
+    scripts.push(Script {
+        client: 1,
+        ..at(500, &[])
+    });
+    assert_eq!(run(policy(|_| ()), &scripts).order()[2], (50, 2000));
+}
+
+#[test]
+fn a_client_that_leaves_uses_no_turn() {
+    let leaver = Script {
+        gives_up_after: Some(500),
+        ..at(1, &[])
+    };
+    let record = run(policy(|_| ()), &[at(0, &[]), leaver, at(2, &[])]);
+    assert_eq!(record.order(), [(0, 0), (2, 1000)]);
+}
+
+#[test]
+fn a_long_pause_refuses_new_requests_only_at_max_wait() {
+    let day = throttled(429, Some(9_999_999_999_000));
+    let record = run(
+        policy(|_| ()),
+        &[at(0, &[day]), at(5, &[]), at(24 * 60 * MINUTE, &[])],
+    );
+    assert_eq!(record.endings[0], (Ending::Answered(day), 0));
+    assert_eq!(record.endings[1], (Ending::Refused(Cause::Paused), 150_005));
+    assert_eq!(record.endings[2], (Ending::Answered(OK), 24 * 60 * MINUTE));
+}
+
+#[test]
+fn a_retry_leaves_as_soon_as_another_pause_outlasts_it() {
+    let scripts = [
+        at(0, &[Outcome::Transient; 2]),
+        at(1, &[throttled(429, Some(10 * MINUTE))]),
+    ];
+    let record = run(
+        policy(|p| p.backoff.initial = Duration::from_secs(5)),
+        &scripts,
+    );
+    assert_eq!(
+        record.endings[0],
+        (Ending::Answered(Outcome::Transient), 1000)
+    );
+}
+
+#[test]
+fn bare_429s_double_the_pause_until_a_success() {
+    let bare = throttled(429, None);
+    let policy = policy(|p| (p.backoff.retries, p.pace.max_wait) = (0, HOUR));
+    let scripts = [
+        at(0, &[bare]),
+        at(1, &[bare]),
+        at(2, &[]),
+        at(3, &[bare]),
+        at(4, &[]),
+    ];
+    let sent: Vec<u64> = run(policy, &scripts)
+        .hits
+        .iter()
+        .map(|hit| hit.sent / 1000)
+        .collect();
+    assert_eq!(sent, [0, 60, 180, 181, 241]);
+}
+
+#[test]
+fn answers_already_in_flight_are_one_incident() {
+    let slow = |arrives| Script {
+        latency: 100,
+        ..at(arrives, &[throttled(429, None)])
+    };
+    let policy = policy(|p| (p.pace.concurrency, p.pace.delay) = (3, Duration::ZERO));
+    assert_eq!(
+        run(policy, &[slow(0), slow(1), slow(2)]).hits[3].sent,
+        MINUTE + 102
+    );
+}
+
+#[test]
+fn one_url_pauses_the_host_once_and_then_waits_alone() {
+    let scripts = [at(0, &[throttled(429, None); 3]), at(1, &[])];
+    let record = run(policy(|p| p.pace.max_wait = HOUR), &scripts);
+    assert_eq!(
+        record.order(),
+        [
+            (0, 0),
+            (0, MINUTE),
+            (1, 61_000),
+            (0, 3 * MINUTE),
+            (0, 7 * MINUTE)
+        ]
+    );
+}
+
+#[test]
+fn one_broken_url_never_closes_a_host() {
+    let broken = |arrives| Script {
+        url: 7,
+        ..failing(arrives)
+    };
+    let scripts: Vec<Script> = (0..20).map(broken).collect();
+    assert_eq!(run(policy(|_| ()), &scripts).hits[19].sent, 19_000);
+}
+
+#[test]
+fn the_breaker_holds_requests_and_probes_with_a_fresh_url() {
+    let policy = policy(|p| (p.backoff.breaker_urls, p.pace.max_wait) = (2, HOUR));
+    let again = Script {
+        url: 1,
+        ..at(3, &[])
+    };
+    let record = run(
+        policy,
+        &[
+            at(0, &[]),
+            failing(1),
+            failing(2),
+            again,
+            failing(4),
+            at(5, &[]),
+        ],
+    );
+    assert_eq!(
+        record.order()[2..],
+        [(2, 2000), (4, 62_000), (5, 182_000), (3, 183_000)]
+    );
+}
+
+#[test]
+fn a_host_that_never_answered_is_soon_taken_for_dead() {
+    let record = run(
+        policy(|p| p.backoff.breaker_urls = 1),
+        &[failing(0), at(10, &[]), at(MINUTE, &[])],
+    );
+    assert_eq!(record.endings[1], (Ending::Refused(Cause::Failing), 1010));
+    assert_eq!(record.endings[2].0, Ending::Answered(OK));
+}
+
+#[test]
+fn a_host_that_has_failed_for_fifteen_minutes_is_taken_for_dead() {
+    let policy = policy(|p| {
+        (
+            p.backoff.breaker_urls,
+            p.backoff.breaker_pause,
+            p.pace.max_wait,
+        ) = (1, HOUR, HOUR);
+    });
+    let record = run(
+        policy,
+        &[at(0, &[]), failing(1), at(2, &[]), at(20 * MINUTE, &[])],
+    );
+    assert_eq!(
+        record.endings[2],
+        (Ending::Refused(Cause::Failing), 15 * MINUTE + 1000)
+    );
+    assert_eq!(
+        record.endings[3],
+        (Ending::Refused(Cause::Failing), 20 * MINUTE + 1000)
+    );
+}
+
+#[test]
+fn a_dead_host_that_is_also_paused_holds_its_requests() {
+    let policy = policy(|p| {
+        (
+            p.backoff.breaker_urls,
+            p.backoff.retries,
+            p.pace.concurrency,
+        ) = (1, 0, 2);
+    });
+    let dies = Script {
+        latency: 5000,
+        ..failing(0)
+    };
+    let record = run(
+        policy,
+        &[dies, at(1, &[throttled(429, Some(20_000))]), at(6000, &[])],
+    );
+    assert_eq!(record.endings[2], (Ending::Refused(Cause::Failing), 21_005));
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_idle_hosts_make_room_for_new_ones() {
+    let pacer = Pacer::new(1, Arc::default(), Legacy::default());
+    let gate = |name| pacer.gate(Unit::named(name));
+    gate("a.test")
+        .unwrap()
+        .overhear(throttled(429, Some(MINUTE)).into(), &SitePolicy::default());
+    assert_eq!(gate("b.test").err().unwrap().reason, Reason::Overloaded);
+    tokio::time::sleep(HOUR).await;
+    let in_use = gate("b.test").unwrap();
+    assert!(gate("c.test").is_err());
+    drop(in_use);
+    tokio::time::sleep(HOUR).await;
+    assert!(gate("c.test").is_ok());
+}

@@ -1,0 +1,104 @@
+//! `ca.pem` and `ca.key` on disk. Both are plain PEM, and neither is ever overwritten.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use rcgen::KeyPair;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+
+use super::{CaError, certificates};
+use crate::support::text;
+
+pub struct Files {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+}
+
+impl Files {
+    /// The files in `folder`, created if there are none.
+    pub fn ensure(folder: &Path) -> Result<Self, CaError> {
+        let files = Self {
+            certificate: folder.join("ca.pem"),
+            key: folder.join("ca.key"),
+        };
+        // The certificate is written last, and a folder that has one may be read-only.
+        if !files.certificate.exists() {
+            let (certificate, key) = certificates::new_authority()?;
+            files
+                .create(folder, &certificate, &key)
+                .map_err(|source| CaError::Create {
+                    folder: folder.to_owned(),
+                    source,
+                })?;
+        }
+        for (present, absent) in [
+            (&files.certificate, &files.key),
+            (&files.key, &files.certificate),
+        ] {
+            if present.exists() && matches!(absent.try_exists(), Ok(false)) {
+                let (present, absent) = (present.clone(), absent.clone());
+                return Err(CaError::Half { present, absent });
+            }
+        }
+        Ok(files)
+    }
+
+    fn create(&self, folder: &Path, certificate: &str, key: &str) -> io::Result<()> {
+        fs::create_dir_all(folder)?;
+        // Two first starts at once must end up with one CA.
+        let lock = File::create(folder.join(".lock"))?;
+        lock.lock()?;
+        let (new_certificate, new_key) = (folder.join(".ca.pem.new"), folder.join(".ca.key.new"));
+        if self.certificate.exists() {
+            return Ok(());
+        }
+        if !self.key.exists() {
+            write_new(&new_certificate, certificate, 0o644)?;
+            write_new(&new_key, key, 0o600)?;
+            fs::rename(&new_key, &self.key)?;
+        }
+        // Also finishes the work of a start that died between the two renames.
+        if new_certificate.exists() {
+            fs::rename(&new_certificate, &self.certificate)?;
+        }
+        Ok(())
+    }
+
+    pub fn read_key(&self) -> Result<KeyPair, CaError> {
+        let key = PrivateKeyDer::from_pem_slice(read(&self.key)?.as_bytes()).ok();
+        let key = key.and_then(|key| KeyPair::try_from(&key).ok());
+        key.ok_or_else(|| CaError::NoKey(self.key.clone()))
+    }
+}
+
+/// Every certificate in a PEM file; there is at least one.
+pub fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, CaError> {
+    let text = read(path)?;
+    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(text.as_bytes()).collect();
+    let parses = |der: &CertificateDer<'_>| x509_parser::parse_x509_certificate(der).is_ok();
+    let found = found
+        .ok()
+        .filter(|found| !found.is_empty() && found.iter().all(parses));
+    found.ok_or_else(|| CaError::NoCertificate(path.to_owned()))
+}
+
+fn read(path: &Path) -> Result<String, CaError> {
+    text::read(path).map_err(|source| CaError::Read {
+        path: path.to_owned(),
+        source,
+    })
+}
+
+/// Creates the file afresh, so that it never has wider permissions than `mode`.
+fn write_new(path: &Path, text: &str, mode: u32) -> io::Result<()> {
+    if path.exists() {
+        fs::remove_file(path)?;
+    }
+    let mut options = OpenOptions::new();
+    let mut file = options.mode(mode).write(true).create_new(true).open(path)?;
+    file.write_all(text.as_bytes())?;
+    file.sync_all()
+}

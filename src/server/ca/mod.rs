@@ -1,0 +1,231 @@
+//! The certificate authority that lets clients open their HTTPS requests to us.
+
+mod certificates;
+mod files;
+#[cfg(test)]
+mod tests;
+
+use std::io;
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use governor::clock::Clock;
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
+use moka::policy::EvictionPolicy;
+use rcgen::{Issuer, KeyPair, PublicKeyData};
+use rustls::ServerConfig;
+use rustls::crypto::aws_lc_rs;
+use rustls::pki_types::CertificateDer;
+use rustls::server::ProducesTickets;
+use rustls::sign::{CertifiedKey, SigningKey, SingleCertAndKey};
+use tokio::time::sleep;
+use x509_parser::parse_x509_certificate;
+
+use self::files::Files;
+pub use self::files::read_certificates;
+use crate::rules::target::Host;
+use crate::support::clock::Moment;
+
+/// How many hosts' certificates are kept. Another is minted again when it is next needed.
+const MAX_LEAVES: u64 = 4096;
+/// A client that names a new host each time must not take all the CPU. Past this rate a handshake
+/// waits for its certificate, but not for long.
+const MINTS_A_SECOND: NonZeroU32 = NonZeroU32::new(2000).unwrap();
+const MINT_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Debug, thiserror::Error)]
+pub enum CaError {
+    #[error(
+        "can't create a CA in {folder}: {source}; name a folder that you may write to with --state-dir or ca_dir"
+    )]
+    Create { folder: PathBuf, source: io::Error },
+    #[error("can't read {path}: {source}; check its path and permissions")]
+    Read { path: PathBuf, source: io::Error },
+    #[error(
+        "{present} has no {absent} beside it; restore that file, or move this one away to get a new CA"
+    )]
+    Half { present: PathBuf, absent: PathBuf },
+    #[error(
+        "{0} holds no readable certificate; give a PEM file, which has a BEGIN CERTIFICATE line"
+    )]
+    NoCertificate(PathBuf),
+    #[error("{0} holds no usable key; give an RSA or EC key as PEM, without a passphrase")]
+    NoKey(PathBuf),
+    #[error("{0} {1}; replace it, or move it and ca.key away to get a new CA")]
+    Unfit(PathBuf, &'static str),
+    #[error(
+        "More than {MINTS_A_SECOND} new hosts a second need a certificate. Start on fewer at once"
+    )]
+    Busy,
+    #[error("can't make a certificate: {0}")]
+    Mint(#[from] rcgen::Error),
+    #[error("can't set up TLS: {0}")]
+    Tls(#[from] rustls::Error),
+}
+
+pub struct Authority {
+    path: PathBuf,
+    pem: String,
+    /// In seconds since the epoch.
+    pub expires: i64,
+    issuer: Issuer<'static, KeyPair>,
+    /// What a client needs between a leaf and the root it trusts; empty when we are that root.
+    intermediates: Vec<CertificateDer<'static>>,
+    /// One key serves every leaf, and lives only in memory. It is never the CA's.
+    leaf_key: KeyPair,
+    leaf_signer: Arc<dyn SigningKey>,
+    ticketer: Arc<dyn ProducesTickets>,
+    leaves: moka::sync::Cache<Host, Leaf>,
+    minting: DefaultDirectRateLimiter,
+}
+
+#[derive(Clone)]
+struct Leaf {
+    config: Arc<ServerConfig>,
+    minted: SystemTime,
+}
+
+impl Authority {
+    /// Opens the CA in `folder`, creating one if there is none.
+    pub fn open(folder: &Path) -> Result<Self, CaError> {
+        let files = Files::ensure(folder)?;
+        let mut chain = read_certificates(&files.certificate)?;
+        let key = files.read_key()?;
+        let unfit = |why| CaError::Unfit(files.certificate.clone(), why);
+        let own = find_own(&chain, &key).map_err(unfit)?.clone();
+        let issuer = Issuer::from_ca_cert_der(&own, key).map_err(|_| unfit(ODD_SUBJECT))?;
+
+        // Encoded anew, so that a key kept in the same file is never handed out.
+        let pem = to_pem(&chain);
+        chain.retain(|der| !is_issued_by(der, der));
+        let leaf_key = certificates::new_key()?;
+        let leaf_key_der = rustls::pki_types::PrivatePkcs8KeyDer::from(leaf_key.serialize_der());
+        let authority = Self {
+            path: std::path::absolute(&files.certificate).unwrap_or(files.certificate.clone()),
+            pem,
+            expires: parse_x509_certificate(&own)
+                .map_or(0, |(_, own)| own.validity().not_after.timestamp()),
+            issuer,
+            intermediates: chain,
+            leaf_signer: aws_lc_rs::sign::any_ecdsa_type(&leaf_key_der.into())?,
+            leaf_key,
+            ticketer: aws_lc_rs::Ticketer::new()?,
+            minting: RateLimiter::direct(Quota::per_second(MINTS_A_SECOND)),
+            leaves: moka::sync::Cache::builder()
+                .max_capacity(MAX_LEAVES)
+                .eviction_policy(EvictionPolicy::lru())
+                .build(),
+        };
+        // rcgen rewrites a subject that repeats an attribute, and then no client finds the issuer.
+        let trial = authority.mint(
+            &std::net::IpAddr::from([127, 0, 0, 1]).into(),
+            SystemTime::now(),
+        )?;
+        if !is_issued_by(&trial, &own) {
+            return Err(unfit(ODD_SUBJECT));
+        }
+        Ok(authority)
+    }
+
+    pub fn certificate_pem(&self) -> &str {
+        &self.pem
+    }
+
+    pub fn certificate_path(&self) -> &Path {
+        &self.path
+    }
+
+    /// How to speak TLS as `host`. Its leaf is renewed halfway through its life.
+    ///
+    /// `now` is the wall clock, which goes on while a laptop sleeps.
+    pub async fn server_config(
+        &self,
+        host: &Host,
+        now: SystemTime,
+    ) -> Result<Arc<ServerConfig>, CaError> {
+        let is_young = |leaf: &Leaf| {
+            (now.duration_since(leaf.minted)).is_ok_and(|age| age < certificates::LEAF_LIFE / 2)
+        };
+        if let Some(leaf) = self.leaves.get(host).filter(is_young) {
+            return Ok(leaf.config);
+        }
+        let gives_up = Moment::now() + MINT_TIMEOUT;
+        while let Err(later) = self.minting.check() {
+            if Moment::now() >= gives_up {
+                return Err(CaError::Busy);
+            }
+            // Spread out, or all who wait would wake for each single certificate.
+            let spread = Duration::from_millis(fastrand::u64(..100));
+            sleep((later.wait_time_from(self.minting.clock().now()) + spread).min(MINT_TIMEOUT))
+                .await;
+        }
+        let chain = [&[self.mint(host, now)?], &self.intermediates[..]].concat();
+        let certified = CertifiedKey::new(chain, self.leaf_signer.clone());
+        let mut config = ServerConfig::builder_with_provider(crate::support::net::tls::provider())
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_cert_resolver(Arc::new(SingleCertAndKey::from(certified)));
+        // Only in HTTP/1.1 can a held client be kept waiting.
+        config.alpn_protocols = vec![b"http/1.1".to_vec(), b"http/1.0".to_vec()];
+        config.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
+        config.ticketer = self.ticketer.clone();
+        config.send_tls13_tickets = 1;
+        config.ignore_client_order = true;
+        let config = Arc::new(config);
+        let leaf = Leaf {
+            config: config.clone(),
+            minted: now,
+        };
+        self.leaves.insert(host.clone(), leaf);
+        Ok(config)
+    }
+
+    fn mint(&self, host: &Host, now: SystemTime) -> Result<CertificateDer<'static>, CaError> {
+        let params = certificates::leaf(host, now)?;
+        Ok(params.signed_by(&self.leaf_key, &self.issuer)?.into())
+    }
+}
+
+const ODD_SUBJECT: &str =
+    "has a subject that can't be copied into leaves, such as one with two DC or OU parts";
+
+/// The certificate that belongs to `key`, if it can act as a CA today.
+fn find_own<'a>(
+    chain: &'a [CertificateDer<'static>],
+    key: &KeyPair,
+) -> Result<&'a CertificateDer<'static>, &'static str> {
+    let (der, certificate) = (chain.iter())
+        .filter_map(|der| Some((der, parse_x509_certificate(der).ok()?.1)))
+        .find(|(_, certificate)| {
+            *certificate.public_key().subject_public_key.data == *key.der_bytes()
+        })
+        .ok_or("does not belong to ca.key")?;
+    let usage = certificate.key_usage().ok().flatten();
+    if !certificate.is_ca() || usage.is_some_and(|usage| !usage.value.key_cert_sign()) {
+        return Err("is not a CA's certificate");
+    }
+    if certificate.validity().not_after < x509_parser::time::ASN1Time::now() {
+        return Err("has expired");
+    }
+    Ok(der)
+}
+
+fn is_issued_by(child: &CertificateDer<'_>, parent: &CertificateDer<'_>) -> bool {
+    match (
+        parse_x509_certificate(child),
+        parse_x509_certificate(parent),
+    ) {
+        (Ok((_, child)), Ok((_, parent))) => child.issuer().as_raw() == parent.subject().as_raw(),
+        _ => false,
+    }
+}
+
+pub fn to_pem(certificates: &[CertificateDer<'_>]) -> String {
+    let style = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+    let encode = |der: &CertificateDer<'_>| {
+        pem::encode_config(&pem::Pem::new("CERTIFICATE", der.to_vec()), style)
+    };
+    certificates.iter().map(encode).collect()
+}

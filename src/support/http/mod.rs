@@ -1,0 +1,4 @@
+//! Helpers for HTTP messages.
+
+pub mod body;
+pub mod header_list;

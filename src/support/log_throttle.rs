@@ -1,0 +1,32 @@
+//! Keeps an event that happens a thousand times to one line of the log.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::Duration;
+
+use moka::policy::EvictionPolicy;
+
+/// How long one line stands for all its like.
+const QUIET_PERIOD: Duration = Duration::from_mins(10);
+const MAX_TOPICS: u64 = 10_000;
+
+/// Keeps something that happens a thousand times to one line.
+pub struct Throttle(moka::sync::Cache<u64, ()>);
+
+impl Default for Throttle {
+    fn default() -> Self {
+        let topics = moka::sync::Cache::builder()
+            .max_capacity(MAX_TOPICS)
+            .eviction_policy(EvictionPolicy::lru())
+            .time_to_live(QUIET_PERIOD);
+        Self(topics.build())
+    }
+}
+
+impl Throttle {
+    /// Whether `topic` has gone unmentioned lately.
+    pub fn is_news(&self, topic: impl Hash) -> bool {
+        let mut hasher = DefaultHasher::new();
+        topic.hash(&mut hasher);
+        self.0.entry(hasher.finish()).or_insert(()).is_fresh()
+    }
+}

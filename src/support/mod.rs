@@ -1,0 +1,14 @@
+//! General helpers that know nothing of crawling.
+
+pub mod clock;
+pub mod duration;
+pub mod http;
+pub mod idle_timeout;
+pub mod log_throttle;
+pub mod net;
+pub mod periodic;
+pub mod secret;
+pub mod size;
+#[cfg(test)]
+pub mod testing;
+pub mod text;

@@ -1,0 +1,85 @@
+//! A listening socket, and the loop that hands each connection to a task.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tracing::warn;
+
+use crate::support::log_throttle::Throttle;
+
+/// A scraper opens its connections all at once.
+const BACKLOG: u32 = 4096;
+/// How long to wait for a file to be closed when there is none left to accept with.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "can't listen on {address}: {source}; stop what is using it, or choose another address with {flag}"
+)]
+pub struct ListenError {
+    address: SocketAddr,
+    flag: &'static str,
+    source: io::Error,
+}
+
+pub struct Listener {
+    socket: TcpListener,
+    pub address: SocketAddr,
+}
+
+impl Listener {
+    /// `flag` is what sets the address.
+    pub fn bind(address: SocketAddr, flag: &'static str) -> Result<Self, ListenError> {
+        let bind = || {
+            let socket = if address.is_ipv4() {
+                TcpSocket::new_v4()
+            } else {
+                TcpSocket::new_v6()
+            }?;
+            socket.set_reuseaddr(true)?;
+            socket.bind(address)?;
+            let socket = socket.listen(BACKLOG)?;
+            Ok(Self {
+                address: socket.local_addr()?,
+                socket,
+            })
+        };
+        bind().map_err(|source| ListenError {
+            address,
+            flag,
+            source,
+        })
+    }
+
+    /// Accepts until `stopping`. It never gives up on an error, since each is one connection's or passes.
+    pub async fn accept<F>(
+        self,
+        tasks: TaskTracker,
+        stopping: CancellationToken,
+        serve: impl Fn(TcpStream, IpAddr) -> F,
+    ) where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let mentioned = Throttle::default();
+        while let Some(accepted) = stopping.run_until_cancelled(self.socket.accept()).await {
+            match accepted {
+                Ok((tcp, client)) => {
+                    // Fails only for a connection that is already gone.
+                    tcp.set_nodelay(true).ok();
+                    tasks.spawn(serve(tcp, client.ip().to_canonical()));
+                }
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    if mentioned.is_news(error.kind()) {
+                        warn!("can't accept connections on {}: {error}", self.address);
+                    }
+                    tokio::time::sleep(ACCEPT_PAUSE).await;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! Helpers for sockets and TLS.
+
+pub mod listener;
+pub mod open_files;
+pub mod tls;

@@ -1,0 +1,105 @@
+//! The lines of the audit log. They are a stored format: a field may be added, but none renamed
+//! or removed.
+
+use std::borrow::Cow;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::rules::target::Target;
+
+pub const VERSION: u32 = 1;
+const REDACTED: &str = "REDACTED";
+
+/// One request of a client.
+#[derive(Serialize)]
+pub struct Line<'a> {
+    pub v: u32,
+    pub time: Timestamp,
+    pub client: &'a str,
+    pub method: Option<&'a str>,
+    pub url: Option<&'a str>,
+    pub host: Option<&'a str>,
+    pub outcome: &'a str,
+    pub status: Option<u16>,
+    pub reason: Option<&'a str>,
+    pub rule: Option<&'a str>,
+    pub waited: f64,
+    pub attempts: &'a [Attempt],
+}
+
+/// One request as the site got it.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Attempt {
+    pub sent: Timestamp,
+    pub ended: Timestamp,
+    pub status: Option<u16>,
+    /// The end of the pause that its answer asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub paused_until: Option<Timestamp>,
+}
+
+/// An operator's override.
+#[derive(Serialize)]
+pub struct Action<'a> {
+    pub v: u32,
+    pub time: Timestamp,
+    pub client: &'a str,
+    #[serde(rename = "action")]
+    pub kind: &'a str,
+    pub host: &'a str,
+    #[serde(rename = "for", skip_serializing_if = "Option::is_none")]
+    pub length: Option<f64>,
+}
+
+/// What the report reads of either kind of line.
+#[derive(Deserialize)]
+pub struct Read<'a> {
+    #[serde(default)]
+    pub v: u32,
+    pub time: Timestamp,
+    #[serde(borrow)]
+    pub client: Cow<'a, str>,
+    #[serde(borrow)]
+    pub host: Option<Cow<'a, str>>,
+    pub action: Option<String>,
+    pub reason: Option<String>,
+    #[serde(default)]
+    pub attempts: Vec<Attempt>,
+}
+
+/// The URL without its query's values, which is where keys and sessions travel.
+pub fn redacted(target: &Target) -> String {
+    let mut url = format!("{}{}", target.origin, target.path.path());
+    let fields = target
+        .path
+        .query()
+        .into_iter()
+        .flat_map(|query| query.split('&'));
+    for (index, field) in fields.enumerate() {
+        url.push(if index == 0 { '?' } else { '&' });
+        // A field without a name is all value.
+        url.extend(field.find('=').map(|end| &field[..=end]));
+        url.push_str(REDACTED);
+    }
+    url
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_value_of_a_query_and_no_user_info_is_kept() {
+        for (url, kept) in [
+            ("https://me:pw@shop.test/a", "https://shop.test/a"),
+            (
+                "http://shop.test:81/?key=s=t&page=2",
+                "http://shop.test:81/?key=REDACTED&page=REDACTED",
+            ),
+            ("https://shop.test/a?secret", "https://shop.test/a?REDACTED"),
+        ] {
+            assert_eq!(redacted(&Target::parse(url).unwrap()), kept);
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! Appends lines to the audit log from a thread of its own, so that no request waits for a disk.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+use serde::Serialize;
+use tracing::{error, info};
+
+use crate::app::Error;
+use crate::support::log_throttle::Throttle;
+use crate::telemetry::metrics::METRICS;
+
+const MAX_BACKLOG: usize = 16 * 1024 * 1024;
+/// After a write, lines gather for this long.
+const GATHERING: Duration = Duration::from_millis(10);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub struct AuditLog {
+    pub path: PathBuf,
+    shared: Arc<Shared>,
+}
+
+#[derive(Default)]
+struct Shared {
+    backlog: Mutex<Backlog>,
+    changed: Condvar,
+    mentioned: Throttle,
+}
+
+#[derive(Default)]
+struct Backlog {
+    lines: Vec<u8>,
+    is_writing: bool,
+    is_closed: bool,
+}
+
+impl AuditLog {
+    /// `-` is standard output.
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let failed = |source| Error::AuditLog {
+            path: path.to_owned(),
+            source,
+        };
+        let (output, shared) = (
+            Output::open(path).map_err(failed)?,
+            Arc::new(Shared::default()),
+        );
+        let (thread, work) = (thread::Builder::new().name("audit".into()), shared.clone());
+        thread
+            .spawn(move || work.write_all_to(output))
+            .map_err(failed)?;
+        Ok(Self {
+            path: path.to_owned(),
+            shared,
+        })
+    }
+
+    pub fn append(&self, line: &impl Serialize) {
+        let mut backlog = self.shared.backlog.lock();
+        let before = backlog.lines.len();
+        if before > MAX_BACKLOG || serde_json::to_writer(&mut backlog.lines, line).is_err() {
+            backlog.lines.truncate(before);
+            drop(backlog);
+            return self.shared.lose(1, &self.path, &"it is written too slowly");
+        }
+        backlog.lines.push(b'\n');
+        if before == 0 {
+            self.shared.changed.notify_all();
+        }
+    }
+
+    /// Blocks until the lines so far are written.
+    pub fn flush(&self) {
+        let is_busy = |backlog: &mut Backlog| backlog.is_writing || !backlog.lines.is_empty();
+        (self.shared.changed).wait_while_for(
+            &mut self.shared.backlog.lock(),
+            is_busy,
+            FLUSH_TIMEOUT,
+        );
+    }
+}
+
+impl Drop for AuditLog {
+    fn drop(&mut self) {
+        self.shared.backlog.lock().is_closed = true;
+        self.shared.changed.notify_all();
+    }
+}
+
+impl Shared {
+    fn write_all_to(&self, mut output: Output) {
+        let (mut lines, mut is_failing) = (Vec::new(), false);
+        while self.take(&mut lines) {
+            let mut rest = &lines[..];
+            match output.append(&mut rest) {
+                Ok(()) if std::mem::take(&mut is_failing) => {
+                    info!("the audit log is being written again");
+                }
+                Ok(()) => {}
+                Err(error) => {
+                    is_failing = true;
+                    self.lose(
+                        memchr::memchr_iter(b'\n', rest).count(),
+                        &output.path,
+                        &error,
+                    );
+                }
+            }
+            lines.clear();
+            thread::sleep(GATHERING);
+        }
+    }
+
+    /// Waits for lines. False once there will be no more.
+    fn take(&self, lines: &mut Vec<u8>) -> bool {
+        let mut backlog = self.backlog.lock();
+        backlog.is_writing = false;
+        self.changed.notify_all();
+        self.changed.wait_while(&mut backlog, |backlog| {
+            backlog.lines.is_empty() && !backlog.is_closed
+        });
+        std::mem::swap(&mut backlog.lines, lines);
+        backlog.is_writing = !lines.is_empty();
+        backlog.is_writing
+    }
+
+    fn lose(&self, lines: usize, path: &Path, cause: &dyn std::fmt::Display) {
+        METRICS.audit_lines_lost.inc_by(lines as u64);
+        if self.mentioned.is_news(cause.to_string()) {
+            error!(
+                "the audit log {} is losing lines: {cause}. Requests go on; courtesy_audit_lines_lost_total counts the loss",
+                path.display()
+            );
+        }
+    }
+}
+
+struct Output {
+    path: PathBuf,
+    file: File,
+    /// The last line was cut short, by a crash or a full disk.
+    is_mid_line: bool,
+}
+
+impl Output {
+    fn open(path: &Path) -> io::Result<Self> {
+        let file = if path == "-" {
+            io::stdout().as_fd().try_clone_to_owned()?.into()
+        } else {
+            fs::create_dir_all(path.parent().unwrap_or(path))?;
+            File::options()
+                .append(true)
+                .create(true)
+                .mode(0o640)
+                .open(path)?
+        };
+        let last_byte = || {
+            let (mut byte, last) = ([0], file.metadata().ok()?.len().checked_sub(1)?);
+            File::open(path)
+                .ok()?
+                .read_exact_at(&mut byte, last)
+                .ok()
+                .map(|()| byte)
+        };
+        Ok(Self {
+            path: path.to_owned(),
+            is_mid_line: last_byte().is_some_and(|byte| byte != *b"\n"),
+            file,
+        })
+    }
+
+    /// Leaves in `lines` what could not be written.
+    fn append(&mut self, lines: &mut &[u8]) -> io::Result<()> {
+        // If no new file can be made, the old one is better than none.
+        if self.has_moved()
+            && let Ok(new) = Self::open(&self.path)
+        {
+            *self = new;
+        }
+        if self.is_mid_line {
+            self.file.write_all(b"\n")?;
+            self.is_mid_line = false;
+        }
+        while !lines.is_empty() {
+            match self.file.write(lines) {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Ok(written) => {
+                    self.is_mid_line = lines[written - 1] != b'\n';
+                    *lines = &lines[written..];
+                }
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    /// logrotate renames the file, and need not tell us.
+    fn has_moved(&self) -> bool {
+        let identity =
+            |file: io::Result<fs::Metadata>| file.ok().map(|file| (file.dev(), file.ino()));
+        self.path != Path::new("-")
+            && identity(fs::metadata(&self.path)) != identity(self.file.metadata())
+    }
+}

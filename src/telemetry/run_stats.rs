@@ -1,0 +1,151 @@
+//! The counts behind the status line and the summary of `courtesy run`.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::{Entry, Fate, Saving};
+use crate::proxy::Site;
+use crate::rules::target::Host;
+use crate::scheduler::Gate;
+use crate::support::clock::Moment;
+
+/// Hosts and kinds of refusal beyond these are counted under [`OTHER`].
+const MAX_HOSTS: usize = 10_000;
+const MAX_KINDS: usize = 50;
+const OTHER: &str = "other";
+/// How long a host is watched for a pause after its last request began.
+const WATCH: Duration = Duration::from_mins(5);
+
+/// What has happened since the last update.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Update {
+    pub hosts: BTreeMap<String, Counts>,
+    pub held: usize,
+    /// The hosts that are closed now, and for how much longer.
+    pub paused: BTreeMap<String, Duration>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Counts {
+    /// Requests that reached the site, retries included.
+    pub sent: u64,
+    pub answered: u64,
+    pub tunnelled: u64,
+    pub abandoned: u64,
+    /// By reason, with the rule if there is one.
+    pub refused: BTreeMap<String, u64>,
+    pub waited: Duration,
+    pub saving: Saving,
+}
+
+impl Counts {
+    pub fn add(&mut self, other: &Self) {
+        self.sent += other.sent;
+        self.answered += other.answered;
+        self.saving += other.saving;
+        self.tunnelled += other.tunnelled;
+        self.abandoned += other.abandoned;
+        self.waited = self.waited.saturating_add(other.waited);
+        for (kind, count) in &other.refused {
+            *bounded(&mut self.refused, kind, MAX_KINDS) += count;
+        }
+    }
+
+    pub fn refusals(&self) -> u64 {
+        self.refused.values().sum()
+    }
+
+    pub fn requests(&self) -> u64 {
+        self.answered + self.tunnelled + self.abandoned + self.refusals()
+    }
+}
+
+impl Update {
+    pub fn add(&mut self, later: Self) {
+        for (host, counts) in &later.hosts {
+            bounded(&mut self.hosts, host, MAX_HOSTS).add(counts);
+        }
+        (self.held, self.paused) = (later.held, later.paused);
+    }
+}
+
+fn bounded<'a, T: Default>(map: &'a mut BTreeMap<String, T>, key: &str, limit: usize) -> &'a mut T {
+    let has_room = map.len() < limit || map.contains_key(key);
+    map.entry(if has_room { key } else { OTHER }.to_owned())
+        .or_default()
+}
+
+#[derive(Default)]
+pub struct Tally(Mutex<Inner>);
+
+#[derive(Default)]
+struct Inner {
+    hosts: BTreeMap<String, Counts>,
+    held: usize,
+    watched: HashMap<Host, (Weak<Gate>, Moment)>,
+}
+
+impl Tally {
+    pub fn take_update(&self) -> Update {
+        let (mut inner, now) = (self.0.lock(), Moment::now());
+        let mut paused = BTreeMap::new();
+        inner.watched.retain(|host, (gate, since)| {
+            let left = gate.upgrade().map(|gate| gate.closed_until() - now);
+            let left = left.filter(|left| !left.is_zero());
+            paused.extend(left.map(|left| (host.to_string(), left)));
+            left.is_some() || now < *since + WATCH
+        });
+        Update {
+            hosts: std::mem::take(&mut inner.hosts),
+            held: inner.held,
+            paused,
+        }
+    }
+
+    pub(super) fn watch(&self, site: &Site) {
+        let watched = &mut self.0.lock().watched;
+        if watched.len() < MAX_HOSTS {
+            watched.insert(
+                site.origin.host.clone(),
+                (Arc::downgrade(&site.gate), Moment::now()),
+            );
+        }
+    }
+
+    pub(super) fn change_held(&self, change: isize) {
+        let held = &mut self.0.lock().held;
+        *held = held.saturating_add_signed(change);
+    }
+
+    pub(super) fn record(&self, entry: &Entry) {
+        let mut counts = Counts {
+            sent: entry.sendings.len() as u64,
+            waited: entry.waited,
+            saving: entry.saving,
+            ..Counts::default()
+        };
+        match &entry.fate {
+            Fate::Abandoned => counts.abandoned = 1,
+            Fate::Forwarded(_) | Fate::Cached(_) => counts.answered = 1,
+            Fate::Tunnelled(_) => counts.tunnelled = 1,
+            Fate::Refused(refusal) => {
+                let reason = refusal.reason.name();
+                let kind = refusal
+                    .rule()
+                    .map_or(reason.to_owned(), |rule| format!("{reason} ({rule})"));
+                counts.refused.insert(kind, 1);
+            }
+        }
+        let host = entry
+            .target
+            .as_ref()
+            .map_or(OTHER, |target| target.origin.host.as_str());
+        bounded(&mut self.0.lock().hosts, host, MAX_HOSTS).add(&counts);
+    }
+}
