@@ -8,9 +8,9 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use crate::config::Settings;
 use crate::proxy::Credentials;
 use crate::robots;
-use crate::rules::http_cache::{Stored, Terms};
-use crate::rules::pace::Reading;
-use crate::rules::robots_txt::{self, MatchPath, Rules};
+use crate::rules::http_cache::{CacheRules, CachedHead};
+use crate::rules::pace::ResponseSignals;
+use crate::rules::robots_txt::{self, MatchPath, RobotsRules};
 use crate::rules::target::Target;
 use crate::support::duration::{self, Human};
 use crate::telemetry::audit;
@@ -22,7 +22,7 @@ pub fn robots_txt(bytes: &[u8]) {
         format!("/{}", String::from_utf8_lossy(path)),
         Bytes::copy_from_slice(file),
     );
-    let rules = Rules::parse(&file, "bot");
+    let rules = RobotsRules::parse(&file, "bot");
     if let Some(rule) = rules.deciding_rule(&MatchPath::new(&path)) {
         assert!(
             robots_txt::has_rules(&file),
@@ -87,19 +87,19 @@ pub fn headers(bytes: &[u8]) {
         .filter_map(header)
         .take(500)
         .collect();
-    Reading::of(StatusCode::TOO_MANY_REQUESTS, &headers, SystemTime::now);
+    ResponseSignals::of(StatusCode::TOO_MANY_REQUESTS, &headers, SystemTime::now);
     Credentials::of(&headers);
-    let copy = Stored {
+    let copy = CachedHead {
         status: StatusCode::OK,
         headers: headers.clone(),
         received: duration::DAY,
     };
-    let terms = Terms {
+    let rules = CacheRules {
         keep: std::time::Duration::ZERO,
         is_shared: true,
     };
-    if copy.may_be_stored(terms)
-        && copy.serves(&headers, crate::support::clock::since_epoch(), terms)
+    if copy.may_be_stored(rules)
+        && copy.serves(&headers, crate::support::clock::since_epoch(), rules)
     {
         copy.is_known_to(&headers);
     }
@@ -107,11 +107,13 @@ pub fn headers(bytes: &[u8]) {
 
 /// What Courtesy wrote itself, and a disk may have damaged.
 pub fn stored(bytes: &[u8]) {
-    let mut reader = audit::Reader::new(None);
+    let mut builder = audit::ReportBuilder::new(None);
     for line in bytes.split(|byte| *byte == b'\n') {
-        reader.read(line).ok();
+        builder.read(line).ok();
     }
-    reader.reports().for_each(|report| drop(report.to_string()));
+    builder
+        .reports()
+        .for_each(|report| drop(report.to_string()));
     robots::stored::decode(bytes);
 }
 

@@ -10,7 +10,7 @@ use http::header::{self, HeaderMap, HeaderValue};
 use http::uri::Authority;
 
 use super::Admin;
-use super::problem::Problem;
+use super::error::ApiError;
 use crate::rules::target;
 use crate::support::secret::Sha256;
 
@@ -18,25 +18,25 @@ pub async fn guard(
     State(admin): State<Arc<Admin>>,
     request: Request,
     next: Next,
-) -> Result<Response, Problem> {
+) -> Result<Response, ApiError> {
     check(&admin, request.headers())?;
     Ok(next.run(request).await)
 }
 
-pub fn check(admin: &Admin, headers: &HeaderMap) -> Result<(), Problem> {
+pub fn check(admin: &Admin, headers: &HeaderMap) -> Result<(), ApiError> {
     let text = |name: &str| {
         headers
             .get(name)
             .map(|value| value.to_str().unwrap_or_default())
     };
     // No page can make a browser add this header, so it needs no other defence.
-    if let Some(hash) = admin.proxy.charter.load().admin_token {
+    if let Some(hash) = admin.proxy.snapshot.load().admin_token {
         let credentials = text("authorization").and_then(|value| value.split_once(' '));
         let is_right = |(scheme, token): (&str, &str)| {
             scheme.eq_ignore_ascii_case("bearer") && Sha256::of(token.trim()) == hash
         };
         let wrong = || {
-            Problem::new(
+            ApiError::new(
                 StatusCode::UNAUTHORIZED,
                 "Send the admin token as Authorization: Bearer TOKEN.",
             )
@@ -66,7 +66,7 @@ pub fn check(admin: &Admin, headers: &HeaderMap) -> Result<(), Problem> {
         return Ok(());
     };
     let mend = "To allow that, set server.admin_token_sha256 to a hash from `courtesy token`.";
-    Err(Problem::new(
+    Err(ApiError::new(
         StatusCode::FORBIDDEN,
         format!("{objection} {mend}"),
     ))

@@ -13,34 +13,37 @@ use serde_json::{Value, json};
 use tracing::warn;
 
 use super::Admin;
+use super::error::ApiError;
 use super::listing::{Listing, Page};
-use super::problem::Problem;
 use super::view::{HostView, RobotsView};
 use crate::config::LONGEST;
-use crate::proxy::Charter;
-use crate::robots::{Report, RobotsCopy};
+use crate::proxy::SettingsSnapshot;
+use crate::robots::{CheckReport, RobotsCopy};
 use crate::rules::host_pattern::{self, HostPattern};
-use crate::rules::pace_key::Unit;
+use crate::rules::pace_key::PaceKey;
 use crate::rules::target::{Host, Origin, Scheme, Target};
-use crate::scheduler::Status;
+use crate::scheduler::HostStatus;
 use crate::support::clock::Until;
 use crate::support::duration;
 
 /// How long a verdict waits for robots.txt. Someone is waiting for it at a screen.
-const CHECK_WAIT: Duration = Duration::from_secs(15);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(15);
 
-type Answer<T> = Result<Json<T>, Problem>;
+type JsonResult<T> = Result<Json<T>, ApiError>;
 type Parameters<T> = Result<Query<T>, QueryRejection>;
 
-fn parameters<T>(query: Parameters<T>) -> Result<T, Problem> {
-    query
-        .map(|query| query.0)
-        .map_err(|error| Problem::bad_request(format!("{}. See docs/admin.md.", error.body_text())))
+fn parameters<T>(query: Parameters<T>) -> Result<T, ApiError> {
+    query.map(|query| query.0).map_err(|error| {
+        ApiError::bad_request(format!("{}. See docs/admin.md.", error.body_text()))
+    })
 }
 
-pub async fn hosts(State(admin): State<Arc<Admin>>, query: Parameters<Listing>) -> Answer<Page> {
+pub async fn hosts(
+    State(admin): State<Arc<Admin>>,
+    query: Parameters<Listing>,
+) -> JsonResult<Page> {
     let listing = parameters(query)?;
-    let fleet = admin.proxy.charter.load_full().pacer.survey().await;
+    let fleet = admin.proxy.snapshot.load_full().pacer.survey().await;
     admin
         .survey(|admin| listing.page(admin, fleet))
         .await
@@ -51,41 +54,43 @@ pub async fn hosts(State(admin): State<Arc<Admin>>, query: Parameters<Listing>) 
 struct Subject {
     name: String,
     host: Option<Host>,
-    unit: Unit,
+    pace_key: PaceKey,
 }
 
 impl Subject {
-    async fn named(name: &str, charter: &Charter) -> Result<Self, Problem> {
+    async fn named(name: &str, snapshot: &SettingsSnapshot) -> Result<Self, ApiError> {
         if let Some(host) = host_pattern::host(name) {
-            let unit = charter.unit(&host, &charter.sites.policy(&host)).await;
+            let pace_key = snapshot
+                .pace_key(&host, &snapshot.sites.policy(&host))
+                .await;
             return Ok(Self {
                 name: host.to_string(),
                 host: Some(host),
-                unit,
+                pace_key,
             });
         }
         let group = HostPattern::parse(name)
             .ok()
-            .map(|pattern| Unit::named(&pattern.to_string()));
+            .map(|pattern| PaceKey::named(&pattern.to_string()));
         let wrong = || {
-            Problem::bad_request(format!(
+            ApiError::bad_request(format!(
                 "{name:?} is not a host. Write it like shop.example, with no scheme or port."
             ))
         };
-        let unit = group.ok_or_else(wrong)?;
-        charter.pacer.look_up(&unit).await.ok_or_else(wrong)?;
+        let pace_key = group.ok_or_else(wrong)?;
+        snapshot.pacer.look_up(&pace_key).await.ok_or_else(wrong)?;
         Ok(Self {
-            name: unit.to_string(),
+            name: pace_key.to_string(),
             host: None,
-            unit,
+            pace_key,
         })
     }
 
     /// The robots.txt copies that are at hand, without asking the site.
-    async fn copies(&self, admin: &Admin, status: &Status) -> Vec<(Origin, Arc<RobotsCopy>)> {
+    async fn copies(&self, admin: &Admin, status: &HostStatus) -> Vec<(Origin, Arc<RobotsCopy>)> {
         let (robots, mut origins) = (&admin.proxy.robots, status.origins.clone());
         if let Some(host) = &self.host {
-            origins.retain(|origin| origin.host == *host || self.name == self.unit.as_str());
+            origins.retain(|origin| origin.host == *host || self.name == self.pace_key.as_str());
             let usual = [Scheme::Https, Scheme::Http].map(|scheme| Origin {
                 scheme,
                 host: host.clone(),
@@ -106,8 +111,8 @@ impl Subject {
         copies
     }
 
-    async fn view(&self, admin: &Admin, status: &Status) -> Json<HostView> {
-        let mut view = HostView::new(status, &admin.proxy.charter.load().sites);
+    async fn view(&self, admin: &Admin, status: &HostStatus) -> Json<HostView> {
+        let mut view = HostView::new(status, &admin.proxy.snapshot.load().sites);
         if self.name != view.host {
             view.group = Some(std::mem::replace(&mut view.host, self.name.clone()));
         }
@@ -118,36 +123,42 @@ impl Subject {
     }
 }
 
-async fn known(admin: &Admin, name: &str) -> Result<(Subject, Status), Problem> {
-    let charter = admin.proxy.charter.load_full();
-    let subject = Subject::named(name, &charter).await?;
+async fn known(admin: &Admin, name: &str) -> Result<(Subject, HostStatus), ApiError> {
+    let snapshot = admin.proxy.snapshot.load_full();
+    let subject = Subject::named(name, &snapshot).await?;
     let unknown = || {
-        Problem::new(
+        ApiError::new(
             StatusCode::NOT_FOUND,
             format!("Nothing has been asked of {name} lately."),
         )
     };
-    let status = charter
+    let status = snapshot
         .pacer
-        .look_up(&subject.unit)
+        .look_up(&subject.pace_key)
         .await
         .ok_or_else(unknown)?;
     Ok((subject, status))
 }
 
-pub async fn host(State(admin): State<Arc<Admin>>, Path(name): Path<String>) -> Answer<HostView> {
+pub async fn host(
+    State(admin): State<Arc<Admin>>,
+    Path(name): Path<String>,
+) -> JsonResult<HostView> {
     let (subject, status) = known(&admin, &name).await?;
     Ok(subject.view(&admin, &status).await)
 }
 
-pub async fn robots(State(admin): State<Arc<Admin>>, Path(name): Path<String>) -> Answer<Value> {
+pub async fn robots(
+    State(admin): State<Arc<Admin>>,
+    Path(name): Path<String>,
+) -> JsonResult<Value> {
     let (subject, status) = known(&admin, &name).await?;
-    let (copies, charter) = (
+    let (copies, snapshot) = (
         subject.copies(&admin, &status).await,
-        admin.proxy.charter.load(),
+        admin.proxy.snapshot.load(),
     );
     let view = |(origin, copy): &(Origin, Arc<RobotsCopy>)| {
-        RobotsView::new(origin, copy, charter.identity.name())
+        RobotsView::new(origin, copy, snapshot.identity.name())
     };
     Ok(Json(
         json!({ "files": copies.iter().map(view).collect::<Vec<_>>() }),
@@ -158,7 +169,7 @@ pub async fn pause(
     State(admin): State<Arc<Admin>>,
     Path(name): Path<String>,
     body: Bytes,
-) -> Answer<HostView> {
+) -> JsonResult<HostView> {
     let length = match serde_json::from_slice::<Value>(&body)
         .unwrap_or_default()
         .get("for")
@@ -168,71 +179,85 @@ pub async fn pause(
         _ => None,
     };
     let wrong = || {
-        Problem::bad_request(r#"Say for how long, up to ten years, in a body like {"for":"1h"}."#)
+        ApiError::bad_request(r#"Say for how long, up to ten years, in a body like {"for":"1h"}."#)
     };
     let length = length
         .filter(|length| !length.is_zero() && *length <= LONGEST)
         .ok_or_else(wrong)?;
-    overrule(&admin, &name, Some(length)).await
+    apply_override(&admin, &name, Some(length)).await
 }
 
-pub async fn resume(State(admin): State<Arc<Admin>>, Path(name): Path<String>) -> Answer<HostView> {
-    overrule(&admin, &name, None).await
+pub async fn resume(
+    State(admin): State<Arc<Admin>>,
+    Path(name): Path<String>,
+) -> JsonResult<HostView> {
+    apply_override(&admin, &name, None).await
 }
 
-async fn overrule(admin: &Admin, name: &str, pause: Option<Duration>) -> Answer<HostView> {
-    let charter = admin.proxy.charter.load_full();
-    let subject = Subject::named(name, &charter).await?;
-    let gate = charter.pacer.gate(subject.unit.clone())?;
-    gate.catch_up().await;
+async fn apply_override(
+    admin: &Admin,
+    name: &str,
+    pause: Option<Duration>,
+) -> JsonResult<HostView> {
+    let snapshot = admin.proxy.snapshot.load_full();
+    let subject = Subject::named(name, &snapshot).await?;
+    let scheduler = snapshot.pacer.scheduler(subject.pace_key.clone())?;
+    scheduler.sync_with_fleet().await;
     // First, so that the audit log shows it before any request that it lets go.
-    admin.ledger.record_action(
+    admin.sinks.record_action(
         if pause.is_some() { "pause" } else { "resume" },
         &subject.name,
         pause,
     );
     if let Some(length) = pause {
-        warn!("an operator has paused {} {}", gate.unit, Until(length));
-        gate.pause(length);
+        warn!(
+            "an operator has paused {} {}",
+            scheduler.pace_key,
+            Until(length)
+        );
+        scheduler.pause(length);
     } else {
-        warn!("an operator has resumed {}", gate.unit);
-        gate.resume();
+        warn!("an operator has resumed {}", scheduler.pace_key);
+        scheduler.resume();
     }
-    gate.stored().await;
-    let status = charter
+    scheduler.stored().await;
+    let status = snapshot
         .pacer
-        .look_up(&gate.unit)
+        .look_up(&scheduler.pace_key)
         .await
-        .unwrap_or_else(|| gate.status());
+        .unwrap_or_else(|| scheduler.status());
     Ok(subject.view(admin, &status).await)
 }
 
 #[derive(Deserialize)]
-pub struct Question {
+pub struct CheckQuery {
     url: String,
 }
 
-pub async fn check(State(admin): State<Arc<Admin>>, query: Parameters<Question>) -> Answer<Report> {
-    let Question { url } = parameters(query)?;
-    let target = Target::parse(&url).map_err(|error| Problem::bad_request(format!("{error}.")))?;
-    let (charter, host) = (admin.proxy.charter.load_full(), &target.origin.host);
-    if let Err(refusal) = charter.sites.policy(host).check_block(host) {
-        return Ok(Json(Report::denied(&url, &refusal)));
+pub async fn check(
+    State(admin): State<Arc<Admin>>,
+    query: Parameters<CheckQuery>,
+) -> JsonResult<CheckReport> {
+    let CheckQuery { url } = parameters(query)?;
+    let target = Target::parse(&url).map_err(|error| ApiError::bad_request(format!("{error}.")))?;
+    let (snapshot, host) = (admin.proxy.snapshot.load_full(), &target.origin.host);
+    if let Err(refusal) = snapshot.sites.policy(host).check_block(host) {
+        return Ok(Json(CheckReport::denied(&url, &refusal)));
     }
-    let site = charter.site(target.origin.clone()).await?;
+    let site = snapshot.site(target.origin.clone()).await?;
     let copy = admin
         .proxy
         .robots
-        .obtain(&site, CHECK_WAIT.min(site.policy.pace.max_wait))
+        .obtain(&site, CHECK_TIMEOUT.min(site.policy.pace.max_wait))
         .await;
     Ok(Json(match copy {
-        Ok(copy) => Report::new(
+        Ok(copy) => CheckReport::new(
             &url,
             &target,
             &copy,
-            (charter.identity.name(), &charter.identity.purposes),
+            (snapshot.identity.name(), &snapshot.identity.purposes),
             &site.policy,
         ),
-        Err(refusal) => Report::failed(&url, &refusal),
+        Err(refusal) => CheckReport::failed(&url, &refusal),
     }))
 }

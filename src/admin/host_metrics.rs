@@ -7,10 +7,10 @@ use std::time::Duration;
 use prometheus::{GaugeVec, IntCounterVec, IntGauge};
 
 use crate::config::Sites;
-use crate::rules::pace_key::Unit;
-use crate::scheduler::{Pacer, Status, Usage};
+use crate::rules::pace_key::PaceKey;
+use crate::scheduler::{HostStatus, Pacer, Usage};
 use crate::support::clock::Moment;
-use crate::telemetry::metrics::Maker;
+use crate::telemetry::metrics::MetricFactory;
 
 const MAX_LABELS: usize = 200;
 const OTHER: &str = "other";
@@ -23,15 +23,15 @@ pub struct HostMetrics {
     known: IntGauge,
     paused: IntGauge,
     open_breakers: IntGauge,
-    labelled: HashSet<Unit>,
+    labelled: HashSet<PaceKey>,
 }
 
 /// To a label: whether a host is in trouble, and how busy it is.
-type Claim = (bool, u64);
+type LabelPriority = (bool, u64);
 
 /// One host, or several taken together.
 #[derive(Default)]
-struct Reading {
+struct HostSample {
     /// Since the last survey.
     usage: Usage,
     waiting: usize,
@@ -41,7 +41,7 @@ struct Reading {
     gap: Duration,
 }
 
-impl Reading {
+impl HostSample {
     fn add(&mut self, other: &Self) {
         self.usage += other.usage;
         self.waiting += other.waiting;
@@ -52,7 +52,7 @@ impl Reading {
     }
 
     /// Trouble comes first, then work. A label in hand counts double, so that labels don't churn.
-    fn claim(&self, is_labelled: bool) -> Claim {
+    fn label_priority(&self, is_labelled: bool) -> LabelPriority {
         let is_troubled = !self.closed_for.is_zero() || self.usage.throttled > 0;
         let work = self.usage.requests + (self.waiting + self.in_flight) as u64;
         (is_troubled, if is_labelled { 2 * work + 1 } else { work })
@@ -60,7 +60,7 @@ impl Reading {
 }
 
 impl HostMetrics {
-    pub fn new(new: &Maker) -> Self {
+    pub fn new(new: &MetricFactory) -> Self {
         let counter = |name, help| new.counters(name, help, &["host"]);
         let gauge = |name, help| new.gauges(name, help, &["host"]);
         Self {
@@ -95,39 +95,42 @@ impl HostMetrics {
 
     pub fn survey(&mut self, pacer: &Pacer, sites: &Sites) {
         let now = Moment::now();
-        let mut rest = Reading {
+        let mut rest = HostSample {
             usage: pacer.take_forgotten_usage(),
-            ..Reading::default()
+            ..HostSample::default()
         };
         let mut chosen = Vec::new();
-        let keep_best = |chosen: &mut Vec<(Reverse<Claim>, Unit, Reading)>, rest: &mut Reading| {
+        let keep_best = |chosen: &mut Vec<(Reverse<LabelPriority>, PaceKey, HostSample)>,
+                         rest: &mut HostSample| {
             chosen.sort_unstable_by(|a, b| Ord::cmp(&(&a.0, &a.1), &(&b.0, &b.1)));
             chosen
                 .drain(MAX_LABELS.min(chosen.len())..)
-                .for_each(|(.., reading)| rest.add(&reading));
+                .for_each(|(.., sample)| rest.add(&sample));
         };
         let (mut known, mut paused, mut open_breakers) = (0, 0, 0);
-        pacer.each_gate(|gate| {
-            let (status, usage) = (gate.status(), gate.take_unreported_usage());
-            let is_breaker_open = status.history.conduct.breaker.open_until() > now;
-            let reading = Reading {
+        pacer.each_scheduler(|scheduler| {
+            let (status, usage) = (scheduler.status(), scheduler.take_unreported_usage());
+            let is_breaker_open = status.history.failures.breaker.open_until() > now;
+            let sample = HostSample {
                 usage,
                 waiting: status.waiting,
                 in_flight: status.in_flight,
                 open_breakers: is_breaker_open.into(),
                 closed_for: status.history.closed_until() - now,
-                gap: status.gap(&sites.unit_policy(&status.unit).pace).length,
+                gap: status
+                    .gap(&sites.policy_for_key(&status.pace_key).pace)
+                    .length,
             };
             known += 1;
-            paused += i64::from(!reading.closed_for.is_zero());
+            paused += i64::from(!sample.closed_for.is_zero());
             open_breakers += i64::from(is_breaker_open);
-            if is_idle(&status, usage, now) || status.unit.as_str() == OTHER {
-                return rest.add(&reading);
+            if is_idle(&status, usage, now) || status.pace_key.as_str() == OTHER {
+                return rest.add(&sample);
             }
             chosen.push((
-                Reverse(reading.claim(self.labelled.contains(&status.unit))),
-                status.unit,
-                reading,
+                Reverse(sample.label_priority(self.labelled.contains(&status.pace_key))),
+                status.pace_key,
+                sample,
             ));
             if chosen.len() > 4 * MAX_LABELS {
                 keep_best(&mut chosen, &mut rest);
@@ -138,18 +141,23 @@ impl HostMetrics {
         self.known.set(known);
         self.paused.set(paused);
         self.open_breakers.set(open_breakers);
-        self.relabel(chosen.iter().map(|(_, unit, _)| unit.clone()).collect());
+        self.relabel(
+            chosen
+                .iter()
+                .map(|(_, pace_key, _)| pace_key.clone())
+                .collect(),
+        );
         self.show(OTHER, &rest);
-        for (_, unit, reading) in &chosen {
-            self.show(unit.as_str(), reading);
+        for (_, pace_key, sample) in &chosen {
+            self.show(pace_key.as_str(), sample);
         }
     }
 
-    fn relabel(&mut self, labelled: HashSet<Unit>) {
+    fn relabel(&mut self, labelled: HashSet<PaceKey>) {
         for label in self
             .labelled
             .difference(&labelled)
-            .map(|unit| [unit.as_str()])
+            .map(|pace_key| [pace_key.as_str()])
         {
             for counter in &self.counters {
                 counter.remove_label_values(&label).ok();
@@ -161,13 +169,13 @@ impl HostMetrics {
         self.labelled = labelled;
     }
 
-    fn show(&self, host: &str, reading: &Reading) {
+    fn show(&self, host: &str, sample: &HostSample) {
         let Usage {
             requests,
             refused,
             sent,
             throttled,
-        } = reading.usage;
+        } = sample.usage;
         for (counter, count) in self
             .counters
             .iter()
@@ -175,16 +183,16 @@ impl HostMetrics {
         {
             counter.with_label_values(&[host]).inc_by(count);
         }
-        let counts = [reading.waiting, reading.in_flight, reading.open_breakers];
+        let counts = [sample.waiting, sample.in_flight, sample.open_breakers];
         let counts = counts.map(|count| f64::from(u32::try_from(count).unwrap_or(u32::MAX)));
-        let lengths = [reading.closed_for, reading.gap].map(|length| length.as_secs_f64());
+        let lengths = [sample.closed_for, sample.gap].map(|length| length.as_secs_f64());
         for (gauge, value) in self.gauges.iter().zip(counts.into_iter().chain(lengths)) {
             gauge.with_label_values(&[host]).set(value);
         }
     }
 }
 
-fn is_idle(status: &Status, unreported: Usage, now: Moment) -> bool {
+fn is_idle(status: &HostStatus, unreported: Usage, now: Moment) -> bool {
     let has_work = unreported.requests > 0 || status.waiting + status.in_flight > 0;
     !has_work && status.history.closed_until() <= now && status.last_asked + IDLE <= now
 }
@@ -194,36 +202,36 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::store::Legacy;
+    use crate::store::RestoredState;
     use crate::support::duration::HOUR;
 
     #[tokio::test(start_paused = true)]
     async fn of_a_hundred_thousand_hosts_the_busy_and_troubled_have_labels_until_they_are_idle() {
         // The paused clock may start behind the one that moments are counted from.
         tokio::time::advance(HOUR).await;
-        let (maker, pacer) = (
-            Maker::default(),
-            Pacer::new(usize::MAX, Arc::default(), Legacy::default()),
+        let (factory, pacer) = (
+            MetricFactory::default(),
+            Pacer::new(usize::MAX, Arc::default(), RestoredState::default()),
         );
-        let mut metrics = HostMetrics::new(&maker);
+        let mut metrics = HostMetrics::new(&factory);
         let mut scrape = || {
             metrics.survey(&pacer, &Sites::default());
             prometheus::TextEncoder
-                .encode_to_string(&maker.0.gather())
+                .encode_to_string(&factory.0.gather())
                 .unwrap()
         };
-        let gate = |name: &str| pacer.gate(Unit::named(name)).unwrap();
+        let scheduler = |name: &str| pacer.scheduler(PaceKey::named(name)).unwrap();
         for index in 0..100_000 {
-            gate(&format!("{index:0248}.test")).count(Usage {
+            scheduler(&format!("{index:0248}.test")).count(Usage {
                 requests: 1,
                 ..Usage::default()
             });
         }
-        gate("busy.test").count(Usage {
+        scheduler("busy.test").count(Usage {
             requests: 9,
             ..Usage::default()
         });
-        gate("paused.test").pause(HOUR);
+        scheduler("paused.test").pause(HOUR);
 
         let text = scrape();
         assert!(text.len() < 1_000_000);

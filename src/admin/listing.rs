@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Admin;
 use super::view::HostView;
-use crate::rules::pace_key::Unit;
+use crate::rules::pace_key::PaceKey;
 use crate::rules::target::Origin;
-use crate::scheduler::{Status, Survey};
+use crate::scheduler::{FleetSnapshot, HostStatus};
 
 const MAX_PAGE: usize = 1000;
 
@@ -59,26 +59,26 @@ pub struct Page {
 }
 
 impl Listing {
-    pub fn page(mut self, admin: &Admin, fleet: Survey) -> Page {
+    pub fn page(mut self, admin: &Admin, fleet: FleetSnapshot) -> Page {
         self.limit = self.limit.clamp(1, MAX_PAGE);
-        let (charter, wanted) = (
-            admin.proxy.charter.load_full(),
+        let (snapshot, wanted) = (
+            admin.proxy.snapshot.load_full(),
             self.q.trim().to_lowercase(),
         );
         let end = self.offset.saturating_add(self.limit);
         let (mut hosts, mut total) = (Vec::new(), 0);
-        let consider = |status: Status| {
+        let consider = |status: HostStatus| {
             total += 1;
-            hosts.push((HostView::new(&status, &charter.sites), status.origins));
+            hosts.push((HostView::new(&status, &snapshot.sites), status.origins));
             // Only those that can still make the page are kept.
             if hosts.len() > end.saturating_mul(2) {
                 hosts.select_nth_unstable_by(end, |(a, _), (b, _)| self.order(a, b));
                 hosts.truncate(end);
             }
         };
-        charter.pacer.each_status(
+        snapshot.pacer.each_status(
             fleet,
-            |unit: &Unit| unit.as_str().contains(&wanted),
+            |pace_key: &PaceKey| pace_key.as_str().contains(&wanted),
             consider,
         );
         hosts.sort_unstable_by(|(a, _), (b, _)| self.order(a, b));

@@ -3,9 +3,9 @@
 mod access;
 mod api;
 mod dashboard;
+mod error;
 pub mod host_metrics;
 mod listing;
-mod problem;
 mod view;
 
 use std::net::SocketAddr;
@@ -24,11 +24,11 @@ use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-use self::problem::Problem;
+use self::error::ApiError;
 use crate::proxy::Proxy;
 use crate::rules::refusal::Refusal;
-use crate::server::ca::Authority;
-use crate::telemetry::Ledger;
+use crate::server::ca::CertificateAuthority;
+use crate::telemetry::RecordSinks;
 use crate::telemetry::metrics::METRICS;
 
 /// For a request's head, and between requests.
@@ -42,11 +42,11 @@ const MAX_HEAD: usize = 128 * 1024;
 static SLOTS: Semaphore = Semaphore::const_new(256);
 
 pub struct Admin {
-    pub authority: Arc<Authority>,
+    pub authority: Arc<CertificateAuthority>,
     pub stopping: CancellationToken,
     pub proxy: Arc<Proxy>,
     pub proxy_address: SocketAddr,
-    pub ledger: Arc<Ledger>,
+    pub sinks: Arc<RecordSinks>,
     pub is_on_loopback: bool,
 }
 
@@ -69,7 +69,7 @@ impl Admin {
             .route("/metrics", get(metrics))
             .route("/ca.pem", get(certificate))
             .fallback(async || {
-                Problem::new(
+                ApiError::new(
                     StatusCode::NOT_FOUND,
                     "There is no such route. See docs/admin.md.",
                 )
@@ -84,7 +84,7 @@ impl Admin {
     async fn survey<T: Send + 'static>(
         self: Arc<Self>,
         work: impl FnOnce(&Self) -> T + Send + 'static,
-    ) -> Result<T, Problem> {
+    ) -> Result<T, ApiError> {
         static SURVEYING: Semaphore = Semaphore::const_new(1);
         let turn = SURVEYING.acquire().await;
         let done = tokio::task::spawn_blocking(move || (work(&self), turn).0).await;
@@ -108,7 +108,7 @@ pub async fn serve(routes: Router, tcp: TcpStream) {
 async fn readiness(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
     if admin.stopping.is_cancelled() {
         (StatusCode::SERVICE_UNAVAILABLE, "shutting_down\n")
-    } else if admin.proxy.charter.load().pacer.store.holds_requests() {
+    } else if admin.proxy.snapshot.load().pacer.store.holds_requests() {
         (StatusCode::SERVICE_UNAVAILABLE, "store_unavailable\n")
     } else {
         (StatusCode::OK, "ready\n")
@@ -116,9 +116,9 @@ async fn readiness(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
 }
 
 async fn metrics(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
-    let charter = admin.proxy.charter.load_full();
+    let snapshot = admin.proxy.snapshot.load_full();
     let text = admin
-        .survey(move |_| METRICS.render(&charter.pacer, &charter.sites))
+        .survey(move |_| METRICS.render(&snapshot.pacer, &snapshot.sites))
         .await;
     text.map(|text| ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
 }

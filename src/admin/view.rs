@@ -8,8 +8,8 @@ use crate::robots::RobotsCopy;
 use crate::rules::pace::{GapSource, PauseCause};
 use crate::rules::robots_txt;
 use crate::rules::target::Origin;
-use crate::scheduler::Status;
-use crate::support::clock::{Moment, Shift};
+use crate::scheduler::HostStatus;
+use crate::support::clock::{ClockOffset, Moment};
 
 /// Of a file that lists more, these come first.
 const MAX_SITEMAPS: usize = 1000;
@@ -36,9 +36,9 @@ pub struct HostView {
 }
 
 impl HostView {
-    pub fn new(status: &Status, sites: &Sites) -> Self {
+    pub fn new(status: &HostStatus, sites: &Sites) -> Self {
         let (history, now) = (&status.history, Moment::now());
-        let gap = status.gap(&sites.unit_policy(&status.unit).pace);
+        let gap = status.gap(&sites.policy_for_key(&status.pace_key).pace);
         let closed_until = Some(history.closed_until()).filter(|until| *until > now);
         let reason = |until| match history.pause.cause {
             _ if until > history.pause.until => "breaker".to_owned(),
@@ -47,13 +47,13 @@ impl HostView {
             PauseCause::Status(status) => status.to_string(),
         };
         Self {
-            host: status.unit.to_string(),
+            host: status.pace_key.to_string(),
             group: None,
             gap: gap.length.as_secs_f64(),
             gap_source: gap.source,
             waiting: status.waiting,
             in_flight: status.in_flight,
-            paused_until: closed_until.map(|until| until.date(Shift::to_wall())),
+            paused_until: closed_until.map(|until| until.date(ClockOffset::to_wall())),
             paused_for: closed_until.map(|until| (until - now).as_secs_f64()),
             pause_reason: closed_until.map(reason),
             requests: status.usage.requests,

@@ -46,7 +46,7 @@ pub enum Error {
     )]
     FolderInUse(PathBuf),
     #[error("the Courtesy that owns the state folder can't take this run in: {0}")]
-    Unwelcome(String),
+    GuestRefused(String),
     #[error("can't run {program}: {source}; check its name and your PATH")]
     Spawn { program: PathBuf, source: io::Error },
     #[error(transparent)]

@@ -10,61 +10,61 @@ use serde::{Deserialize, Serialize};
 use super::Error;
 
 const LOCK: &str = "owner.lock";
-const CARD: &str = "owner.json";
+const OWNER_INFO: &str = "owner.json";
 
 /// How to ask the owner for a door. Only its user can read it.
 #[derive(Serialize, Deserialize)]
-pub struct Card {
+pub struct OwnerInfo {
     pub address: SocketAddr,
     pub token: String,
 }
 
-impl Card {
+impl OwnerInfo {
     pub fn read(folder: &Path) -> io::Result<Self> {
-        Ok(serde_json::from_slice(&fs::read(folder.join(CARD))?)?)
+        Ok(serde_json::from_slice(&fs::read(folder.join(OWNER_INFO))?)?)
     }
 }
 
 /// Lasts until it is dropped or the process ends, however that ends.
-pub struct Ownership {
+pub struct FolderLock {
     pub folder: PathBuf,
     _lock: File,
 }
 
-impl Ownership {
-    pub fn claim(folder: &Path) -> Result<Self, Error> {
+impl FolderLock {
+    pub fn acquire(folder: &Path) -> Result<Self, Error> {
         let open = || fs::create_dir_all(folder).and_then(|()| File::create(folder.join(LOCK)));
         let lock = open().map_err(Error::writing(folder))?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => Error::FolderInUse(folder.to_owned()),
             TryLockError::Error(error) => Error::writing(folder)(error),
         })?;
-        let ownership = Self {
+        let folder_lock = Self {
             folder: folder.to_owned(),
             _lock: lock,
         };
-        ownership.withdraw_card();
-        Ok(ownership)
+        folder_lock.remove_owner_info();
+        Ok(folder_lock)
     }
 
-    pub fn leave_card(&self, card: &Card) -> Result<(), Error> {
+    pub fn write_owner_info(&self, owner_info: &OwnerInfo) -> Result<(), Error> {
         let write = || {
             let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
-            file.write_all(&serde_json::to_vec(card)?)?;
-            file.persist(self.folder.join(CARD))?;
+            file.write_all(&serde_json::to_vec(owner_info)?)?;
+            file.persist(self.folder.join(OWNER_INFO))?;
             Ok(())
         };
         write().map_err(Error::writing(&self.folder))
     }
 
-    fn withdraw_card(&self) {
+    fn remove_owner_info(&self) {
         // Mostly there is none.
-        fs::remove_file(self.folder.join(CARD)).ok();
+        fs::remove_file(self.folder.join(OWNER_INFO)).ok();
     }
 }
 
-impl Drop for Ownership {
+impl Drop for FolderLock {
     fn drop(&mut self) {
-        self.withdraw_card();
+        self.remove_owner_info();
     }
 }

@@ -15,21 +15,21 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::folder::Card;
-use super::listener::Door;
-use super::{Core, Error, LAST_CALL, UPDATE_INTERVAL, loopback};
-use crate::config::Inputs;
+use super::folder::OwnerInfo;
+use super::listener::ProxyListener;
+use super::{Error, ProcessServices, RUN_DRAIN_TIMEOUT, UPDATE_INTERVAL, loopback};
+use crate::config::SettingsInputs;
 use crate::support::secret::Sha256;
-use crate::telemetry::{Tally, Update};
+use crate::telemetry::{RunStats, RunUpdate};
 
 const PROTOCOL: u32 = 1;
-const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_MESSAGE: u64 = 16 * 1024 * 1024;
 
 #[derive(Serialize, Deserialize)]
 struct Hello {
     protocol: u32,
-    inputs: Inputs,
+    inputs: SettingsInputs,
     /// 0 for any; else the port that the guest's scraper already uses.
     port: u16,
 }
@@ -40,13 +40,13 @@ pub struct Welcome {
     pub admin_address: SocketAddr,
 }
 
-struct Line {
+struct JsonChannel {
     stream: BufReader<TcpStream>,
     /// Kept between calls, so that receiving can be cancelled.
     partial: Vec<u8>,
 }
 
-impl Line {
+impl JsonChannel {
     fn new(tcp: TcpStream) -> Self {
         Self {
             stream: BufReader::new(tcp),
@@ -71,46 +71,51 @@ impl Line {
 
 /// Serves one guest until it leaves.
 pub(super) async fn host(
-    core: Arc<Core>,
+    services: Arc<ProcessServices>,
     token: Sha256,
     admin_address: SocketAddr,
     tcp: TcpStream,
 ) -> io::Result<()> {
-    let mut line = Line::new(tcp);
-    let greeting = async {
-        if Sha256::of(line.receive::<String>(256).await?) != token {
+    let mut channel = JsonChannel::new(tcp);
+    let handshake = async {
+        if Sha256::of(channel.receive::<String>(256).await?) != token {
             return Err(io::ErrorKind::PermissionDenied.into());
         }
-        line.receive::<Hello>(MAX_MESSAGE).await
+        channel.receive::<Hello>(MAX_MESSAGE).await
     };
-    let hello = timeout(GREETING_TIMEOUT, greeting).await??;
-    let (tally, mut reloads) = (Arc::new(Tally::default()), core.settings.subscribe());
-    let door = match open_door(&core, &hello, tally.clone()) {
-        Ok(door) => door,
-        Err(error) => return line.send(&Err::<Welcome, _>(error.to_string())).await,
+    let hello = timeout(HANDSHAKE_TIMEOUT, handshake).await??;
+    let (stats, mut reloads) = (Arc::new(RunStats::default()), services.settings.subscribe());
+    let proxy_listener = match open_listener(&services, &hello, stats.clone()) {
+        Ok(proxy_listener) => proxy_listener,
+        Err(error) => return channel.send(&Err::<Welcome, _>(error.to_string())).await,
     };
-    line.send(&Ok::<_, String>(Welcome {
-        proxy_address: door.address,
-        admin_address,
-    }))
-    .await?;
+    channel
+        .send(&Ok::<_, String>(Welcome {
+            proxy_address: proxy_listener.address,
+            admin_address,
+        }))
+        .await?;
 
     let drain = loop {
         tokio::select! {
-                    _ = line.stream.read_u8() => break LAST_CALL,
-                    () = core.stopping.cancelled() => break core.settings().server.drain,
+                    _ = channel.stream.read_u8() => break RUN_DRAIN_TIMEOUT,
+                    () = services.stopping.cancelled() => break services.settings().server.drain,
         _ = reloads.changed() => {
         // The guest's own settings were sound a moment ago; if no longer, it keeps what it has.
-        follow_reload(&core, &hello, &door).ok();
+        follow_reload(&services, &hello, &proxy_listener).ok();
         }
-                    () = tokio::time::sleep(UPDATE_INTERVAL) => line.send(&tally.take_update()).await?,
+                    () = tokio::time::sleep(UPDATE_INTERVAL) => channel.send(&stats.take_update()).await?,
                 }
     };
-    door.close(drain).await;
-    line.send(&tally.take_update()).await
+    proxy_listener.close(drain).await;
+    channel.send(&stats.take_update()).await
 }
 
-fn open_door(core: &Arc<Core>, hello: &Hello, tally: Arc<Tally>) -> Result<Door, Error> {
+fn open_listener(
+    services: &Arc<ProcessServices>,
+    hello: &Hello,
+    stats: Arc<RunStats>,
+) -> Result<ProxyListener, Error> {
     if hello.protocol != PROTOCOL {
         return Err(Error::Usage(
             "it is another version; stop it, or use another --state-dir".into(),
@@ -120,69 +125,75 @@ fn open_door(core: &Arc<Core>, hello: &Hello, tally: Arc<Tally>) -> Result<Door,
     let settings = hello
         .inputs
         .settings_for_run()?
-        .hosted_by(&core.settings(), listener.address.port());
-    if settings.store.url.is_some() && settings.store != core.settings().store {
+        .hosted_by(&services.settings(), listener.address.port());
+    if settings.store.url.is_some() && settings.store != services.settings().store {
         return Err(Error::Usage(
             "its [store] is not this run's; stop it, or use another --state-dir".into(),
         ));
     }
-    Door::open(core, &settings, listener, Some(tally))
+    ProxyListener::open(services, &settings, listener, Some(stats))
 }
 
-fn follow_reload(core: &Core, hello: &Hello, door: &Door) -> Result<(), Error> {
+fn follow_reload(
+    services: &ProcessServices,
+    hello: &Hello,
+    proxy_listener: &ProxyListener,
+) -> Result<(), Error> {
     let settings = hello
         .inputs
         .settings_for_run()?
-        .hosted_by(&core.settings(), door.address.port());
-    door.proxy
-        .reload(core.charter(&settings, Some(&door.proxy.charter.load()))?);
+        .hosted_by(&services.settings(), proxy_listener.address.port());
+    proxy_listener
+        .proxy
+        .reload(services.snapshot(&settings, Some(&proxy_listener.proxy.snapshot.load()))?);
     Ok(())
 }
 
 pub struct Guest {
     pub welcome: Welcome,
-    line: Line,
+    channel: JsonChannel,
 }
 
 impl Guest {
     /// Asks the folder's owner for a door. An `Error::Io` means that it isn't there to ask.
-    pub async fn join(folder: &Path, inputs: &Inputs, port: u16) -> Result<Self, Error> {
-        let greeting = async {
-            let card = Card::read(folder)?;
-            let mut line = Line::new(TcpStream::connect(card.address).await?);
-            line.send(&card.token).await?;
-            line.send(&Hello {
-                protocol: PROTOCOL,
-                inputs: inputs.clone().anchored(folder),
-                port,
-            })
-            .await?;
-            let answer: Result<Welcome, String> = line.receive(MAX_MESSAGE).await?;
+    pub async fn join(folder: &Path, inputs: &SettingsInputs, port: u16) -> Result<Self, Error> {
+        let handshake = async {
+            let owner_info = OwnerInfo::read(folder)?;
+            let mut channel = JsonChannel::new(TcpStream::connect(owner_info.address).await?);
+            channel.send(&owner_info.token).await?;
+            channel
+                .send(&Hello {
+                    protocol: PROTOCOL,
+                    inputs: inputs.clone().anchored(folder),
+                    port,
+                })
+                .await?;
+            let answer: Result<Welcome, String> = channel.receive(MAX_MESSAGE).await?;
             Ok(Self {
-                welcome: answer.map_err(Error::Unwelcome)?,
-                line,
+                welcome: answer.map_err(Error::GuestRefused)?,
+                channel,
             })
         };
-        timeout(GREETING_TIMEOUT, greeting)
+        timeout(HANDSHAKE_TIMEOUT, handshake)
             .await
             .map_err(io::Error::from)?
     }
 
     /// None once the owner has gone. Cancel-safe.
-    pub async fn next_update(&mut self) -> Option<Update> {
-        self.line.receive(MAX_MESSAGE).await.ok()
+    pub async fn next_update(&mut self) -> Option<RunUpdate> {
+        self.channel.receive(MAX_MESSAGE).await.ok()
     }
 
     /// Gives the door back, and returns what was left of the tally.
-    pub async fn leave(&mut self) -> Update {
-        let mut rest = Update::default();
-        let farewell = async {
-            self.line.stream.shutdown().await.ok();
+    pub async fn leave(&mut self) -> RunUpdate {
+        let mut rest = RunUpdate::default();
+        let last_updates = async {
+            self.channel.stream.shutdown().await.ok();
             while let Some(update) = self.next_update().await {
                 rest.add(update);
             }
         };
-        timeout(GREETING_TIMEOUT, farewell).await.ok();
+        timeout(HANDSHAKE_TIMEOUT, last_updates).await.ok();
         rest
     }
 }

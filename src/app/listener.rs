@@ -9,37 +9,37 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::{Core, Error};
+use super::{Error, ProcessServices};
 use crate::config::Settings;
 use crate::proxy::Proxy;
 use crate::server::Server;
-use crate::server::ca::Authority;
+use crate::server::ca::CertificateAuthority;
 use crate::support::net::listener::Listener;
-use crate::telemetry::{Books, Tally};
+use crate::telemetry::{RequestRecorder, RunStats};
 
-pub struct Door {
+pub struct ProxyListener {
     pub address: SocketAddr,
-    pub authority: Arc<Authority>,
+    pub authority: Arc<CertificateAuthority>,
     pub proxy: Arc<Proxy>,
-    core: Arc<Core>,
+    services: Arc<ProcessServices>,
     stopping: CancellationToken,
     accepting: JoinHandle<()>,
     connections: TaskTracker,
 }
 
-impl Door {
+impl ProxyListener {
     pub(super) fn open(
-        core: &Arc<Core>,
+        services: &Arc<ProcessServices>,
         settings: &Settings,
         listener: Listener,
-        tally: Option<Arc<Tally>>,
+        stats: Option<Arc<RunStats>>,
     ) -> Result<Self, Error> {
-        let authority = Arc::new(Authority::open(&settings.server.ca_dir()?)?);
-        let (stopping, connections) = (core.stopping.child_token(), TaskTracker::new());
+        let authority = Arc::new(CertificateAuthority::open(&settings.server.ca_dir()?)?);
+        let (stopping, connections) = (services.stopping.child_token(), TaskTracker::new());
         let proxy = Proxy::new(
-            core.charter(settings, None)?,
-            core.robots.clone(),
-            Books::new(core.ledger.clone(), tally),
+            services.snapshot(settings, None)?,
+            services.robots.clone(),
+            RequestRecorder::new(services.sinks.clone(), stats),
             stopping.clone(),
         );
         let proxy = Arc::new(proxy);
@@ -49,13 +49,13 @@ impl Door {
             stopping.clone(),
         ));
         let serve = move |tcp, client| server.clone().serve(tcp, client);
-        core.listeners.write().push(listener.address);
+        services.listeners.write().push(listener.address);
         Ok(Self {
             address: listener.address,
             accepting: tokio::spawn(listener.accept(connections.clone(), stopping.clone(), serve)),
             authority,
             proxy,
-            core: core.clone(),
+            services: services.clone(),
             stopping,
             connections,
         })
@@ -71,11 +71,11 @@ impl Door {
     }
 }
 
-impl Drop for Door {
+impl Drop for ProxyListener {
     fn drop(&mut self) {
         self.stopping.cancel();
         self.accepting.abort();
-        self.core
+        self.services
             .listeners
             .write()
             .retain(|address| *address != self.address);

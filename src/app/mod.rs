@@ -17,28 +17,28 @@ use tokio_util::task::TaskTracker;
 use tracing::{debug, warn};
 
 pub use self::error::{Error, USAGE};
-use self::folder::{Card, Ownership};
-use self::listener::Door;
-pub use self::run_role::Seat;
-use self::services::Core;
+use self::folder::{FolderLock, OwnerInfo};
+use self::listener::ProxyListener;
+pub use self::run_role::RunRole;
+use self::services::ProcessServices;
 use crate::admin::{self, Admin};
 use crate::config::Settings;
 use crate::support::duration::Human;
 use crate::support::net::listener::{ListenError, Listener};
 use crate::support::secret::{self, Sha256};
-use crate::telemetry::Tally;
+use crate::telemetry::RunStats;
 
 /// How often a `run` hears of its tally.
 const UPDATE_INTERVAL: Duration = Duration::from_millis(250);
 /// How long connections get to end once their scraper has.
-const LAST_CALL: Duration = Duration::from_secs(2);
+const RUN_DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct App {
-    pub door: Door,
+    pub proxy_listener: ProxyListener,
     pub admin_address: SocketAddr,
-    core: Arc<Core>,
+    services: Arc<ProcessServices>,
     guests: TaskTracker,
-    _ownership: Ownership,
+    _ownership: FolderLock,
 }
 
 impl App {
@@ -47,60 +47,60 @@ impl App {
         settings.check_for_serving()?;
         let listener = Listener::bind(settings.server.listen, "--listen")?;
         let admin_listener = Listener::bind(settings.server.admin_listen, "--admin-listen")?;
-        let ownership = Ownership::claim(&settings.server.state_dir()?)?;
-        Self::start(settings, ownership, listener, admin_listener, None)
+        let folder_lock = FolderLock::acquire(&settings.server.state_dir()?)?;
+        Self::start(settings, folder_lock, listener, admin_listener, None)
     }
 
     fn start(
         settings: Settings,
-        ownership: Ownership,
+        folder_lock: FolderLock,
         listener: Listener,
         admin_listener: Listener,
-        tally: Option<Arc<Tally>>,
+        stats: Option<Arc<RunStats>>,
     ) -> Result<Self, Error> {
         let (settings, guest_listener) = (Arc::new(settings), loopback(0)?);
         let admin_address = admin_listener.address;
-        let core = Arc::new(Core::new(
+        let services = Arc::new(ProcessServices::new(
             settings.clone(),
             vec![admin_address, guest_listener.address],
         )?);
-        let door = Door::open(&core, &settings, listener, tally)?;
+        let proxy_listener = ProxyListener::open(&services, &settings, listener, stats)?;
 
         // It answers through the drain, and ends with the process.
         let routes = Admin {
-            authority: door.authority.clone(),
-            stopping: core.stopping.clone(),
-            proxy: door.proxy.clone(),
-            proxy_address: door.address,
-            ledger: core.ledger.clone(),
+            authority: proxy_listener.authority.clone(),
+            stopping: services.stopping.clone(),
+            proxy: proxy_listener.proxy.clone(),
+            proxy_address: proxy_listener.address,
+            sinks: services.sinks.clone(),
             is_on_loopback: admin_address.ip().to_canonical().is_loopback(),
         }
         .into_routes();
         let serve = move |tcp, _| admin::serve(routes.clone(), tcp);
         tokio::spawn(admin_listener.accept(TaskTracker::new(), CancellationToken::new(), serve));
 
-        let guests = welcome_guests(&core, &ownership, guest_listener, admin_address)?;
+        let guests = accept_guests(&services, &folder_lock, guest_listener, admin_address)?;
         Ok(Self {
-            door,
+            proxy_listener,
             admin_address,
-            core,
+            services,
             guests,
-            _ownership: ownership,
+            _ownership: folder_lock,
         })
     }
 
     /// Puts new settings in force, or on any error leaves the old ones whole.
     pub fn reload(&self, mut settings: Settings) -> Result<(), Error> {
-        let unchanged = settings.keep_fixed(&self.core.settings());
+        let unchanged = settings.keep_fixed(&self.services.settings());
         settings.check_for_serving()?;
-        let charter = self
-            .core
-            .charter(&settings, Some(&self.door.proxy.charter.load()))?;
-        self.core
-            .ledger
+        let snapshot = self
+            .services
+            .snapshot(&settings, Some(&self.proxy_listener.proxy.snapshot.load()))?;
+        self.services
+            .sinks
             .audit_to(settings.server.audit_log.as_deref())?;
-        self.door.proxy.reload(charter);
-        self.core.settings.send_replace(settings.into());
+        self.proxy_listener.proxy.reload(snapshot);
+        self.services.settings.send_replace(settings.into());
         if !unchanged.is_empty() {
             warn!("{} can change only with a restart", unchanged.join(", "));
         }
@@ -109,13 +109,13 @@ impl App {
 
     /// Returns once requests can be served, or the store has had time enough.
     pub async fn settled(&self) {
-        self.core.pacer.store.settled().await;
+        self.services.pacer.store.settled().await;
     }
 
     /// The last thing before the process ends.
     pub async fn save(&self) {
-        self.core.pacer.close().await;
-        self.core.ledger.flush();
+        self.services.pacer.close().await;
+        self.services.sinks.flush();
     }
 
     pub fn has_guests(&self) -> bool {
@@ -128,17 +128,21 @@ impl App {
 
     /// Refuses what is held, and lets the responses in flight finish.
     pub async fn stop(&self) {
-        self.stop_within(self.core.settings().server.drain).await;
+        self.stop_within(self.services.settings().server.drain)
+            .await;
     }
 
     /// Stops a proxy whose scrapers have ended, or whose user won't wait for them.
     pub async fn stop_soon(&self) {
-        self.stop_within(LAST_CALL).await;
+        self.stop_within(RUN_DRAIN_TIMEOUT).await;
     }
 
     async fn stop_within(&self, drain: Duration) {
-        self.core.stopping.cancel();
-        let (busy, _) = tokio::join!(self.door.close(drain), timeout(drain, self.guests_gone()));
+        self.services.stopping.cancel();
+        let (busy, _) = tokio::join!(
+            self.proxy_listener.close(drain),
+            timeout(drain, self.guests_gone())
+        );
         if busy > 0 {
             warn!(
                 "{busy} connections were still busy after {}, and are cut",
@@ -148,27 +152,27 @@ impl App {
     }
 }
 
-fn welcome_guests(
-    core: &Arc<Core>,
-    ownership: &Ownership,
+fn accept_guests(
+    services: &Arc<ProcessServices>,
+    folder_lock: &FolderLock,
     listener: Listener,
     admin_address: SocketAddr,
 ) -> Result<TaskTracker, Error> {
-    let card = Card {
+    let owner_info = OwnerInfo {
         address: listener.address,
         token: secret::new_token()?,
     };
-    ownership.leave_card(&card)?;
+    folder_lock.write_owner_info(&owner_info)?;
     let (guests, token, stopping) = (
         TaskTracker::new(),
-        Sha256::of(&card.token),
-        core.stopping.clone(),
+        Sha256::of(&owner_info.token),
+        services.stopping.clone(),
     );
     // Closed, so that waiting on it ends whenever it is empty. It still takes new tasks.
     guests.close();
-    let core = core.clone();
+    let services = services.clone();
     tokio::spawn(listener.accept(guests.clone(), stopping, move |tcp, _| {
-        let visit = guests::host(core.clone(), token, admin_address, tcp);
+        let visit = guests::host(services.clone(), token, admin_address, tcp);
         async {
             visit
                 .await

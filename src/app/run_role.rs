@@ -6,40 +6,40 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::folder::Ownership;
+use super::folder::FolderLock;
 use super::guests::Guest;
-use super::{App, Error, LAST_CALL, UPDATE_INTERVAL, loopback};
-use crate::config::Inputs;
+use super::{App, Error, RUN_DRAIN_TIMEOUT, UPDATE_INTERVAL, loopback};
+use crate::config::SettingsInputs;
 use crate::support::clock::Moment;
-use crate::telemetry::{Tally, Update};
+use crate::telemetry::{RunStats, RunUpdate};
 
 /// An owner may be starting or draining, and then neither answers nor lets go.
-const PATIENCE: Duration = Duration::from_secs(45);
+const JOIN_TIMEOUT: Duration = Duration::from_secs(45);
 const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
-pub enum Seat {
-    Owner(Box<App>, Arc<Tally>),
+pub enum RunRole {
+    Owner(Box<App>, Arc<RunStats>),
     Guest(Guest),
 }
 
-impl Seat {
+impl RunRole {
     /// Gets a proxy on `port` of the loopback address; on any port, for 0.
-    pub async fn take(inputs: &Inputs, port: u16) -> Result<Self, Error> {
+    pub async fn take(inputs: &SettingsInputs, port: u16) -> Result<Self, Error> {
         let settings = inputs.settings_for_run()?;
-        let (folder, gives_up) = (settings.server.state_dir()?, Moment::now() + PATIENCE);
+        let (folder, gives_up) = (settings.server.state_dir()?, Moment::now() + JOIN_TIMEOUT);
         loop {
-            let in_use = match Ownership::claim(&folder) {
-                Ok(ownership) => {
-                    let tally = Arc::new(Tally::default());
+            let in_use = match FolderLock::acquire(&folder) {
+                Ok(folder_lock) => {
+                    let stats = Arc::new(RunStats::default());
                     let app = App::start(
                         settings,
-                        ownership,
+                        folder_lock,
                         loopback(port)?,
                         loopback(0)?,
-                        Some(tally.clone()),
+                        Some(stats.clone()),
                     )?;
                     app.settled().await;
-                    return Ok(Self::Owner(Box::new(app), tally));
+                    return Ok(Self::Owner(Box::new(app), stats));
                 }
                 Err(error @ Error::FolderInUse(_)) => error,
                 Err(error) => return Err(error),
@@ -55,28 +55,28 @@ impl Seat {
     /// Of the proxy, and of the admin listener.
     pub fn addresses(&self) -> (SocketAddr, SocketAddr) {
         match self {
-            Self::Owner(app, _) => (app.door.address, app.admin_address),
+            Self::Owner(app, _) => (app.proxy_listener.address, app.admin_address),
             Self::Guest(guest) => (guest.welcome.proxy_address, guest.welcome.admin_address),
         }
     }
 
     /// None if this is a guest whose owner has gone. Cancel-safe.
-    pub async fn next_update(&mut self) -> Option<Update> {
+    pub async fn next_update(&mut self) -> Option<RunUpdate> {
         match self {
-            Self::Owner(_, tally) => {
+            Self::Owner(_, stats) => {
                 sleep(UPDATE_INTERVAL).await;
-                Some(tally.take_update())
+                Some(stats.take_update())
             }
             Self::Guest(guest) => guest.next_update().await,
         }
     }
 
     /// Closes this run's own door, and returns what was left of its tally.
-    pub async fn close(&mut self) -> Update {
+    pub async fn close(&mut self) -> RunUpdate {
         match self {
-            Self::Owner(app, tally) => {
-                app.door.close(LAST_CALL).await;
-                tally.take_update()
+            Self::Owner(app, stats) => {
+                app.proxy_listener.close(RUN_DRAIN_TIMEOUT).await;
+                stats.take_update()
             }
             Self::Guest(guest) => guest.leave().await,
         }

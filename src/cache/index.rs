@@ -9,8 +9,8 @@ use std::time::Duration;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use rusqlite::{Connection, Params, Result, Row, params};
 
-use super::key::{Hash, Key};
-use crate::rules::http_cache::Stored;
+use super::key::{CacheKey, Hash};
+use crate::rules::http_cache::CachedHead;
 use crate::store::Format;
 use crate::support::clock;
 use crate::telemetry::metrics::METRICS;
@@ -37,15 +37,15 @@ const BLOCK: u64 = 4096;
 const ROW_OVERHEAD: u64 = 400;
 
 #[derive(Debug, Clone)]
-pub struct Entry {
+pub struct CacheEntry {
     pub file: String,
     pub cookies: Hash,
     pub variant: Hash,
-    pub head: Stored,
+    pub head: CachedHead,
     pub length: u64,
 }
 
-pub struct Index<'a> {
+pub struct CacheIndex<'a> {
     pub connection: &'a Connection,
     pub bodies: &'a Path,
 }
@@ -56,9 +56,9 @@ pub fn body_path(bodies: &Path, file: &str) -> PathBuf {
     bodies.join(name.get(..2).unwrap_or_default()).join(name)
 }
 
-impl Index<'_> {
+impl CacheIndex<'_> {
     /// The newest first.
-    pub fn entries(&self, key: Key) -> Result<Vec<Entry>> {
+    pub fn entries(&self, key: CacheKey) -> Result<Vec<CacheEntry>> {
         let sql = "SELECT file, cookies, variant, status, headers, received, length FROM entries
                    WHERE url = ? AND owner = ? ORDER BY received DESC";
         self.connection
@@ -77,12 +77,12 @@ impl Index<'_> {
 
     pub fn update(
         &self,
-        Entry {
+        CacheEntry {
             file,
             head,
             variant,
             ..
-        }: &Entry,
+        }: &CacheEntry,
     ) -> Result<()> {
         let sql = "UPDATE entries SET headers = ?, received = ?, variant = ? WHERE file = ?";
         self.connection
@@ -97,7 +97,7 @@ impl Index<'_> {
     }
 
     /// Makes room for it by dropping what was used least recently.
-    pub fn insert(&self, key: Key, entry: &Entry, max_size: u64) -> Result<()> {
+    pub fn insert(&self, key: CacheKey, entry: &CacheEntry, max_size: u64) -> Result<()> {
         self.remove_where(
             "url = ? AND owner = ? AND cookies = ? AND variant = ?",
             [key.url, key.owner, entry.cookies, entry.variant],
@@ -160,16 +160,16 @@ impl Index<'_> {
     }
 }
 
-fn entry(row: &Row<'_>) -> Result<Entry> {
+fn entry(row: &Row<'_>) -> Result<CacheEntry> {
     let count = |column| {
         row.get::<_, i64>(column)
             .map(|count| count.try_into().unwrap_or(0))
     };
-    Ok(Entry {
+    Ok(CacheEntry {
         file: row.get(0)?,
         cookies: row.get(1)?,
         variant: row.get(2)?,
-        head: Stored {
+        head: CachedHead {
             status: StatusCode::from_u16(row.get(3)?).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR),
             headers: decode(&row.get::<_, Vec<u8>>(4)?),
             received: Duration::from_micros(count(5)?),

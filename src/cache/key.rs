@@ -22,14 +22,14 @@ pub type Hash = [u8; 32];
 
 /// How these are made is part of the stored format.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Key {
+pub struct CacheKey {
     pub url: Hash,
     /// The client, the name that it crawls under, and its credentials.
     pub owner: Hash,
     pub cookies: Hash,
 }
 
-impl Key {
+impl CacheKey {
     pub fn new(client: &Client, target: &Target, request: &HeaderMap) -> Self {
         let names = [
             client.proven_name().unwrap_or_default(),

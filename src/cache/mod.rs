@@ -17,14 +17,14 @@ use tracing::error;
 
 pub use self::flight::Flight;
 use self::flight::Flights;
-pub use self::index::Entry;
-use self::index::Index;
-pub use self::key::Key;
-use self::transfer::Incoming;
+pub use self::index::CacheEntry;
+use self::index::CacheIndex;
+pub use self::key::CacheKey;
+use self::transfer::EntryWriter;
 use crate::app::Error;
-use crate::rules::http_cache::Stored;
+use crate::rules::http_cache::CachedHead;
 use crate::store::Database;
-use crate::support::log_throttle::Throttle;
+use crate::support::log_throttle::LogThrottle;
 use crate::telemetry::metrics::METRICS;
 
 pub struct Cache {
@@ -34,13 +34,13 @@ pub struct Cache {
     /// Where bodies are until they are whole, and how many bytes are there.
     incoming: Box<Path>,
     arriving: AtomicU64,
-    mentioned: Throttle,
+    log_throttle: LogThrottle,
 }
 
 /// The entry that comes nearest to a request.
-pub enum Found {
-    Entry(Entry),
-    WithOtherCookies(Entry),
+pub enum CacheMatch {
+    Entry(CacheEntry),
+    WithOtherCookies(CacheEntry),
     OtherVariant,
     Nothing,
 }
@@ -59,7 +59,7 @@ impl Cache {
         create(&folder)?;
         let (database, size) =
             Database::open(&folder.join("index.db"), &index::FORMAT, |connection| {
-                let index = Index {
+                let index = CacheIndex {
                     connection,
                     bodies: &bodies,
                 };
@@ -81,13 +81,18 @@ impl Cache {
             bodies: bodies.into(),
             incoming: incoming.into(),
             arriving: AtomicU64::new(0),
-            mentioned: Throttle::default(),
+            log_throttle: LogThrottle::default(),
         })
     }
 
-    pub async fn find(&self, key: Key, request: &HeaderMap, ignores_cookies: bool) -> Found {
+    pub async fn find(
+        &self,
+        key: CacheKey,
+        request: &HeaderMap,
+        ignores_cookies: bool,
+    ) -> CacheMatch {
         let request = request.clone();
-        let find = move |index: Index<'_>| {
+        let find = move |index: CacheIndex<'_>| {
             let mut entries = index.entries(key)?;
             let has_any = !entries.is_empty();
             entries.retain(|entry| entry.variant == key::variant(&entry.head.headers, &request));
@@ -97,66 +102,66 @@ impl Cache {
             {
                 return index
                     .touch(&entry.file)
-                    .map(|()| Found::Entry(entry.clone()));
+                    .map(|()| CacheMatch::Entry(entry.clone()));
             }
             let miss = if has_any {
-                Found::OtherVariant
+                CacheMatch::OtherVariant
             } else {
-                Found::Nothing
+                CacheMatch::Nothing
             };
             Ok(entries
                 .into_iter()
                 .next()
-                .map_or(miss, Found::WithOtherCookies))
+                .map_or(miss, CacheMatch::WithOtherCookies))
         };
-        self.ask(find).await.unwrap_or(Found::Nothing)
+        self.query(find).await.unwrap_or(CacheMatch::Nothing)
     }
 
     /// Begins an entry. The `flight` ends when it is stored or given up.
     pub fn begin(
         self: &Arc<Self>,
-        key: Key,
+        key: CacheKey,
         request: &HeaderMap,
-        head: Stored,
+        head: CachedHead,
         max_size: u64,
         flight: Option<Flight>,
-    ) -> Incoming {
+    ) -> EntryWriter {
         let file = format!("{:016x}{:x}", fastrand::u64(..), head.received.as_nanos());
-        let entry = Entry {
+        let entry = CacheEntry {
             file,
             cookies: key.cookies,
             variant: key::variant(&head.headers, request),
             head,
             length: 0,
         };
-        Incoming::new(self.clone(), key, entry, max_size, flight)
+        EntryWriter::new(self.clone(), key, entry, max_size, flight)
     }
 
     /// Stores a head that the site has confirmed in answer to `request`.
-    pub async fn update(&self, mut entry: Entry, request: &HeaderMap) {
+    pub async fn update(&self, mut entry: CacheEntry, request: &HeaderMap) {
         entry.variant = key::variant(&entry.head.headers, request);
-        self.ask(move |index| index.update(&entry)).await;
+        self.query(move |index| index.update(&entry)).await;
     }
 
-    pub async fn remove(&self, entry: Entry) {
-        self.ask(move |index| index.remove_where("file = ?", [entry.file]))
+    pub async fn remove(&self, entry: CacheEntry) {
+        self.query(move |index| index.remove_where("file = ?", [entry.file]))
             .await;
     }
 
     /// Drops every client's entries for a URL.
-    pub async fn invalidate(&self, key: Key) {
-        self.ask(move |index| index.remove_where("url = ?", [key.url]))
+    pub async fn invalidate(&self, key: CacheKey) {
+        self.query(move |index| index.remove_where("url = ?", [key.url]))
             .await;
     }
 
-    async fn ask<T: Send + 'static>(
+    async fn query<T: Send + 'static>(
         &self,
-        work: impl FnOnce(Index<'_>) -> rusqlite::Result<T> + Send + 'static,
+        work: impl FnOnce(CacheIndex<'_>) -> rusqlite::Result<T> + Send + 'static,
     ) -> Option<T> {
         let bodies = self.bodies.clone();
         self.database
-            .ask(move |connection| {
-                work(Index {
+            .query(move |connection| {
+                work(CacheIndex {
                     connection,
                     bodies: &bodies,
                 })
@@ -165,10 +170,10 @@ impl Cache {
     }
 
     /// A page that can't be stored is still delivered.
-    fn note<T>(&self, result: io::Result<T>) -> Option<T> {
+    fn log_failure<T>(&self, result: io::Result<T>) -> Option<T> {
         let complain = |error: &io::Error| {
             METRICS.store_errors.inc();
-            if self.mentioned.is_news(error.kind()) {
+            if self.log_throttle.allow(error.kind()) {
                 error!(
                     "pages go uncached: {}: {error}. Check the free space, or lower cache.max_size",
                     self.incoming.display()

@@ -15,39 +15,39 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::flight::Flight;
-use super::index::{self, Entry};
-use super::{Cache, Key};
+use super::index::{self, CacheEntry};
+use super::{Cache, CacheKey};
 use crate::support::http::body::{self, Body, BodyError};
 use crate::upstream::Unframed;
 
 const PIECE: usize = 64 * 1024;
 /// How long the disk may take over one step.
-const PATIENCE: Duration = Duration::from_secs(10);
+const DISK_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Identical requests stop waiting for one whose client leaves a piece unread for this long.
-const SLOW_READER: Duration = Duration::from_secs(1);
+const SLOW_READER_TIMEOUT: Duration = Duration::from_secs(1);
 
 async fn in_time<T>(step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
-    timeout(PATIENCE, step).await?
+    timeout(DISK_TIMEOUT, step).await?
 }
 
 /// An entry whose body is arriving. It is dropped unless it is finished.
-pub struct Incoming {
+pub struct EntryWriter {
     cache: Arc<Cache>,
-    key: Key,
-    entry: Entry,
+    key: CacheKey,
+    entry: CacheEntry,
     max_size: u64,
     path: PathBuf,
     file: Option<File>,
     flight: Option<Flight>,
 }
 
-impl Incoming {
+impl EntryWriter {
     /// `entry` has no body yet.
     pub fn new(
         cache: Arc<Cache>,
-        key: Key,
-        entry: Entry,
+        key: CacheKey,
+        entry: CacheEntry,
         max_size: u64,
         flight: Option<Flight>,
     ) -> Self {
@@ -80,29 +80,28 @@ impl Incoming {
         }
         let (feed, copy) = body::channel();
         tokio::spawn(async move {
-            let mut incoming = Some(self);
+            let mut writer = Some(self);
             while let Some(frame) = feed.while_wanted(body.frame()).await? {
-                incoming = match (incoming, frame.as_ref().map(Frame::data_ref)) {
-                    (Some(incoming), Ok(Some(data))) => incoming.write(data).await,
-                    (incoming, Ok(None)) => incoming,
+                writer = match (writer, frame.as_ref().map(Frame::data_ref)) {
+                    (Some(writer), Ok(Some(data))) => writer.write(data).await,
+                    (writer, Ok(None)) => writer,
                     _ => None,
                 };
                 let is_last = body.is_end_stream() || frame.as_ref().is_ok_and(Frame::is_trailers);
-                if let Some(incoming) = incoming.take_if(|_| is_last) {
-                    incoming.finish().await;
+                if let Some(writer) = writer.take_if(|_| is_last) {
+                    writer.finish().await;
                 }
                 let mut sending = pin!(feed.send(frame));
-                if let Ok(sent) = timeout(SLOW_READER, &mut sending).await {
+                if let Ok(sent) = timeout(SLOW_READER_TIMEOUT, &mut sending).await {
                     sent?;
                 } else {
-                    incoming.as_mut().map(|incoming| incoming.flight.take());
+                    writer.as_mut().map(|writer| writer.flight.take());
                     sending.await?;
                 }
             }
-            if let Some(incoming) =
-                incoming.filter(|_| !unframed.is_some_and(|body| body.may_be_cut()))
+            if let Some(writer) = writer.filter(|_| !unframed.is_some_and(|body| body.may_be_cut()))
             {
-                incoming.finish().await;
+                writer.finish().await;
             }
             feed.end().await
         });
@@ -117,16 +116,16 @@ impl Incoming {
         self.cache.arriving.fetch_add(length, Ordering::Relaxed);
         self.entry.length += length;
         let written = in_time(async { self.file().await?.write_all(data).await }).await;
-        self.cache.note(written).map(|()| self)
+        self.cache.log_failure(written).map(|()| self)
     }
 
     async fn finish(mut self) {
         let flushed = in_time(async { self.file().await?.flush().await }).await;
         let (key, entry, max_size) = (self.key, self.entry.clone(), self.max_size);
-        if self.cache.note(flushed).is_some()
+        if self.cache.log_failure(flushed).is_some()
             && self
                 .cache
-                .ask(move |index| index.insert(key, &entry, max_size))
+                .query(move |index| index.insert(key, &entry, max_size))
                 .await
                 .is_some()
         {
@@ -135,7 +134,7 @@ impl Incoming {
                 fs::create_dir_all(path.parent().unwrap_or(&path)).await?;
                 fs::rename(&self.path, &path).await
             };
-            self.cache.note(in_time(moved).await);
+            self.cache.log_failure(in_time(moved).await);
         }
     }
 
@@ -148,7 +147,7 @@ impl Incoming {
     }
 }
 
-impl Drop for Incoming {
+impl Drop for EntryWriter {
     fn drop(&mut self) {
         self.cache
             .arriving
@@ -160,7 +159,7 @@ impl Drop for Incoming {
 
 impl Cache {
     /// None if it has been dropped meanwhile, or isn't whole.
-    pub async fn body(&self, entry: &Entry) -> Option<Body> {
+    pub async fn body(&self, entry: &CacheEntry) -> Option<Body> {
         let mut file = in_time(File::open(index::body_path(&self.bodies, &entry.file)))
             .await
             .ok()?;

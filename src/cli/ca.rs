@@ -4,9 +4,9 @@ use std::io::{self, Write};
 
 use crate::app::Error;
 use crate::config::Settings;
-use crate::server::ca::Authority;
+use crate::server::ca::CertificateAuthority;
 
 pub fn run(settings: &Settings) -> Result<(), Error> {
-    let authority = Authority::open(&settings.server.ca_dir()?)?;
+    let authority = CertificateAuthority::open(&settings.server.ca_dir()?)?;
     Ok(io::stdout().write_all(authority.certificate_pem().as_bytes())?)
 }

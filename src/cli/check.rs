@@ -12,13 +12,13 @@ use http::{HeaderMap, StatusCode};
 use super::say;
 use crate::app::{Error, USAGE};
 use crate::config::Settings;
-use crate::proxy::Charter;
-use crate::robots::{Report, Robots, RobotsCopy};
+use crate::proxy::SettingsSnapshot;
+use crate::robots::{CheckReport, Robots, RobotsCopy};
 use crate::rules::refusal::Refusal;
 use crate::rules::robots_txt::{self, MAX_SIZE};
 use crate::rules::target::{Origin, Target};
 use crate::scheduler::Pacer;
-use crate::store::Legacy;
+use crate::store::RestoredState;
 use crate::support::text;
 use crate::upstream::{OwnListeners, Upstream};
 
@@ -40,11 +40,11 @@ pub struct Arguments {
 
 pub async fn run(arguments: &Arguments, settings: &Settings) -> Result<ExitCode, Error> {
     let mut source = match &arguments.robots {
-        Some(path) => Source::File {
+        Some(path) => RobotsSource::File {
             bytes: read_file(path)?,
             copy: None,
         },
-        None => Source::sites(settings)?,
+        None => RobotsSource::sites(settings)?,
     };
     let mut worst = 0;
     for url in urls(&arguments.urls)? {
@@ -66,39 +66,39 @@ pub async fn run(arguments: &Arguments, settings: &Settings) -> Result<ExitCode,
     Ok(worst.into())
 }
 
-enum Source {
+enum RobotsSource {
     File {
         bytes: Vec<u8>,
         copy: Option<Arc<RobotsCopy>>,
     },
     Sites {
         robots: Arc<Robots>,
-        charter: Arc<Charter>,
+        snapshot: Arc<SettingsSnapshot>,
         /// So that a long list doesn't wait for a dead site once for each of its URLs.
         failed: HashMap<Origin, Refusal>,
     },
 }
 
-impl Source {
+impl RobotsSource {
     fn sites(settings: &Settings) -> Result<Self, Error> {
         let max_hosts = settings.server.max_hosts;
-        let pacer = Pacer::new(max_hosts, Arc::default(), Legacy::default());
+        let pacer = Pacer::new(max_hosts, Arc::default(), RestoredState::default());
         let upstream = Upstream::new(settings.upstream.clone(), OwnListeners::default())?;
         Ok(Self::Sites {
             robots: Robots::new(Arc::default()).into(),
-            charter: Charter::new(settings, pacer, upstream.into())?.into(),
+            snapshot: SettingsSnapshot::new(settings, pacer, upstream.into())?.into(),
             failed: HashMap::new(),
         })
     }
 
-    async fn report(&mut self, url: &str, settings: &Settings) -> Report {
+    async fn report(&mut self, url: &str, settings: &Settings) -> CheckReport {
         let target = match Target::parse(url) {
             Ok(target) => target,
-            Err(error) => return Report::failed(url, &error),
+            Err(error) => return CheckReport::failed(url, &error),
         };
         let policy = settings.sites.policy(&target.origin.host);
         if let Err(refusal) = policy.check_block(&target.origin.host) {
-            return Report::denied(url, &refusal);
+            return CheckReport::denied(url, &refusal);
         }
         // `MyBot/1.0` is matched as `MyBot`, as it would be in the file.
         let name = settings
@@ -107,14 +107,14 @@ impl Source {
             .split(|c| !robots_txt::is_name_char(c))
             .next();
         match self.copy(&target.origin, policy.pace.max_wait).await {
-            Ok(copy) => Report::new(
+            Ok(copy) => CheckReport::new(
                 url,
                 &target,
                 &copy,
                 (name.unwrap_or_default(), &settings.identity.purposes),
                 &policy,
             ),
-            Err(refusal) => Report::failed(url, &refusal),
+            Err(refusal) => CheckReport::failed(url, &refusal),
         }
     }
 
@@ -138,14 +138,14 @@ impl Source {
             }
             Self::Sites {
                 robots,
-                charter,
+                snapshot,
                 failed,
             } => {
                 if let Some(refusal) = failed.get(origin) {
                     return Err(refusal.clone());
                 }
                 let result = robots
-                    .obtain(&charter.site(origin.clone()).await?, max_wait)
+                    .obtain(&snapshot.site(origin.clone()).await?, max_wait)
                     .await;
                 result.inspect_err(|refusal| drop(failed.insert(origin.clone(), refusal.clone())))
             }

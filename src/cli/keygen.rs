@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use super::say;
 use crate::app::Error;
 use crate::config::Settings;
-use crate::identity::{Key, signing};
+use crate::identity::{SigningKey, signing};
 use crate::rules::target::Target;
 use crate::support::clock;
 use crate::support::duration::DAY;
@@ -15,7 +15,7 @@ const DIRECTORY_PATH: &str = "/.well-known/http-message-signatures-directory";
 const DAYS_VALID: u32 = 365;
 
 pub fn run(settings: &Settings) -> Result<(), Error> {
-    let key = Key::read_or_create(&Key::path_in(&settings.server.ca_dir()?))?;
+    let key = SigningKey::read_or_create(&SigningKey::path_in(&settings.server.ca_dir()?))?;
     let directory = key.directory() + "\n";
     io::stdout().write_all(directory.as_bytes())?;
 

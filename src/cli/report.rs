@@ -10,7 +10,7 @@ use super::say;
 use crate::app::Error;
 use crate::rules::host_pattern;
 use crate::support::text;
-use crate::telemetry::audit::Reader;
+use crate::telemetry::audit::ReportBuilder;
 
 /// Several times what the longest URL and the most attempts make.
 const MAX_LINE: u64 = 1024 * 1024;
@@ -39,9 +39,9 @@ pub fn run(arguments: &Arguments) -> Result<(), Error> {
         };
         host_pattern::host(name).ok_or_else(wrong)
     };
-    let mut reader = Reader::new(arguments.host.as_deref().map(parse).transpose()?);
+    let mut builder = ReportBuilder::new(arguments.host.as_deref().map(parse).transpose()?);
     for path in &arguments.logs {
-        read(path, &mut reader).map_err(|error| {
+        read(path, &mut builder).map_err(|error| {
             Error::Usage(format!(
                 "can't read {}: {error}; name a file that server.audit_log wrote",
                 path.display()
@@ -49,7 +49,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Error> {
         })?;
     }
     let (mut output, mut is_empty) = (BufWriter::new(io::stdout().lock()), true);
-    for report in reader.reports() {
+    for report in builder.reports() {
         is_empty = false;
         if arguments.json {
             writeln!(
@@ -70,7 +70,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Error> {
     Ok(output.flush()?)
 }
 
-fn read(path: &Path, reader: &mut Reader) -> io::Result<()> {
+fn read(path: &Path, builder: &mut ReportBuilder) -> io::Result<()> {
     let mut input = open(path)?;
     let (mut line, mut number) = (Vec::new(), 0u64);
     let (mut skipped, mut first_skipped) = (0u64, None);
@@ -81,7 +81,7 @@ fn read(path: &Path, reader: &mut Reader) -> io::Result<()> {
             .unwrap_or(&line)
             .trim_ascii();
         if !json.is_empty()
-            && let Err(why) = reader.read(json)
+            && let Err(why) = builder.read(json)
         {
             skipped += 1;
             first_skipped.get_or_insert((number, why));

@@ -32,7 +32,7 @@ pub async fn run(flags: &Flags) -> Result<(), Error> {
     io::stderr()
         .write_all(banner(&app, &settings)?.as_bytes())
         .ok();
-    if let Some(warning) = app.door.proxy.charter.load().identity.warning() {
+    if let Some(warning) = app.proxy_listener.proxy.snapshot.load().identity.warning() {
         warn!("{warning}");
     }
 
@@ -68,15 +68,23 @@ fn reload(app: &App, flags: &Flags) {
 }
 
 fn banner(app: &App, settings: &Settings) -> Result<String, Error> {
-    let environment = Environment::prepare(Gateway::local(app.door.address, settings)?, settings)?;
+    let environment = Environment::prepare(
+        Gateway::local(app.proxy_listener.address, settings)?,
+        settings,
+    )?;
     Ok(format!(
         "Courtesy {}\n  proxy     http://{}\n  admin     http://{}\n  identity  {}\n  CA        {}\n\n\
          Paste this into the scraper's shell (for aiohttp, Java or an older Node, use `courtesy env`):\n{}\n",
         env!("CARGO_PKG_VERSION"),
-        app.door.address,
+        app.proxy_listener.address,
         app.admin_address,
-        app.door.proxy.charter.load().identity.user_agent(),
-        app.door.authority.certificate_path().display(),
+        app.proxy_listener
+            .proxy
+            .snapshot
+            .load()
+            .identity
+            .user_agent(),
+        app.proxy_listener.authority.certificate_path().display(),
         environment.essentials().script(Shell::Sh),
     ))
 }

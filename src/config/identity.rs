@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use super::table::Table;
 use super::values::{self, choice, many, one};
 use super::{ConfigError, Flags, flags};
-use crate::identity::signing::{Form, Signer};
-use crate::identity::{Claim, Identity, Key, Part};
+use crate::identity::signing::{SignatureForm, Signer};
+use crate::identity::{DeclaredIdentity, Identity, IdentityField, SigningKey};
 use crate::rules::robots_txt::is_name_char;
 use crate::rules::target::{Scheme, Target};
 
@@ -15,8 +15,8 @@ const PURPOSES: [&str; 3] = ["search", "ai-input", "ai-train"];
 
 #[derive(Debug, Clone, Default)]
 pub struct IdentitySettings {
-    claim: Claim,
-    places: Vec<(Part, String)>,
+    declared: DeclaredIdentity,
+    places: Vec<(IdentityField, String)>,
     pub purposes: Vec<String>,
     pub signing: Option<Signing>,
     /// Where the signing key is, if there is a folder for it.
@@ -26,7 +26,7 @@ pub struct IdentitySettings {
 #[derive(Debug, Clone, Default)]
 pub struct Signing {
     pub agent: String,
-    form: Form,
+    form: SignatureForm,
     place: String,
 }
 
@@ -37,8 +37,8 @@ impl Signing {
             "form",
             &mut self.form,
             one(choice([
-                ("string", Form::String),
-                ("dictionary", Form::Dictionary),
+                ("string", SignatureForm::String),
+                ("dictionary", SignatureForm::Dictionary),
             ])),
         )?;
         table.deny_unknown()?;
@@ -83,22 +83,24 @@ fn purpose(text: &str) -> Result<String, String> {
 
 impl IdentitySettings {
     pub(super) fn read(&mut self, table: &mut Table<'_>) -> Result<(), ConfigError> {
-        let inherited = self.claim.clone();
+        let inherited = self.declared.clone();
         let mut has_own_user_agent = false;
-        for part in Part::ALL {
-            let value = match part {
+        for field in IdentityField::ALL {
+            let value = match field {
                 // `version = 2.1` is too natural to refuse.
-                Part::Version => table.get(part.key(), one(|text| Ok(text.to_owned())))?,
-                _ => table.get(part.key(), values::text)?,
+                IdentityField::Version => {
+                    table.get(field.key(), one(|text| Ok(text.to_owned())))?
+                }
+                _ => table.get(field.key(), values::text)?,
             };
             if let Some(value) = value {
-                has_own_user_agent |= part == Part::UserAgent;
-                self.set(part, value, table.place(part.key()));
+                has_own_user_agent |= field == IdentityField::UserAgent;
+                self.set(field, value, table.place(field.key()));
             }
         }
         // An inherited string would spell out the identity that this one replaces.
-        if !has_own_user_agent && self.claim != inherited {
-            self.claim.user_agent = None;
+        if !has_own_user_agent && self.declared != inherited {
+            self.declared.user_agent = None;
         }
         table.set("purposes", &mut self.purposes, many(purpose))?;
         table.section("signing", |table| {
@@ -107,32 +109,35 @@ impl IdentitySettings {
     }
 
     pub(super) fn apply(&mut self, flags: &Flags) {
-        for (part, flag) in [(Part::Name, &flags.name), (Part::Contact, &flags.contact)] {
+        for (field, flag) in [
+            (IdentityField::Name, &flags.name),
+            (IdentityField::Contact, &flags.contact),
+        ] {
             if let Some(value) = flags::given(flag.as_ref()) {
-                self.set(part, value.to_owned(), flags::place(part.key()));
+                self.set(field, value.to_owned(), flags::place(field.key()));
             }
         }
     }
 
-    fn set(&mut self, part: Part, value: String, place: String) {
-        match part {
-            Part::Name => self.claim.name = value,
-            Part::Version => self.claim.version = value,
-            Part::Contact => self.claim.contact = Some(value),
-            Part::UserAgent => self.claim.user_agent = Some(value),
+    fn set(&mut self, field: IdentityField, value: String, place: String) {
+        match field {
+            IdentityField::Name => self.declared.name = value,
+            IdentityField::Version => self.declared.version = value,
+            IdentityField::Contact => self.declared.contact = Some(value),
+            IdentityField::UserAgent => self.declared.user_agent = Some(value),
         }
-        self.places.push((part, place));
+        self.places.push((field, place));
     }
 
     /// The name as given, for matching against a local file, where nobody can be deceived.
     pub fn unchecked_name(&self) -> &str {
-        &self.claim.name
+        &self.declared.name
     }
 
     pub fn build(&self) -> Result<Identity, ConfigError> {
-        let mut identity = Identity::new(&self.claim).map_err(|error| {
-            let place = self.places.iter().rfind(|(part, _)| *part == error.part);
-            let key = || format!("identity.{}", error.part.key());
+        let mut identity = Identity::new(&self.declared).map_err(|error| {
+            let place = self.places.iter().rfind(|(field, _)| *field == error.field);
+            let key = || format!("identity.{}", error.field.key());
             ConfigError {
                 place: place.map_or_else(key, |(_, place)| place.clone()),
                 problem: error.problem,
@@ -140,7 +145,7 @@ impl IdentitySettings {
         })?;
         identity.purposes.clone_from(&self.purposes);
         if let Some(Signing { agent, form, place }) = self.signing.clone() {
-            let key = Key::read(&self.key_file.clone().unwrap_or_default());
+            let key = SigningKey::read(&self.key_file.clone().unwrap_or_default());
             let key = key.map_err(|error| ConfigError {
                 place,
                 problem: error.to_string(),

@@ -21,13 +21,13 @@ pub use self::clients::ClientSettings;
 pub use self::flags::Flags;
 use self::identity::IdentitySettings;
 use self::server::ServerSettings;
-pub use self::site::{BackoffPolicy, Grouping, PacePolicy, SitePolicy, Sites, Stance};
-pub use self::store::{Outage, StoreSettings, StoreUrl};
-use self::table::{Source, Table};
-pub use self::upstream::{Parent, UpstreamSettings};
+pub use self::site::{AllowOrDeny, BackoffPolicy, Grouping, PacePolicy, SitePolicy, Sites};
+pub use self::store::{OnOutage, StoreSettings, StoreUrl};
+use self::table::{SettingsFile, Table};
+pub use self::upstream::{ParentProxy, UpstreamSettings};
 pub use self::values::LONGEST;
 use self::values::{ANY_DURATION, duration, number, socket_address};
-use crate::identity::Key;
+use crate::identity::SigningKey;
 use crate::support::text;
 
 /// What `courtesy config default` prints.
@@ -51,23 +51,23 @@ pub struct Settings {
     pub sites: Sites,
     pub clients: Vec<ClientSettings>,
     /// For a guest: tells it from the other guests.
-    pub guest_seat: Option<Arc<str>>,
+    pub guest_fairness_key: Option<Arc<str>>,
     /// Where `server.listen` was set, for the complaint that only `serve` has about it.
     listen_place: String,
 }
 
 /// All that settings are made from. A guest hands this to the owner of its state folder.
 #[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
-pub struct Inputs {
+pub struct SettingsInputs {
     flags: Flags,
-    source: Source,
+    source: SettingsFile,
 }
 
-impl Inputs {
+impl SettingsInputs {
     pub fn read(flags: &Flags) -> Result<Self, ConfigError> {
         let path = flags::given(flags.config.as_ref()).map(PathBuf::from);
         let text = path.as_deref().map(read_file).transpose()?;
-        let source = Source {
+        let source = SettingsFile {
             path: path.unwrap_or_default(),
             text: text.unwrap_or_default(),
         };
@@ -97,12 +97,16 @@ impl Inputs {
 
 impl Settings {
     pub fn load(flags: &Flags) -> Result<Self, ConfigError> {
-        Self::from_source(&Inputs::read(flags)?.source, flags, SitePolicy::default())
+        Self::from_source(
+            &SettingsInputs::read(flags)?.source,
+            flags,
+            SitePolicy::default(),
+        )
     }
 
     #[cfg(any(fuzzing, test))]
     pub fn from_text(text: &str) -> Result<Self, ConfigError> {
-        let source = Source {
+        let source = SettingsFile {
             path: PathBuf::new(),
             text: text.to_owned(),
         };
@@ -112,14 +116,14 @@ impl Settings {
     /// A guest's settings under those of its host: the stricter manners, and the routes of both.
     pub fn hosted_by(mut self, host: &Self, port: u16) -> Self {
         // No client's name has a colon.
-        self.guest_seat = Some(format!("guest:{port}").into());
+        self.guest_fairness_key = Some(format!("guest:{port}").into());
         self.sites.host = Some(host.sites.clone().into());
         self.upstream.add_routes(&host.upstream);
         self
     }
 
     fn from_source(
-        source: &Source,
+        source: &SettingsFile,
         flags: &Flags,
         mut policy: SitePolicy,
     ) -> Result<Self, ConfigError> {
@@ -136,7 +140,7 @@ impl Settings {
             policy.read(file, true)?;
             // Flags come before the sites, which inherit from what they set.
             settings.apply(flags, &mut policy)?;
-            settings.identity.key_file = settings.server.ca_dir().ok().as_deref().map(Key::path_in);
+            settings.identity.key_file = settings.server.ca_dir().ok().as_deref().map(SigningKey::path_in);
             settings.sites = Sites::read(file, policy)?;
             settings.clients = clients::read(file, &settings.identity)?;
             if settings.server.anonymous && settings.sites.caches().any(|cache| !cache.keep.is_zero()) {

@@ -8,7 +8,7 @@ use super::cache::CachePolicy;
 use super::table::Table;
 use super::values::{self, ABOVE_ZERO, ANY_DURATION, boolean, choice, duration, many, number, one};
 use crate::rules::host_pattern::HostPattern;
-use crate::rules::pace_key::Unit;
+use crate::rules::pace_key::PaceKey;
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::robots_txt::Pattern;
 use crate::rules::target::Host;
@@ -33,7 +33,7 @@ pub struct SitePolicy {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Stance {
+pub enum AllowOrDeny {
     Allow,
     Deny,
 }
@@ -42,8 +42,8 @@ pub enum Stance {
 pub struct RobotsPolicy {
     pub ttl: Duration,
     pub timeout: Duration,
-    pub on_forbidden: Stance,
-    pub on_unreachable: Stance,
+    pub on_forbidden: AllowOrDeny,
+    pub on_unreachable: AllowOrDeny,
     pub visit_time: bool,
 }
 
@@ -65,7 +65,7 @@ pub enum Grouping {
     Domain,
     Ip,
     /// All those of one `[[site]]` entry.
-    Shared(Unit),
+    Shared(PaceKey),
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -84,8 +84,8 @@ impl Default for RobotsPolicy {
         Self {
             ttl: HOUR,
             timeout: Duration::from_secs(10),
-            on_forbidden: Stance::Allow,
-            on_unreachable: Stance::Deny,
+            on_forbidden: AllowOrDeny::Allow,
+            on_unreachable: AllowOrDeny::Deny,
             visit_time: false,
         }
     }
@@ -165,7 +165,12 @@ impl SitePolicy {
 
 impl RobotsPolicy {
     fn read(&mut self, table: &mut Table<'_>) -> Result<(), ConfigError> {
-        let stance = || one(choice([("allow", Stance::Allow), ("deny", Stance::Deny)]));
+        let stance = || {
+            one(choice([
+                ("allow", AllowOrDeny::Allow),
+                ("deny", AllowOrDeny::Deny),
+            ]))
+        };
         // RFC 9309, section 2.4: a copy is not used for more than 24 hours.
         table.set("ttl", &mut self.ttl, one(duration(Duration::ZERO..=DAY)))?;
         table.set("timeout", &mut self.timeout, one(duration(ABOVE_ZERO)))?;
@@ -225,20 +230,20 @@ impl BackoffPolicy {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Sites {
     pub default: Arc<SitePolicy>,
-    entries: Vec<Entry>,
+    entries: Vec<SiteEntry>,
     /// For a guest: the sites of the process that serves it.
     pub(super) host: Option<Arc<Sites>>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
-struct Entry {
+struct SiteEntry {
     hosts: Vec<HostPattern>,
     policy: Arc<SitePolicy>,
 }
 
 impl Sites {
     pub(super) fn read(table: &mut Table<'_>, default: SitePolicy) -> Result<Self, ConfigError> {
-        let mut entries = table.list("site", |table| Entry::read(table, default.clone()))?;
+        let mut entries = table.list("site", |table| SiteEntry::read(table, default.clone()))?;
         // The first match wins, but any block wins over all.
         entries.sort_by_key(|entry| !entry.policy.block);
         Ok(Self {
@@ -261,14 +266,14 @@ impl Sites {
     }
 
     /// The policy of a host, or of a group by its name.
-    pub fn unit_policy(&self, unit: &Unit) -> Arc<SitePolicy> {
-        let is_its_entry = |entry: &&Entry| matches!(&entry.policy.pace.group, Grouping::Shared(name) if name == unit);
+    pub fn policy_for_key(&self, pace_key: &PaceKey) -> Arc<SitePolicy> {
+        let is_its_entry = |entry: &&SiteEntry| matches!(&entry.policy.pace.group, Grouping::Shared(name) if name == pace_key);
         if self.entries.is_empty() {
             return self.default.clone();
         }
         match (
             self.entries.iter().find(is_its_entry),
-            Host::parse(unit.as_str()),
+            Host::parse(pace_key.as_str()),
         ) {
             (Some(entry), _) => entry.policy.clone(),
             (None, Ok(host)) => self.policy(&host),
@@ -277,7 +282,8 @@ impl Sites {
     }
 
     pub fn policy(&self, host: &Host) -> Arc<SitePolicy> {
-        let names_host = |entry: &&Entry| entry.hosts.iter().any(|pattern| pattern.matches(host));
+        let names_host =
+            |entry: &&SiteEntry| entry.hosts.iter().any(|pattern| pattern.matches(host));
         let entry = self.entries.iter().find(names_host);
         let own = entry.map_or(&self.default, |entry| &entry.policy);
         match &self.host {
@@ -287,7 +293,7 @@ impl Sites {
     }
 }
 
-impl Entry {
+impl SiteEntry {
     fn read(table: &mut Table<'_>, mut policy: SitePolicy) -> Result<Self, ConfigError> {
         let hosts = table
             .get("hosts", many(HostPattern::parse))?
@@ -297,7 +303,7 @@ impl Entry {
         table.set("block", &mut policy.block, one(boolean))?;
         table.set("passthrough", &mut policy.passthrough, one(boolean))?;
         if let (Some(true), Some(first)) = (table.get("shared", one(boolean))?, hosts.first()) {
-            policy.pace.group = Grouping::Shared(Unit::named(&first.to_string()));
+            policy.pace.group = Grouping::Shared(PaceKey::named(&first.to_string()));
         }
         policy.reason = table
             .get("reason", values::text)?

@@ -13,12 +13,12 @@ use super::values::{choice, number, one};
 pub struct StoreSettings {
     pub url: Option<StoreUrl>,
     pub prefix: String,
-    pub on_outage: Outage,
+    pub on_outage: OnOutage,
     pub replicas: u32,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Outage {
+pub enum OnOutage {
     Hold,
     Local,
 }
@@ -28,7 +28,7 @@ impl Default for StoreSettings {
         Self {
             url: None,
             prefix: "courtesy".into(),
-            on_outage: Outage::Hold,
+            on_outage: OnOutage::Hold,
             replicas: 1,
         }
     }
@@ -38,7 +38,7 @@ impl StoreSettings {
     pub(super) fn read(&mut self, table: &mut Table<'_>) -> Result<(), ConfigError> {
         self.url = table.get("url", one(StoreUrl::parse))?;
         table.set("prefix", &mut self.prefix, one(prefix))?;
-        let outages = choice([("hold", Outage::Hold), ("local", Outage::Local)]);
+        let outages = choice([("hold", OnOutage::Hold), ("local", OnOutage::Local)]);
         table.set("on_outage", &mut self.on_outage, one(outages))?;
         table.set("replicas", &mut self.replicas, one(number(1..=10_000)))
     }

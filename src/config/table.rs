@@ -9,12 +9,12 @@ use super::ConfigError;
 
 /// A settings file's name and text.
 #[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize)]
-pub struct Source {
+pub struct SettingsFile {
     pub path: PathBuf,
     pub text: String,
 }
 
-impl Source {
+impl SettingsFile {
     pub fn parse(&self) -> Result<DeTable<'_>, ConfigError> {
         let parsed = DeTable::parse(&self.text).map_err(|error| {
             let problem = error.message().trim_end();
@@ -41,7 +41,7 @@ impl Source {
 
 /// A table whose keys are being taken one by one. Any that is left over is unknown.
 pub struct Table<'a> {
-    source: &'a Source,
+    source: &'a SettingsFile,
     /// The dotted name, with its final dot; empty at the top.
     prefix: String,
     offset: usize,
@@ -50,7 +50,7 @@ pub struct Table<'a> {
 }
 
 impl<'a> Table<'a> {
-    pub fn top(source: &'a Source, entries: &'a DeTable<'a>) -> Self {
+    pub fn top(source: &'a SettingsFile, entries: &'a DeTable<'a>) -> Self {
         Self {
             source,
             prefix: String::new(),
@@ -60,7 +60,7 @@ impl<'a> Table<'a> {
         }
     }
 
-    pub fn source(&self) -> &'a Source {
+    pub fn source(&self) -> &'a SettingsFile {
         self.source
     }
 

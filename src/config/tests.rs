@@ -4,7 +4,7 @@ use super::*;
 use crate::rules::target::Host;
 
 fn load(text: &str, flags: &Flags) -> Result<Settings, ConfigError> {
-    let source = Source {
+    let source = SettingsFile {
         path: "etc/courtesy.toml".into(),
         text: text.to_owned(),
     };

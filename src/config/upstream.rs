@@ -27,17 +27,17 @@ pub struct UpstreamSettings {
     pub allow_networks: Vec<IpNet>,
     pub extra_roots: Vec<CertificateDer<'static>>,
     pub resolve: HashMap<Host, IpAddr>,
-    pub proxy: Option<Parent>,
+    pub proxy: Option<ParentProxy>,
 }
 
 /// The proxy through which every site is reached.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Parent {
+pub struct ParentProxy {
     pub origin: Origin,
     pub authorization: Option<HeaderValue>,
 }
 
-impl Parent {
+impl ParentProxy {
     fn parse(text: &str) -> Option<Self> {
         let (url, origin) = (
             url::Url::parse(text).ok()?,
@@ -99,7 +99,10 @@ impl UpstreamSettings {
         self.extra_roots = root_files.unwrap_or_default().concat();
         // The value is not quoted back, since it may hold a password.
         let mend = r#"write it like "http://parent.example:8080", with any user:password@ before the host"#;
-        self.proxy = table.get("proxy", one(|text| Parent::parse(text).ok_or(mend.into())))?;
+        self.proxy = table.get(
+            "proxy",
+            one(|text| ParentProxy::parse(text).ok_or(mend.into())),
+        )?;
         table.section("resolve", |table| {
             self.resolve = table.pairs(fixed_address)?;
             Ok(())

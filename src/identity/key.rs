@@ -24,13 +24,13 @@ pub enum KeyError {
 }
 
 #[derive(Debug)]
-pub struct Key {
+pub struct SigningKey {
     pair: Ed25519KeyPair,
     /// Its thumbprint (RFC 8037, appendix A.3).
     pub id: String,
 }
 
-impl Key {
+impl SigningKey {
     pub fn path_in(ca_dir: &Path) -> PathBuf {
         ca_dir.join("signing.key")
     }

@@ -6,7 +6,7 @@ pub mod signing;
 
 use http::header::{self, HeaderMap, HeaderValue};
 
-pub use self::key::{Key, KeyError};
+pub use self::key::{KeyError, SigningKey};
 use self::signing::Signer;
 use crate::rules::robots_txt::is_name_char;
 use crate::rules::target::{Host, Scheme};
@@ -14,14 +14,14 @@ use crate::support::clock;
 
 /// An identity as the operator wrote it down.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Claim {
+pub struct DeclaredIdentity {
     pub name: String,
     pub version: String,
     pub contact: Option<String>,
     pub user_agent: Option<String>,
 }
 
-impl Default for Claim {
+impl Default for DeclaredIdentity {
     fn default() -> Self {
         Self {
             name: "CourtesyBot".into(),
@@ -33,14 +33,14 @@ impl Default for Claim {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Part {
+pub enum IdentityField {
     Name,
     Version,
     Contact,
     UserAgent,
 }
 
-impl Part {
+impl IdentityField {
     pub const ALL: [Self; 4] = [Self::Name, Self::Version, Self::Contact, Self::UserAgent];
 
     pub fn key(self) -> &'static str {
@@ -54,7 +54,7 @@ impl Part {
 
     fn error(self, problem: impl Into<String>) -> IdentityError {
         IdentityError {
-            part: self,
+            field: self,
             problem: problem.into(),
         }
     }
@@ -62,7 +62,7 @@ impl Part {
 
 #[derive(Debug)]
 pub struct IdentityError {
-    pub part: Part,
+    pub field: IdentityField,
     pub problem: String,
 }
 
@@ -79,32 +79,36 @@ pub struct Identity {
 }
 
 impl Identity {
-    pub fn new(claim: &Claim) -> Result<Self, IdentityError> {
-        let Claim { name, version, .. } = claim;
+    pub fn new(declared: &DeclaredIdentity) -> Result<Self, IdentityError> {
+        let DeclaredIdentity { name, version, .. } = declared;
         if name.is_empty() || !name.chars().all(is_name_char) {
             let mend = "use letters, digits, _ and -, like AcmeBot";
-            return Err(Part::Name.error(format!("robots.txt can't name {name:?}; {mend}")));
-        }
-        if version.is_empty() || !version.chars().all(|c| is_name_char(c) || ".+".contains(c)) {
             return Err(
-                Part::Version.error(format!("{version:?} is no version; write it like 1.0"))
+                IdentityField::Name.error(format!("robots.txt can't name {name:?}; {mend}"))
             );
         }
-        for (part, text) in [(Part::Name, name), (Part::Version, version)] {
-            refuse_posing(part, posing::as_name(text))?;
+        if version.is_empty() || !version.chars().all(|c| is_name_char(c) || ".+".contains(c)) {
+            return Err(IdentityField::Version
+                .error(format!("{version:?} is no version; write it like 1.0")));
         }
-        let contact = Contact::parse(claim.contact.as_deref())?;
+        for (field, text) in [
+            (IdentityField::Name, name),
+            (IdentityField::Version, version),
+        ] {
+            refuse_posing(field, posing::as_name(text))?;
+        }
+        let contact = Contact::parse(declared.contact.as_deref())?;
 
-        let user_agent = match &claim.user_agent {
+        let user_agent = match &declared.user_agent {
             None => format!("{name}/{version} (+{})", contact.text),
             Some(own) if own.contains(name) && own.contains(&contact.text) => {
                 let rest = own.replace(&contact.text, " ");
-                refuse_posing(Part::UserAgent, posing::as_user_agent(&rest))?;
+                refuse_posing(IdentityField::UserAgent, posing::as_user_agent(&rest))?;
                 own.trim().to_owned()
             }
             Some(_) => {
                 let problem = format!("add the name {name} and the contact {} to it", contact.text);
-                return Err(Part::UserAgent.error(problem));
+                return Err(IdentityField::UserAgent.error(problem));
             }
         };
         Ok(Self {
@@ -154,16 +158,18 @@ impl Identity {
     }
 }
 
-fn refuse_posing(part: Part, posed_as: Option<&str>) -> Result<(), IdentityError> {
+fn refuse_posing(field: IdentityField, posed_as: Option<&str>) -> Result<(), IdentityError> {
     posed_as.map_or(Ok(()), |other| {
         let problem = format!("this poses as {other}; choose a name of your own, like AcmeBot");
-        Err(part.error(problem))
+        Err(field.error(problem))
     })
 }
 
 fn header_value(text: &str) -> Result<HeaderValue, IdentityError> {
     let value = HeaderValue::from_str(text).ok().filter(|_| text.is_ascii());
-    value.ok_or_else(|| Part::UserAgent.error("a header can't carry this; keep to printable ASCII"))
+    value.ok_or_else(|| {
+        IdentityField::UserAgent.error("a header can't carry this; keep to printable ASCII")
+    })
 }
 
 #[derive(Debug, Clone)]
@@ -177,7 +183,7 @@ impl Contact {
     fn parse(text: Option<&str>) -> Result<Self, IdentityError> {
         let mend = "give a URL (https://…) or an email address";
         let Some(text) = text.map(str::trim) else {
-            return Err(Part::Contact.error(format!(
+            return Err(IdentityField::Contact.error(format!(
                 "no contact is set, and site owners must be able to reach you; {mend} \
                  with --contact, COURTESY_CONTACT, or contact under [identity]"
             )));
@@ -186,7 +192,7 @@ impl Contact {
         let fits = |c: char| c.is_ascii_graphic() && !r#"()<>\""#.contains(c);
         let contact = Self::url(text).or_else(|| Self::email(text));
         contact.filter(|_| text.chars().all(fits)).ok_or_else(|| {
-            Part::Contact.error(format!(
+            IdentityField::Contact.error(format!(
                 "this is no contact; {mend}, in ASCII, with no spaces, brackets or password"
             ))
         })
@@ -220,14 +226,14 @@ impl Contact {
 mod tests {
     use super::*;
 
-    fn identity(name: &str, contact: &str, own: Option<&str>) -> Result<Identity, Part> {
-        let claim = Claim {
+    fn identity(name: &str, contact: &str, own: Option<&str>) -> Result<Identity, IdentityField> {
+        let declared = DeclaredIdentity {
             name: name.into(),
             contact: Some(contact.into()),
             user_agent: own.map(Into::into),
-            ..Claim::default()
+            ..DeclaredIdentity::default()
         };
-        Identity::new(&claim).map_err(|error| error.part)
+        Identity::new(&declared).map_err(|error| error.field)
     }
 
     #[test]
@@ -263,7 +269,7 @@ mod tests {
         ] {
             assert_eq!(
                 identity("Bot", contact, None).unwrap_err(),
-                Part::Contact,
+                IdentityField::Contact,
                 "{contact}"
             );
         }
@@ -289,7 +295,7 @@ mod tests {
             "MyBingBot",
             "a b",
         ] {
-            assert_eq!(refusal(name), Some(Part::Name), "{name}");
+            assert_eq!(refusal(name), Some(IdentityField::Name), "{name}");
         }
         for name in [
             "KnowledgeBot",
@@ -317,7 +323,7 @@ mod tests {
             "Googlebot/2.1 AcmeBot chrome@b.test",
             "AcmeBot chrome@b.test\nX: y",
         ] {
-            assert_eq!(refusal(own), Some(Part::UserAgent), "{own}");
+            assert_eq!(refusal(own), Some(IdentityField::UserAgent), "{own}");
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::header::{self, HeaderMap, HeaderName};
 
-use super::key::Key;
+use super::key::SigningKey;
 use crate::rules::target::{Origin, Scheme};
 use crate::support::secret::Sha256;
 
@@ -17,7 +17,7 @@ const LIFE: Duration = Duration::from_mins(5);
 
 /// How `Signature-Agent` is spelled.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Form {
+pub enum SignatureForm {
     #[default]
     String,
     Dictionary,
@@ -25,10 +25,10 @@ pub enum Form {
 
 #[derive(Debug)]
 pub struct Signer {
-    pub key: Key,
+    pub key: SigningKey,
     /// An https URL, with nothing in it that a quoted string would have to escape.
     pub agent: String,
-    pub form: Form,
+    pub form: SignatureForm,
 }
 
 impl Signer {
@@ -67,8 +67,8 @@ impl Signer {
     fn headers(&self, label: &str, authority: &str, parameters: &str) -> [String; 3] {
         let quoted = format!("\"{}\"", self.agent);
         let (component, agent) = match self.form {
-            Form::String => (r#""signature-agent""#.to_owned(), quoted.clone()),
-            Form::Dictionary => (
+            SignatureForm::String => (r#""signature-agent""#.to_owned(), quoted.clone()),
+            SignatureForm::Dictionary => (
                 format!(r#""signature-agent";key="{label}""#),
                 format!("{label}={quoted}"),
             ),
@@ -85,7 +85,7 @@ impl Signer {
 
 /// The response headers that bind a key's `directory` to the `origin` that publishes it.
 pub fn directory_headers(
-    key: &Key,
+    key: &SigningKey,
     directory: &str,
     origin: &Origin,
     now: Duration,
@@ -112,7 +112,13 @@ pub fn directory_headers(
     ]
 }
 
-fn parameters(key: &Key, now: Duration, life: Duration, nonce: Option<&str>, tag: &str) -> String {
+fn parameters(
+    key: &SigningKey,
+    now: Duration,
+    life: Duration,
+    nonce: Option<&str>,
+    tag: &str,
+) -> String {
     let (id, created, expires) = (&key.id, now.as_secs(), (now + life).as_secs());
     let nonce = nonce
         .map(|nonce| format!(r#";nonce="{nonce}""#))
@@ -121,7 +127,12 @@ fn parameters(key: &Key, now: Duration, life: Duration, nonce: Option<&str>, tag
 }
 
 /// `Signature-Input` and `Signature` (RFC 9421, sections 2.5 and 4).
-fn sign(key: &Key, label: &str, components: [(&str, &str); 2], parameters: &str) -> [String; 2] {
+fn sign(
+    key: &SigningKey,
+    label: &str,
+    components: [(&str, &str); 2],
+    parameters: &str,
+) -> [String; 2] {
     let input = format!(
         "({}){parameters}",
         components.map(|(name, _)| name).join(" ")
@@ -150,12 +161,12 @@ mod tests {
     const CREATED: Duration = Duration::from_hours(482_136);
     const A_CENTURY: Duration = Duration::from_hours(876_000);
 
-    fn signer(form: Form) -> Signer {
+    fn signer(form: SignatureForm) -> Signer {
         let seed = BASE64_URL_SAFE_NO_PAD
             .decode("n4Ni-HpISpVObnQMW0wOhCKROaIKqKtW_2ZYb2p9KcU")
             .unwrap();
         Signer {
-            key: Key::new(Ed25519KeyPair::from_seed_unchecked(&seed).unwrap()),
+            key: SigningKey::new(Ed25519KeyPair::from_seed_unchecked(&seed).unwrap()),
             agent: "https://signature-agent.test".into(),
             form,
         }
@@ -163,7 +174,7 @@ mod tests {
 
     #[test]
     fn the_string_form_matches_its_vector() {
-        let signer = signer(Form::String);
+        let signer = signer(SignatureForm::String);
         let nonce = "e8N7S2MFd/qrd6T2R3tdfAuuANngKI7LFtKYI/vowzk4lAZYadIX6wW25MwG7DCT9RUKAJ0qVkU0mEeLElW1qg==";
         let parameters = parameters(
             &signer.key,
@@ -182,7 +193,7 @@ mod tests {
 
     #[test]
     fn the_dictionary_form_matches_its_vector() {
-        let signer = signer(Form::Dictionary);
+        let signer = signer(SignatureForm::Dictionary);
         let nonce = "n9p433xm+NJ3ph3upfBIGmsuwHw387YV7Q/F+6BSpGCVjYCqQw6rznNA8PVVLySrAWsv0hQtFioQb6E1YsauiA==";
         let parameters = parameters(&signer.key, CREATED, A_CENTURY, Some(nonce), "web-bot-auth");
         let [agent, _, signature] = signer.headers("sig2", "example.com", &parameters);
@@ -195,7 +206,7 @@ mod tests {
 
     #[test]
     fn the_directory_matches_its_vector() {
-        let Signer { key, agent, .. } = signer(Form::String);
+        let Signer { key, agent, .. } = signer(SignatureForm::String);
         let [.., (_, signature)] = directory_headers(
             &key,
             &key.directory(),

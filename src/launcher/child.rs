@@ -8,12 +8,12 @@ use std::process::{ExitCode, ExitStatus};
 use tokio::process::Command;
 
 use super::Environment;
-use super::relay::Relay;
+use super::relay::SignalRelay;
 use crate::app::Error;
 
 pub struct Child {
     process: tokio::process::Child,
-    relay: Relay,
+    relay: SignalRelay,
 }
 
 impl Child {
@@ -21,7 +21,7 @@ impl Child {
         let (program, arguments) = command
             .split_first()
             .ok_or(io::Error::from(io::ErrorKind::InvalidInput))?;
-        let relay = Relay::start()?;
+        let relay = SignalRelay::start()?;
         let process = Command::new(program)
             .args(arguments)
             .envs(environment.0.iter().cloned())

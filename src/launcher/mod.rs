@@ -48,7 +48,7 @@ impl Gateway {
     pub fn local(listener: SocketAddr, settings: &Settings) -> Result<Self, Error> {
         let ip = Some(listener.ip()).filter(|ip| !ip.is_unspecified());
         let host = Host::from(ip.unwrap_or(Ipv4Addr::LOCALHOST.into()));
-        let authority = ca::Authority::open(&settings.server.ca_dir()?)?;
+        let authority = ca::CertificateAuthority::open(&settings.server.ca_dir()?)?;
         Ok(Self {
             url: format!("http://{host}:{}", listener.port()),
             origin: Origin {
@@ -72,7 +72,7 @@ impl Environment {
         let bypassed = bypassed_hosts(settings);
         environment.point_at(&gateway, &bypassed);
         environment
-            .equip(&folder, gateway, &bypassed)
+            .write_files(&folder, gateway, &bypassed)
             .map_err(Error::writing(&folder))?;
         Ok(environment)
     }
@@ -123,7 +123,12 @@ impl Environment {
         }
     }
 
-    fn equip(&mut self, folder: &Path, gateway: Gateway, bypassed: &[&str]) -> io::Result<()> {
+    fn write_files(
+        &mut self,
+        folder: &Path,
+        gateway: Gateway,
+        bypassed: &[&str],
+    ) -> io::Result<()> {
         let roots = trust::roots(gateway.certificates);
         let bundle = store(folder, "bundle.pem", ca::to_pem(&roots).as_bytes())?;
         for name in trust::BUNDLE_VARIABLES {

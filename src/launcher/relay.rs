@@ -9,14 +9,14 @@ use signal_hook::iterator::{Handle, SignalsInfo};
 use signal_hook::low_level::siginfo::{Cause, Origin};
 use tokio::sync::mpsc;
 
-pub struct Relay {
+pub struct SignalRelay {
     handle: Handle,
-    signals: mpsc::Receiver<Signal>,
+    signals: mpsc::Receiver<CaughtSignal>,
 }
 
-pub struct Signal(Origin);
+pub struct CaughtSignal(Origin);
 
-impl Relay {
+impl SignalRelay {
     pub fn start() -> io::Result<Self> {
         // Not tokio's signals, which can't tell a key press from a `kill`.
         let mut caught =
@@ -25,7 +25,7 @@ impl Relay {
         std::thread::spawn(move || {
             caught
                 .forever()
-                .try_for_each(|origin| sender.blocking_send(Signal(origin)))
+                .try_for_each(|origin| sender.blocking_send(CaughtSignal(origin)))
         });
         Ok(Self { handle, signals })
     }
@@ -35,12 +35,12 @@ impl Relay {
         self.handle.add_signal(SIGHUP)
     }
 
-    pub async fn next(&mut self) -> Option<Signal> {
+    pub async fn next(&mut self) -> Option<CaughtSignal> {
         self.signals.recv().await
     }
 }
 
-impl Signal {
+impl CaughtSignal {
     pub fn is_request_to_end(&self) -> bool {
         matches!(self.0.signal, SIGINT | SIGTERM | SIGQUIT)
     }

@@ -9,13 +9,13 @@ use http::Response;
 
 use super::context::Case;
 use super::outgoing::Outgoing;
-use crate::rules::pace::{Outcome, Reading};
+use crate::rules::pace::{Outcome, ResponseSignals};
 use crate::scheduler::Lease;
 use crate::support::http::body::Body;
-use crate::telemetry::Receipt;
-use crate::upstream::{Failure, Wanted};
+use crate::telemetry::OpenRecord;
+use crate::upstream::{ConnectionKind, Failure};
 
-pub enum Attempt {
+pub enum AttemptResult {
     Answered(Response<Body>, Outcome),
     Failed(Failure),
     /// The host closed while it was being dialled, so nothing was sent.
@@ -23,33 +23,33 @@ pub enum Attempt {
 }
 
 /// A lease whose end goes on the request's receipt.
-pub struct Turn {
+pub struct RecordedLease {
     lease: Lease,
-    receipt: Arc<Receipt>,
+    record: Arc<OpenRecord>,
 }
 
-impl Drop for Turn {
+impl Drop for RecordedLease {
     fn drop(&mut self) {
-        self.receipt.ended();
+        self.record.attempt_ended();
     }
 }
 
 /// The host has heard how it went by the time this returns. The turn comes back still held.
 pub async fn make(
     case: Case<'_>,
-    wanted: Wanted,
+    connection_kind: ConnectionKind,
     outgoing: &mut Outgoing,
     lease: Lease,
-) -> (Attempt, Turn) {
-    let upstream = case.site.charter.upstream.clone();
-    let turn = Turn {
+) -> (AttemptResult, RecordedLease) {
+    let upstream = case.site.snapshot.upstream.clone();
+    let turn = RecordedLease {
         lease,
-        receipt: case.receipt.clone(),
+        record: case.record.clone(),
     };
     turn.lease.dial().await;
-    let connection = match upstream.connect(&case.site.origin, wanted).await {
+    let connection = match upstream.connect(&case.site.origin, connection_kind).await {
         Ok(connection) if turn.lease.confirm() => connection,
-        Ok(_) => return (Attempt::Interrupted, turn),
+        Ok(_) => return (AttemptResult::Interrupted, turn),
         Err(failure) => return conclude(Err(failure), turn).await,
     };
     let mut request = outgoing.next_request();
@@ -57,9 +57,9 @@ pub async fn make(
         .identity
         .sign(request.headers_mut(), case.site.origin.scheme);
     // Once sent, it is read to its headers even if its client leaves, so a 429 is never missed.
-    Unstoppable::new(async move {
-        let Turn { lease, receipt } = &turn;
-        receipt.sending();
+    DetachOnDrop::new(async move {
+        let RecordedLease { lease, record } = &turn;
+        record.attempt_sent();
         let on_written = lease.is_spaced_by_start().then_some(|| lease.written());
         let result = upstream.send(connection, request, on_written).await;
         conclude(result, turn).await
@@ -67,19 +67,24 @@ pub async fn make(
     .await
 }
 
-async fn conclude(result: Result<Response<Body>, Failure>, turn: Turn) -> (Attempt, Turn) {
+async fn conclude(
+    result: Result<Response<Body>, Failure>,
+    turn: RecordedLease,
+) -> (AttemptResult, RecordedLease) {
     let attempt = match result {
         Ok(response) => {
-            let reading = Reading::of(response.status(), response.headers(), SystemTime::now);
-            let paused_until = turn.lease.report(reading);
-            turn.receipt.answered(response.status(), paused_until);
-            Attempt::Answered(response, reading.outcome)
+            let signals =
+                ResponseSignals::of(response.status(), response.headers(), SystemTime::now);
+            let paused_until = turn.lease.report(signals);
+            turn.record
+                .attempt_answered(response.status(), paused_until);
+            AttemptResult::Answered(response, signals.outcome)
         }
         Err(failure) => {
             if let Some(outcome) = failure.outcome() {
                 turn.lease.report(outcome.into());
             }
-            Attempt::Failed(failure)
+            AttemptResult::Failed(failure)
         }
     };
     // A pause is on disk before the scraper hears of it.
@@ -88,15 +93,15 @@ async fn conclude(result: Result<Response<Body>, Failure>, turn: Turn) -> (Attem
 }
 
 /// A future that moves to a task of its own if it is dropped before it ends.
-struct Unstoppable<F: Future<Output: Send> + Send + 'static>(Option<Pin<Box<F>>>);
+struct DetachOnDrop<F: Future<Output: Send> + Send + 'static>(Option<Pin<Box<F>>>);
 
-impl<F: Future<Output: Send> + Send + 'static> Unstoppable<F> {
+impl<F: Future<Output: Send> + Send + 'static> DetachOnDrop<F> {
     fn new(future: F) -> Self {
         Self(Some(Box::pin(future)))
     }
 }
 
-impl<F: Future<Output: Send> + Send + 'static> Future for Unstoppable<F> {
+impl<F: Future<Output: Send> + Send + 'static> Future for DetachOnDrop<F> {
     type Output = F::Output;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
@@ -109,7 +114,7 @@ impl<F: Future<Output: Send> + Send + 'static> Future for Unstoppable<F> {
     }
 }
 
-impl<F: Future<Output: Send> + Send + 'static> Drop for Unstoppable<F> {
+impl<F: Future<Output: Send> + Send + 'static> Drop for DetachOnDrop<F> {
     fn drop(&mut self) {
         if let (Some(future), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current())
         {

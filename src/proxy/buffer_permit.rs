@@ -11,9 +11,9 @@ const BUDGET: usize = 256 * 1024 * 1024;
 static FREE: Semaphore = Semaphore::const_new(BUDGET);
 
 /// A share of the budget, until it is dropped.
-pub struct Room(SemaphorePermit<'static>);
+pub struct BufferPermit(SemaphorePermit<'static>);
 
-impl Room {
+impl BufferPermit {
     /// For a body that is yet to be read, up to `limit`.
     pub fn reserve(size: SizeHint, limit: usize) -> Result<Self, Refusal> {
         let stated = size.upper().and_then(|size| usize::try_from(size).ok());
@@ -36,7 +36,7 @@ impl Room {
     pub fn fill(mut self, data: Bytes) -> Bytes {
         struct Filled {
             data: Bytes,
-            _room: Room,
+            _permit: BufferPermit,
         }
         impl AsRef<[u8]> for Filled {
             fn as_ref(&self) -> &[u8] {
@@ -47,6 +47,9 @@ impl Room {
             self.0
                 .split(self.0.num_permits().saturating_sub(data.len())),
         );
-        Bytes::from_owner(Filled { data, _room: self })
+        Bytes::from_owner(Filled {
+            data,
+            _permit: self,
+        })
     }
 }

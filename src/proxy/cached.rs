@@ -12,12 +12,12 @@ use tokio::time::timeout;
 use super::context::Case;
 use super::outgoing::Outgoing;
 use super::{exchange, headers};
-use crate::cache::{Cache, Entry, Flight, Found, Key};
-use crate::rules::http_cache::{self, Stored, Terms};
+use crate::cache::{Cache, CacheEntry, CacheKey, CacheMatch, Flight};
+use crate::rules::http_cache::{self, CacheRules, CachedHead};
 use crate::rules::refusal::{Reason, Refusal};
 use crate::support::clock::{self, Moment};
 use crate::support::http::body::{self, Body};
-use crate::telemetry::{Fate, Saving};
+use crate::telemetry::{CacheSavings, RequestOutcome};
 
 const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
 
@@ -27,8 +27,8 @@ struct Lookup<'a> {
     case: Case<'a>,
     cache: &'a Arc<Cache>,
     head: &'a Parts,
-    key: Key,
-    terms: Terms,
+    key: CacheKey,
+    rules: CacheRules,
     max_wait: Duration,
 }
 
@@ -38,18 +38,18 @@ pub async fn answer(
     outgoing: Outgoing,
     max_wait: Duration,
 ) -> Answer {
-    let key = Key::new(case.client, case.target, &outgoing.head.headers);
+    let key = CacheKey::new(case.client, case.target, &outgoing.head.headers);
     let Some(why) = bypass(&outgoing) else {
-        let terms = Terms {
+        let rules = CacheRules {
             keep: case.site.policy.cache.keep,
-            is_shared: case.site.charter.serves_strangers,
+            is_shared: case.site.snapshot.serves_strangers,
         };
         return Lookup {
             case,
             cache,
             head: &outgoing.head,
             key,
-            terms,
+            rules,
             max_wait,
         }
         .answer()
@@ -89,7 +89,7 @@ impl Lookup<'_> {
             self.case.site.policy.cache.ignore_cookies,
         );
         let flight_key = if ignores_cookies {
-            Key {
+            CacheKey {
                 cookies: [0; 32],
                 ..self.key
             }
@@ -104,14 +104,14 @@ impl Lookup<'_> {
                 .cache
                 .find(self.key, self.request(), ignores_cookies)
                 .await;
-            if let Found::Entry(entry) = &found {
+            if let CacheMatch::Entry(entry) = &found {
                 let is_collapsed = has_followed && entry.head.received >= arrived;
                 if self.is_served_by(entry)
                     || (is_collapsed && entry.head.may_be_shared_with(self.request()))
                 {
                     match self.hit(entry, is_collapsed).await? {
                         Some(response) => return Ok(response),
-                        None => found = Found::Nothing,
+                        None => found = CacheMatch::Nothing,
                     }
                 }
             }
@@ -125,25 +125,25 @@ impl Lookup<'_> {
                 Err(follower) => follower,
             };
             // If the first never got an answer, another takes its place.
-            let landed = async { Ok(timeout(self.time_left(), follower.landed()).await) };
-            (has_followed, may_follow) = (true, self.case.hold(landed).await? == Ok(false));
+            let finished = async { Ok(timeout(self.time_left(), follower.finished()).await) };
+            (has_followed, may_follow) = (true, self.case.hold(finished).await? == Ok(false));
         };
         self.fetch(found, flight).await
     }
 
     async fn hit(
         &self,
-        entry: &Entry,
+        entry: &CacheEntry,
         is_collapsed: bool,
     ) -> Result<Option<Response<Body>>, Refusal> {
         let Case {
             proxy,
             site,
-            receipt,
+            record,
             ..
         } = self.case;
         // A closed host can't be asked for a newer robots.txt, and a hit costs it nothing.
-        let copy = if site.gate.closed_until() > Moment::now()
+        let copy = if site.scheduler.closed_until() > Moment::now()
             && let Some(copy) = proxy.robots.last_known(&site.origin).await
         {
             copy
@@ -160,13 +160,13 @@ impl Lookup<'_> {
             header::AGE,
             entry.head.age(clock::since_epoch()).as_secs().into(),
         );
-        headers::add_receipt(response.headers_mut(), receipt.waited(), 0);
-        receipt.saved(Saving {
+        headers::add_wait_headers(response.headers_mut(), record.waited(), 0);
+        record.add_savings(CacheSavings {
             requests: 1,
             bytes: entry.length,
-            ..Saving::default()
+            ..CacheSavings::default()
         });
-        receipt.settle(Fate::Cached(response.status()));
+        record.set_outcome(RequestOutcome::Cached(response.status()));
         Ok(Some(labelled(
             response,
             if is_collapsed {
@@ -177,25 +177,25 @@ impl Lookup<'_> {
         )))
     }
 
-    async fn fetch(&self, found: Found, flight: Option<Flight>) -> Answer {
+    async fn fetch(&self, found: CacheMatch, flight: Option<Flight>) -> Answer {
         let (cause, stale) = match found {
-            Found::Entry(entry)
+            CacheMatch::Entry(entry)
                 if entry
                     .head
-                    .serves(&HeaderMap::new(), clock::since_epoch(), self.terms) =>
+                    .serves(&HeaderMap::new(), clock::since_epoch(), self.rules) =>
             {
                 ("fwd=request", Some(entry))
             }
-            Found::Entry(entry) => ("fwd=stale", Some(entry)),
-            Found::WithOtherCookies(entry) => {
-                self.case.receipt.saved(Saving {
+            CacheMatch::Entry(entry) => ("fwd=stale", Some(entry)),
+            CacheMatch::WithOtherCookies(entry) => {
+                self.case.record.add_savings(CacheSavings {
                     lost_to_cookies: self.is_served_by(&entry).into(),
-                    ..Saving::default()
+                    ..CacheSavings::default()
                 });
                 ("fwd=vary-miss", None)
             }
-            Found::OtherVariant => ("fwd=vary-miss", None),
-            Found::Nothing => ("fwd=uri-miss", None),
+            CacheMatch::OtherVariant => ("fwd=vary-miss", None),
+            CacheMatch::Nothing => ("fwd=uri-miss", None),
         };
         // A client that has validators of its own gets the site's answer to those.
         let is_conditional = [header::IF_NONE_MATCH, header::IF_MODIFIED_SINCE]
@@ -240,20 +240,22 @@ impl Lookup<'_> {
     /// The entry that a 304 has confirmed, unless its body is gone.
     async fn confirm(
         &self,
-        mut entry: Entry,
+        mut entry: CacheEntry,
         mut answer: Response<Body>,
     ) -> Option<Response<Body>> {
         entry.head.refresh(head_of(&answer));
         let mut response = self.replay(&entry).await?;
         response
             .headers_mut()
-            .extend(headers::take_receipt(answer.headers_mut()));
-        self.case.receipt.saved(Saving {
+            .extend(headers::take_wait_headers(answer.headers_mut()));
+        self.case.record.add_savings(CacheSavings {
             bytes: entry.length,
-            ..Saving::default()
+            ..CacheSavings::default()
         });
-        self.case.receipt.settle(Fate::Forwarded(response.status()));
-        if entry.head.may_be_stored(self.terms) {
+        self.case
+            .record
+            .set_outcome(RequestOutcome::Forwarded(response.status()));
+        if entry.head.may_be_stored(self.rules) {
             self.cache.update(entry, self.request()).await;
         } else {
             self.cache.remove(entry).await;
@@ -267,25 +269,25 @@ impl Lookup<'_> {
         flight: Option<Flight>,
     ) -> (Response<Body>, bool) {
         let head = head_of(&response);
-        if !head.may_be_stored(self.terms) {
+        if !head.may_be_stored(self.rules) {
             return (response, false);
         }
-        let incoming = self.cache.begin(
+        let writer = self.cache.begin(
             self.key,
             self.request(),
             head,
             self.case.site.policy.cache.max_size,
             flight,
         );
-        if !incoming.has_room_for(response.body().size_hint().lower()) {
+        if !writer.has_room_for(response.body().size_hint().lower()) {
             return (response, false);
         }
         let (head, body) = response.into_parts();
-        let body = incoming.tee(body, head.extensions.get().cloned()).await;
+        let body = writer.tee(body, head.extensions.get().cloned()).await;
         (Response::from_parts(head, body), true)
     }
 
-    async fn replay(&self, entry: &Entry) -> Option<Response<Body>> {
+    async fn replay(&self, entry: &CacheEntry) -> Option<Response<Body>> {
         let (status, body) = if entry.head.is_known_to(self.request()) {
             (StatusCode::NOT_MODIFIED, body::full(""))
         } else if let Some(body) = self.cache.body(entry).await {
@@ -303,10 +305,10 @@ impl Lookup<'_> {
         Some(response)
     }
 
-    fn is_served_by(&self, entry: &Entry) -> bool {
+    fn is_served_by(&self, entry: &CacheEntry) -> bool {
         entry
             .head
-            .serves(self.request(), clock::since_epoch(), self.terms)
+            .serves(self.request(), clock::since_epoch(), self.rules)
     }
 
     fn request(&self) -> &HeaderMap {
@@ -314,17 +316,17 @@ impl Lookup<'_> {
     }
 
     fn time_left(&self) -> Duration {
-        self.max_wait.saturating_sub(self.case.receipt.waited())
+        self.max_wait.saturating_sub(self.case.record.waited())
     }
 }
 
 /// What is stored of a response besides its body.
-fn head_of(response: &Response<Body>) -> Stored {
+fn head_of(response: &Response<Body>) -> CachedHead {
     let mut headers = response.headers().clone();
-    headers::take_receipt(&mut headers);
+    headers::take_wait_headers(&mut headers);
     headers.remove(header::CONTENT_LENGTH);
     headers.remove(header::TRAILER);
-    Stored {
+    CachedHead {
         status: response.status(),
         headers,
         received: clock::since_epoch(),

@@ -48,7 +48,7 @@ impl Credentials {
 pub struct Client {
     pub name: Arc<str>,
     /// Under which it takes turns with the others on a host.
-    pub seat: Arc<str>,
+    pub fairness_key: Arc<str>,
     pub identity: Identity,
     has_token: bool,
     allow_hosts: Option<Vec<HostPattern>>,
@@ -59,7 +59,7 @@ impl Client {
     fn new(settings: &ClientSettings) -> Result<Self, ConfigError> {
         Ok(Self {
             name: settings.name.clone(),
-            seat: settings.name.clone(),
+            fairness_key: settings.name.clone(),
             identity: settings.identity.build()?,
             has_token: true,
             allow_hosts: settings.allow_hosts.clone(),
@@ -117,15 +117,15 @@ pub enum Clients {
 impl Clients {
     pub fn new(settings: &Settings) -> Result<Self, ConfigError> {
         if settings.clients.is_empty() {
-            let name: Arc<str> = if settings.guest_seat.is_some() {
+            let name: Arc<str> = if settings.guest_fairness_key.is_some() {
                 "guest"
             } else {
                 ANONYMOUS
             }
             .into();
-            METRICS.introduce(&name);
+            METRICS.register_client(&name);
             return Ok(Self::Anyone(Box::new(Client {
-                seat: settings.guest_seat.clone().unwrap_or(name.clone()),
+                fairness_key: settings.guest_fairness_key.clone().unwrap_or(name.clone()),
                 name,
                 identity: settings.identity.build()?,
                 has_token: false,
@@ -134,7 +134,7 @@ impl Clients {
             })));
         }
         for client in &settings.clients {
-            METRICS.introduce(&client.name);
+            METRICS.register_client(&client.name);
         }
         let entry = |client: &ClientSettings| {
             Ok((client.name.clone(), (client.token, Client::new(client)?)))

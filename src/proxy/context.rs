@@ -7,22 +7,22 @@ use std::task::Poll;
 
 use tracing::warn;
 
-use super::{Client, Pass, Proxy, Site};
+use super::{AuthorizedTarget, Client, Proxy, Site};
 use crate::robots::{self, RobotsCopy, Verdict};
 use crate::rules::refusal::Refusal;
 use crate::rules::target::Target;
-use crate::scheduler::Terms;
+use crate::scheduler::RobotsTiming;
 use crate::support::clock::{self, Moment, Until};
-use crate::telemetry::Receipt;
+use crate::telemetry::OpenRecord;
 
 #[derive(Clone, Copy)]
 pub struct Case<'a> {
     pub proxy: &'a Proxy,
     pub client: &'a Client,
-    pub pass: &'a Pass,
+    pub authorized: &'a AuthorizedTarget,
     pub site: &'a Site,
     pub target: &'a Target,
-    pub receipt: &'a Arc<Receipt>,
+    pub record: &'a Arc<OpenRecord>,
     /// Tells the client's connection when to keep it waiting.
     pub wants_heartbeat: &'a AtomicBool,
 }
@@ -30,10 +30,10 @@ pub struct Case<'a> {
 impl Case<'_> {
     /// Whether the settings have been reloaded since the request came.
     pub fn is_outdated(self) -> bool {
-        !Arc::ptr_eq(&self.proxy.charter.load(), &self.site.charter)
+        !Arc::ptr_eq(&self.proxy.snapshot.load(), &self.site.snapshot)
     }
 
-    pub fn judge(self, copy: &RobotsCopy) -> Result<Terms, Refusal> {
+    pub fn judge(self, copy: &RobotsCopy) -> Result<RobotsTiming, Refusal> {
         let (name, Site { origin, policy, .. }) = (self.client.identity.name(), self.site);
         let rules = copy.rules(name);
         if let Some(refusal) = Verdict::of(
@@ -50,29 +50,31 @@ impl Case<'_> {
             }
             return Err(refusal);
         }
-        let mut terms = Terms {
+        let mut timing = RobotsTiming {
             gap: robots::gap(&rules, policy),
             not_before: Moment::EPOCH,
         };
         // A reload that answers a complaint must reach the requests that are held.
         if self.is_outdated() {
-            let charter = self.proxy.charter.load();
-            charter.honour(self.pass)?;
-            terms.gap = terms.gap.max(charter.sites.policy(&origin.host).pace.delay);
+            let snapshot = self.proxy.snapshot.load();
+            snapshot.authorize(self.authorized)?;
+            timing.gap = timing
+                .gap
+                .max(snapshot.sites.policy(&origin.host).pace.delay);
         }
         if policy.robots.visit_time
             && let closed_for = rules.opens_in(clock::since_epoch())
             && !closed_for.is_zero()
         {
-            terms.not_before = Moment::now() + closed_for;
-            if self.proxy.mentioned.is_news(origin) {
+            timing.not_before = Moment::now() + closed_for;
+            if self.proxy.log_throttle.allow(origin) {
                 warn!(
                     "{origin} is outside its Visit-time: paused {}",
                     Until(closed_for)
                 );
             }
         }
-        Ok(terms)
+        Ok(timing)
     }
 
     /// Waits as a held request: on the record, with a heartbeat, and only until shutdown.
@@ -86,9 +88,9 @@ impl Case<'_> {
         {
             return result;
         }
-        let _held = self.receipt.hold();
+        let _held = self.record.hold();
         self.wants_heartbeat
-            .store(self.site.charter.heartbeat, Ordering::Relaxed);
+            .store(self.site.snapshot.heartbeat, Ordering::Relaxed);
         let result = self.proxy.stopping.run_until_cancelled(wait).await;
         self.wants_heartbeat.store(false, Ordering::Relaxed);
         result.unwrap_or_else(|| Err(Refusal::shutting_down()))

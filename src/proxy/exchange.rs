@@ -7,17 +7,17 @@ use http_body_util::BodyExt;
 use hyper::body::Body as _;
 use tokio::time::timeout;
 
-use super::attempt::{self, Attempt};
-use super::buffer_permit::Room;
+use super::attempt::{self, AttemptResult};
+use super::buffer_permit::BufferPermit;
 use super::context::Case;
 use super::outgoing::Outgoing;
 use super::visit::Visit;
 use super::{Site, headers};
 use crate::rules::refusal::{Reason, Refusal};
-use crate::support::http::body::{Body, Buffered, Finishing};
-use crate::telemetry::Fate;
+use crate::support::http::body::{Body, Buffered, OnEnd};
+use crate::telemetry::RequestOutcome;
 use crate::telemetry::metrics::METRICS;
-use crate::upstream::{Failure, Wanted};
+use crate::upstream::{ConnectionKind, Failure};
 
 /// How much of an error page is kept, in case the retries come to nothing, and how long for.
 const MAX_KEPT_PAGE: usize = 256 * 1024;
@@ -30,7 +30,7 @@ pub async fn run(
 ) -> Result<Response<Body>, Refusal> {
     let Site { origin, policy, .. } = case.site;
     let mut visit = Visit::begin(case, max_wait)?;
-    let mut wanted = outgoing.connection();
+    let mut connection_kind = outgoing.connection();
     let mut attempts = 0;
     let mut count_attempt = || {
         attempts += 1;
@@ -46,16 +46,16 @@ pub async fn run(
             Err(refusal) => break last_result.unwrap_or(Err(refusal))?,
         };
         // Each arm lines the request up again before the turn ends, so that it keeps its place.
-        let (attempt, turn) = attempt::make(case, wanted, &mut outgoing, lease).await;
+        let (attempt, turn) = attempt::make(case, connection_kind, &mut outgoing, lease).await;
         match attempt {
-            Attempt::Interrupted => visit.ticket.rejoin(),
-            Attempt::Failed(failure @ Failure::Stale { .. })
+            AttemptResult::Interrupted => visit.ticket.rejoin(),
+            AttemptResult::Failed(failure @ Failure::Stale { .. })
                 if outgoing.may_follow_failure(&failure) =>
             {
-                wanted = Wanted::Fresh;
+                connection_kind = ConnectionKind::Fresh;
                 visit.ticket.rejoin();
             }
-            Attempt::Failed(failure) => {
+            AttemptResult::Failed(failure) => {
                 count_attempt();
                 let outcome = failure
                     .outcome()
@@ -66,12 +66,12 @@ pub async fn run(
                 }
                 last_result = Some(Err(refusal));
             }
-            Attempt::Answered(response, outcome) => {
+            AttemptResult::Answered(response, outcome) => {
                 count_attempt();
                 if !(outgoing.may_follow_answer(outcome, &policy.backoff)
                     && visit.ticket.retry(outcome))
                 {
-                    break response.map(|body| Finishing::new(body, || drop(turn)).boxed_unsync());
+                    break response.map(|body| OnEnd::new(body, || drop(turn)).boxed_unsync());
                 }
                 last_result = Some(Ok(Box::pin(keep(response)).await));
             }
@@ -79,8 +79,9 @@ pub async fn run(
     };
 
     let mut response = headers::clean_response(response);
-    headers::add_receipt(response.headers_mut(), case.receipt.waited(), attempts);
-    case.receipt.settle(Fate::Forwarded(response.status()));
+    headers::add_wait_headers(response.headers_mut(), case.record.waited(), attempts);
+    case.record
+        .set_outcome(RequestOutcome::Forwarded(response.status()));
     Ok(response)
 }
 
@@ -94,9 +95,9 @@ fn overrules_last_result(refusal: &Refusal) -> bool {
 async fn keep(response: Response<Body>) -> Response<Body> {
     let (mut head, mut body) = response.into_parts();
     let read = async {
-        let room = Room::reserve(body.size_hint(), MAX_KEPT_PAGE).ok()?;
+        let permit = BufferPermit::reserve(body.size_hint(), MAX_KEPT_PAGE).ok()?;
         let mut page = Buffered::read(&mut body, MAX_KEPT_PAGE).await.ok()?;
-        page.data = room.fill(page.data);
+        page.data = permit.fill(page.data);
         page.is_whole.then_some(page)
     };
     let page = timeout(KEEP_TIMEOUT, read)

@@ -91,7 +91,7 @@ pub fn clean_response(mut response: Response<Body>) -> Response<Body> {
     response.map(|body| body::edit_trailers(body, move |trailers| clean(trailers, is_private)))
 }
 
-pub fn add_receipt(headers: &mut HeaderMap, waited: Duration, attempts: u32) {
+pub fn add_wait_headers(headers: &mut HeaderMap, waited: Duration, attempts: u32) {
     let (seconds, millis) = (waited.as_secs(), waited.subsec_millis());
     if waited.is_zero() {
         headers.insert(WAITED, HeaderValue::from_static("0.000"));
@@ -108,7 +108,7 @@ pub fn add_receipt(headers: &mut HeaderMap, waited: Duration, attempts: u32) {
     );
 }
 
-pub fn take_receipt(headers: &mut HeaderMap) -> HeaderMap {
+pub fn take_wait_headers(headers: &mut HeaderMap) -> HeaderMap {
     let take = |name: HeaderName| headers.remove(&name).map(|value| (name, value));
     [WAITED, ATTEMPTS].into_iter().filter_map(take).collect()
 }

@@ -26,99 +26,102 @@ use tokio_util::sync::CancellationToken;
 pub use self::client::{ANONYMOUS, Client, Clients, Credentials};
 use self::context::Case;
 use self::outgoing::Outgoing;
-pub use self::settings::{Charter, Pass, Site};
+pub use self::settings::{AuthorizedTarget, SettingsSnapshot, Site};
 use crate::robots::Robots;
 use crate::rules::refusal::Refusal;
 use crate::rules::target::Target;
 use crate::support::http::body::{self, Body};
-use crate::support::log_throttle::Throttle;
-use crate::telemetry::{Books, Fate, Receipt};
-use crate::upstream::{Stream, Wanted};
+use crate::support::log_throttle::LogThrottle;
+use crate::telemetry::{OpenRecord, RequestOutcome, RequestRecorder};
+use crate::upstream::{ConnectionKind, Stream};
 
 pub struct Proxy {
-    pub charter: ArcSwap<Charter>,
+    pub snapshot: ArcSwap<SettingsSnapshot>,
     reloaded: Notify,
     pub robots: Arc<Robots>,
-    books: Arc<Books>,
+    recorder: Arc<RequestRecorder>,
     stopping: CancellationToken,
-    mentioned: Throttle,
+    log_throttle: LogThrottle,
 }
 
 /// What the connection knows about a request.
 #[derive(Clone, Copy)]
 pub struct Caller<'a> {
-    pub tunnel: Option<&'a Pass>,
+    pub tunnel: Option<&'a AuthorizedTarget>,
     pub wants_heartbeat: &'a AtomicBool,
 }
 
 /// What a CONNECT leads to.
 pub enum Tunnel {
     /// Requests that are each judged. Whether they come in TLS shows only with the first byte.
-    Intercepted(Pass),
-    Untouched(Pass, Box<dyn Stream>),
+    Intercepted(AuthorizedTarget),
+    Untouched(AuthorizedTarget, Box<dyn Stream>),
 }
 
 impl Proxy {
     pub fn new(
-        charter: Arc<Charter>,
+        snapshot: Arc<SettingsSnapshot>,
         robots: Arc<Robots>,
-        books: Books,
+        recorder: RequestRecorder,
         stopping: CancellationToken,
     ) -> Self {
         Self {
-            charter: charter.into(),
+            snapshot: snapshot.into(),
             reloaded: Notify::new(),
             robots,
-            books: books.into(),
+            recorder: recorder.into(),
             stopping,
-            mentioned: Throttle::default(),
+            log_throttle: LogThrottle::default(),
         }
     }
 
     /// Answers a request, with the site's answer or with our refusal.
     pub async fn handle(&self, request: Request<Incoming>, caller: Caller<'_>) -> Response<Body> {
-        let receipt = self.books.open(Some(request.method().clone()));
-        let result = self.forward(request, caller, &receipt).await;
-        result.unwrap_or_else(|refusal| refuse(&receipt, refusal))
+        let record = self.recorder.open(Some(request.method().clone()));
+        let result = self.forward(request, caller, &record).await;
+        result.unwrap_or_else(|refusal| refuse(&record, refusal))
     }
 
     async fn forward(
         &self,
         request: Request<Incoming>,
         caller: Caller<'_>,
-        receipt: &Arc<Receipt>,
+        record: &Arc<OpenRecord>,
     ) -> Result<Response<Body>, Refusal> {
         let (mut head, body) = request.into_parts();
-        let charter = self.charter.load_full();
-        let target = destination::resolve(&mut head, caller.tunnel.map(|pass| &pass.origin));
+        let snapshot = self.snapshot.load_full();
+        let target = destination::resolve(
+            &mut head,
+            caller.tunnel.map(|authorized| &authorized.origin),
+        );
         let credentials = match caller.tunnel {
-            Some(pass) => pass.credentials.clone(),
+            Some(authorized) => authorized.credentials.clone(),
             None => Credentials::of(&head.headers),
         };
-        let (client, target) = identify(&charter, credentials.as_ref(), target, receipt)?;
-        let (target, pass) = (
+        let (client, target) = identify(&snapshot, credentials.as_ref(), target, record)?;
+        let (target, authorized) = (
             &target,
-            &Pass {
+            &AuthorizedTarget {
                 credentials,
                 origin: target.origin.clone(),
             },
         );
         client.check_host(&target.origin.host)?;
         client.check_rate()?;
-        if charter.sites.policy(&target.origin.host).passthrough {
-            let response = Box::pin(pass_through(&charter, head, body, target, receipt)).await?;
-            return Ok(with_pass(response, pass));
+        if snapshot.sites.policy(&target.origin.host).passthrough {
+            let response = Box::pin(pass_through(&snapshot, head, body, target, record)).await?;
+            return Ok(with_authorization(response, authorized));
         }
 
-        let site = &charter.site(target.origin.clone()).await?;
-        receipt.visiting(site);
+        let site = &snapshot.site(target.origin.clone()).await?;
+        record.set_host(site);
         let case = Case {
             proxy: self,
             client,
-            pass,
+            authorized,
             site,
             target,
-            receipt,
+            record,
             wants_heartbeat: caller.wants_heartbeat,
         };
         let max_wait = headers::max_wait(&head.headers)?
@@ -135,11 +138,15 @@ impl Proxy {
         }
 
         let outgoing = Outgoing::read(head, body, target, Some(&client.identity)).await?;
-        let response = match charter.cache.as_ref().filter(|_| site.policy.cache.enabled) {
+        let response = match snapshot
+            .cache
+            .as_ref()
+            .filter(|_| site.policy.cache.enabled)
+        {
             Some(cache) => Box::pin(cached::answer(case, cache, outgoing, max_wait)).await?,
             None => exchange::run(case, outgoing, max_wait).await?,
         };
-        Ok(with_pass(response, pass))
+        Ok(with_authorization(response, authorized))
     }
 
     async fn show_robots_txt(
@@ -149,62 +156,63 @@ impl Proxy {
     ) -> Result<Response<Body>, Refusal> {
         let copy = case.hold(self.robots.obtain(case.site, max_wait)).await?;
         let mut response = copy.to_response();
-        headers::add_receipt(response.headers_mut(), case.receipt.waited(), 0);
-        case.receipt.settle(Fate::Cached(response.status()));
+        headers::add_wait_headers(response.headers_mut(), case.record.waited(), 0);
+        case.record
+            .set_outcome(RequestOutcome::Cached(response.status()));
         Ok(response.map(body::full))
     }
 
     /// Answers a CONNECT. Unless it is for a passthrough host, a known client gets a yes at once,
     /// without touching the site: only inside a tunnel can clients read a no.
     pub async fn open_tunnel(&self, head: &Parts) -> Result<Tunnel, Response<Body>> {
-        let charter = self.charter.load_full();
+        let snapshot = self.snapshot.load_full();
         let (target, credentials) = (
             destination::of_connect(&head.uri),
             Credentials::of(&head.headers),
         );
         if let Ok(Target { origin, .. }) = &target
-            && charter.clients.authenticate(credentials.as_ref()).is_ok()
-            && !charter.sites.policy(&origin.host).passthrough
+            && snapshot.clients.authenticate(credentials.as_ref()).is_ok()
+            && !snapshot.sites.policy(&origin.host).passthrough
         {
             // Each request inside it gets a receipt of its own.
-            return Ok(Tunnel::Intercepted(Pass {
+            return Ok(Tunnel::Intercepted(AuthorizedTarget {
                 credentials,
                 origin: origin.clone(),
             }));
         }
-        let receipt = self.books.open(Some(Method::CONNECT));
+        let record = self.recorder.open(Some(Method::CONNECT));
         let untouched = async {
             let (client, Target { origin, .. }) =
-                identify(&charter, credentials.as_ref(), target, &receipt)?;
+                identify(&snapshot, credentials.as_ref(), target, &record)?;
             client.check_host(&origin.host)?;
             client.check_rate()?;
-            let stream = charter
+            let stream = snapshot
                 .upstream
                 .tunnel(&origin)
                 .await
                 .map_err(|failure| failure.refusal(&origin))?;
-            receipt.settle(Fate::Tunnelled(StatusCode::OK));
+            record.set_outcome(RequestOutcome::Tunnelled(StatusCode::OK));
             Ok(Tunnel::Untouched(
-                Pass {
+                AuthorizedTarget {
                     credentials,
                     origin,
                 },
                 stream,
             ))
         };
-        untouched.await.map_err(|refusal| refuse(&receipt, refusal))
+        untouched.await.map_err(|refusal| refuse(&record, refusal))
     }
 
-    pub fn reload(&self, charter: Arc<Charter>) {
-        self.charter.store(charter);
+    pub fn reload(&self, snapshot: Arc<SettingsSnapshot>) {
+        self.snapshot.store(snapshot);
         self.reloaded.notify_waiters();
     }
 
-    /// Returns once a reload has voided `pass`.
-    pub async fn voids(&self, pass: &Pass) {
+    /// Returns once a reload has voided `authorized`.
+    pub async fn revoked(&self, authorized: &AuthorizedTarget) {
         loop {
             let reloaded = self.reloaded.notified();
-            if self.charter.load().honour(pass).is_err() {
+            if self.snapshot.load().authorize(authorized).is_err() {
                 return;
             }
             reloaded.await;
@@ -213,54 +221,62 @@ impl Proxy {
 
     /// Records a refusal of something that never became a request.
     pub fn note_refusal(&self, refusal: Refusal) {
-        self.books.open(None).settle(Fate::Refused(refusal));
+        self.recorder
+            .open(None)
+            .set_outcome(RequestOutcome::Refused(refusal));
     }
 }
 
 /// Who asks for what. A stranger hears nothing but that it must prove its name.
 fn identify<'a>(
-    charter: &'a Charter,
+    snapshot: &'a SettingsSnapshot,
     credentials: Option<&Credentials>,
     target: Result<Target, Refusal>,
-    receipt: &Receipt,
+    record: &OpenRecord,
 ) -> Result<(&'a Client, Target), Refusal> {
-    let target = target.inspect(|target| receipt.bound_for(target));
-    let client = charter.clients.authenticate(credentials)?;
-    receipt.sent_by(client);
+    let target = target.inspect(|target| record.set_target(target));
+    let client = snapshot.clients.authenticate(credentials)?;
+    record.set_client(client);
     Ok((client, target?))
 }
 
 /// An upgraded connection outlives its request, and lasts only as long as its pass.
-fn with_pass(mut response: Response<Body>, pass: &Pass) -> Response<Body> {
+fn with_authorization(
+    mut response: Response<Body>,
+    authorized: &AuthorizedTarget,
+) -> Response<Body> {
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-        response.extensions_mut().insert(pass.clone());
+        response.extensions_mut().insert(authorized.clone());
     }
     response
 }
 
-fn refuse(receipt: &Receipt, refusal: Refusal) -> Response<Body> {
+fn refuse(record: &OpenRecord, refusal: Refusal) -> Response<Body> {
     let response = refusal.to_response().map(body::full);
-    receipt.settle(Fate::Refused(refusal));
+    record.set_outcome(RequestOutcome::Refused(refusal));
     response
 }
 
 /// A request for a passthrough host that came without a tunnel.
 async fn pass_through(
-    charter: &Charter,
+    snapshot: &SettingsSnapshot,
     head: Parts,
     body: Incoming,
     target: &Target,
-    receipt: &Receipt,
+    record: &OpenRecord,
 ) -> Result<Response<Body>, Refusal> {
     let mut outgoing = Outgoing::read(head, body, target, None).await?;
     // It gets one attempt, so it can't risk a pooled connection that has gone stale.
-    let wanted = match outgoing.connection() {
-        Wanted::Any => Wanted::Fresh,
-        wanted => wanted,
+    let connection_kind = match outgoing.connection() {
+        ConnectionKind::Any => ConnectionKind::Fresh,
+        connection_kind => connection_kind,
     };
     let sent = async {
-        let connection = charter.upstream.connect(&target.origin, wanted).await?;
-        charter
+        let connection = snapshot
+            .upstream
+            .connect(&target.origin, connection_kind)
+            .await?;
+        snapshot
             .upstream
             .send(connection, outgoing.next_request(), None::<fn()>)
             .await
@@ -268,6 +284,6 @@ async fn pass_through(
     let response = sent
         .await
         .map_err(|failure| failure.refusal(&target.origin))?;
-    receipt.settle(Fate::Tunnelled(response.status()));
+    record.set_outcome(RequestOutcome::Tunnelled(response.status()));
     Ok(headers::clean_response(response))
 }

@@ -7,28 +7,28 @@ use http::{Method, Request, StatusCode, header};
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
 
-use super::buffer_permit::Room;
+use super::buffer_permit::BufferPermit;
 use super::headers;
 use crate::config::BackoffPolicy;
 use crate::identity::Identity;
 use crate::rules::pace::Outcome;
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::target::Target;
-use crate::support::http::body::{self, Body, Buffered, Timed};
-use crate::upstream::{Failure, Wanted};
+use crate::support::http::body::{self, Body, Buffered, IdleTimeoutBody};
+use crate::upstream::{ConnectionKind, Failure};
 
 const REPLAY_BUFFER: usize = 1024 * 1024;
 /// A head up to this size is bounded by the count of connections alone.
 const ORDINARY_HEAD: usize = 8 * 1024;
 /// The longest that a client may fall silent inside its request's body.
-const UPLOAD_SILENCE: Duration = Duration::from_mins(1);
+const UPLOAD_IDLE_TIMEOUT: Duration = Duration::from_mins(1);
 
 pub struct Outgoing {
     pub head: Parts,
     start: Buffered,
     /// The part of a large body that is still with the client. It can be sent only once.
     rest: Option<Body>,
-    _large_head: Option<Room>,
+    _large_head: Option<BufferPermit>,
 }
 
 impl Outgoing {
@@ -51,7 +51,7 @@ impl Outgoing {
                 .map(|(name, value)| name.as_str().len() + value.len())
                 .sum::<usize>();
         let large_head = (head_size > ORDINARY_HEAD)
-            .then(|| Room::take(head_size))
+            .then(|| BufferPermit::take(head_size))
             .transpose()?;
         let was_chunked = body.size_hint().exact().is_none();
         let (start, rest) = if body.is_end_stream() {
@@ -108,13 +108,13 @@ impl Outgoing {
         }
     }
 
-    pub fn connection(&self) -> Wanted {
+    pub fn connection(&self) -> ConnectionKind {
         if self.head.headers.contains_key(header::UPGRADE) {
-            Wanted::Upgradable
+            ConnectionKind::Upgradable
         } else if self.start.is_whole {
-            Wanted::Any
+            ConnectionKind::Any
         } else {
-            Wanted::Fresh
+            ConnectionKind::Fresh
         }
     }
 
@@ -157,15 +157,15 @@ async fn read_body(
     is_chunked: bool,
     target: &Target,
 ) -> Result<(Buffered, Option<Body>), Refusal> {
-    let room = Room::reserve(body.size_hint(), REPLAY_BUFFER)?;
-    let mut body = Timed::new(body, UPLOAD_SILENCE).boxed_unsync();
+    let permit = BufferPermit::reserve(body.size_hint(), REPLAY_BUFFER)?;
+    let mut body = IdleTimeoutBody::new(body, UPLOAD_IDLE_TIMEOUT).boxed_unsync();
     if is_chunked {
         body = body::edit_trailers(body, headers::clean_request_trailers);
     }
     let start = Buffered::read(&mut body, REPLAY_BUFFER).await;
     let mut start =
         start.map_err(|error| Failure::Upload(error.to_string()).refusal(&target.origin))?;
-    start.data = room.fill(start.data);
+    start.data = permit.fill(start.data);
     let rest = (!start.is_whole).then_some(body);
     Ok((start, rest))
 }

@@ -8,15 +8,15 @@ use crate::cache::Cache;
 use crate::config::{ConfigError, Grouping, Settings, SitePolicy, Sites};
 use crate::identity::Identity;
 use crate::rules::pace::Purpose;
-use crate::rules::pace_key::Unit;
+use crate::rules::pace_key::PaceKey;
 use crate::rules::refusal::Refusal;
 use crate::rules::target::{Host, Origin};
-use crate::scheduler::{Application, Gate, Pacer, Terms, Ticket};
+use crate::scheduler::{HostScheduler, Pacer, QueueRequest, RobotsTiming, Ticket};
 use crate::support::clock::Moment;
 use crate::support::secret::Sha256;
 use crate::upstream::Upstream;
 
-pub struct Charter {
+pub struct SettingsSnapshot {
     pub sites: Sites,
     /// The top-level identity, under which robots.txt is fetched.
     pub identity: Identity,
@@ -32,12 +32,12 @@ pub struct Charter {
 
 /// On what a request or a tunnel was let in. A reload may void it.
 #[derive(Debug, Clone)]
-pub struct Pass {
+pub struct AuthorizedTarget {
     pub credentials: Option<Credentials>,
     pub origin: Origin,
 }
 
-impl Charter {
+impl SettingsSnapshot {
     pub fn new(
         settings: &Settings,
         pacer: Arc<Pacer>,
@@ -57,10 +57,10 @@ impl Charter {
     }
 
     /// Whether a pass holds under these settings, and for whom.
-    pub fn honour(&self, pass: &Pass) -> Result<&Client, Refusal> {
+    pub fn authorize(&self, authorized: &AuthorizedTarget) -> Result<&Client, Refusal> {
         let (client, host) = (
-            self.clients.authenticate(pass.credentials.as_ref())?,
-            &pass.origin.host,
+            self.clients.authenticate(authorized.credentials.as_ref())?,
+            &authorized.origin.host,
         );
         client.check_host(host)?;
         self.sites.policy(host).check_block(host)?;
@@ -71,32 +71,32 @@ impl Charter {
     pub async fn site(self: &Arc<Self>, origin: Origin) -> Result<Site, Refusal> {
         let (host, policy) = (&origin.host, self.sites.policy(&origin.host));
         policy.check_block(host)?;
-        let gate = self.pacer.gate(self.unit(host, &policy).await)?;
+        let scheduler = self.pacer.scheduler(self.pace_key(host, &policy).await)?;
         // What the host asked for before it was put in a group still holds.
-        if gate.unit.as_str() != host.as_str()
+        if scheduler.pace_key.as_str() != host.as_str()
             && let Some(own) = self.pacer.find(&host.into())
-            && own.closed_until() > gate.closed_until().max(Moment::now())
+            && own.closed_until() > scheduler.closed_until().max(Moment::now())
         {
-            gate.merge(own.status().history);
+            scheduler.merge(own.status().history);
         }
         // An operator may have resumed it at another replica.
-        if self.pacer.store.valkey.is_some() && gate.closed_until() > Moment::now() {
-            gate.catch_up().await;
+        if self.pacer.store.valkey.is_some() && scheduler.closed_until() > Moment::now() {
+            scheduler.sync_with_fleet().await;
         }
         Ok(Site {
-            charter: self.clone(),
-            gate,
+            snapshot: self.clone(),
+            scheduler,
             origin,
             policy,
         })
     }
 
     /// With whom a host keeps its pace.
-    pub async fn unit(&self, host: &Host, policy: &SitePolicy) -> Unit {
+    pub async fn pace_key(&self, host: &Host, policy: &SitePolicy) -> PaceKey {
         match &policy.pace.group {
             Grouping::Host => host.into(),
-            Grouping::Domain => Unit::domain_of(host),
-            Grouping::Shared(unit) => unit.clone(),
+            Grouping::Domain => PaceKey::domain_of(host),
+            Grouping::Shared(pace_key) => pace_key.clone(),
             // A name that doesn't resolve stands alone, and its dial says what is wrong.
             Grouping::Ip => match Box::pin(self.upstream.address_of(host)).await {
                 Some(address) => (&Host::from(address)).into(),
@@ -108,10 +108,10 @@ impl Charter {
 
 #[derive(Clone)]
 pub struct Site {
-    pub charter: Arc<Charter>,
+    pub snapshot: Arc<SettingsSnapshot>,
     pub origin: Origin,
     pub policy: Arc<SitePolicy>,
-    pub gate: Arc<Gate>,
+    pub scheduler: Arc<HostScheduler>,
 }
 
 impl Site {
@@ -121,17 +121,17 @@ impl Site {
         client: Arc<str>,
         purpose: Purpose,
         max_wait: Duration,
-        terms: Option<Terms>,
+        timing: Option<RobotsTiming>,
     ) -> Result<Ticket, Refusal> {
         let (origin, policy) = (&self.origin, self.policy.clone());
-        let application = Application {
+        let request = QueueRequest {
             client,
             origin,
             purpose,
             policy,
             max_wait,
-            terms,
+            timing,
         };
-        Ticket::join(self.gate.clone(), application).map_err(|denial| denial.refusal(&origin.host))
+        Ticket::join(self.scheduler.clone(), request).map_err(|denial| denial.refusal(&origin.host))
     }
 }

@@ -7,14 +7,14 @@ use super::context::Case;
 use crate::robots::RobotsCopy;
 use crate::rules::pace::{Denial, Purpose};
 use crate::rules::refusal::{Citation, Reason, Refusal};
-use crate::scheduler::{Lease, Terms, Ticket};
+use crate::scheduler::{Lease, RobotsTiming, Ticket};
 use crate::support::clock::{Moment, Until};
 
 pub struct Visit<'a> {
     case: Case<'a>,
     pub ticket: Ticket,
     /// The copy that allowed the request, and on what terms; none while the site is being asked.
-    judgement: Option<(Arc<RobotsCopy>, Terms)>,
+    judgement: Option<(Arc<RobotsCopy>, RobotsTiming)>,
 }
 
 impl<'a> Visit<'a> {
@@ -22,12 +22,15 @@ impl<'a> Visit<'a> {
     /// later, in that place.
     pub fn begin(case: Case<'a>, max_wait: Duration) -> Result<Self, Refusal> {
         let copy = case.proxy.robots.current(case.site);
-        let terms = copy.as_ref().map(|copy| case.judge(copy)).transpose()?;
-        let (client, purpose) = (case.client.seat.clone(), Purpose::Page(case.target.into()));
+        let timing = copy.as_ref().map(|copy| case.judge(copy)).transpose()?;
+        let (client, purpose) = (
+            case.client.fairness_key.clone(),
+            Purpose::Page(case.target.into()),
+        );
         Ok(Self {
             case,
-            ticket: case.site.join(client, purpose, max_wait, terms)?,
-            judgement: copy.zip(terms),
+            ticket: case.site.join(client, purpose, max_wait, timing)?,
+            judgement: copy.zip(timing),
         })
     }
 
@@ -38,13 +41,13 @@ impl<'a> Visit<'a> {
         let mut has_asked_site = false;
         let mut spare_lease = None;
         loop {
-            let Some((copy, terms)) = self.judgement.clone() else {
+            let Some((copy, timing)) = self.judgement.clone() else {
                 let fetch = proxy.robots.fetch(site);
                 // Given back only now, so that the fetch goes before any other page.
                 drop(spare_lease.take());
                 let copy = fetch.wait(site, &mut self.ticket).await?;
-                let terms = self.case.judge(&copy)?;
-                self.wait_on(Some((copy, terms)));
+                let timing = self.case.judge(&copy)?;
+                self.wait_on(Some((copy, timing)));
                 has_asked_site = true;
                 continue;
             };
@@ -52,7 +55,7 @@ impl<'a> Visit<'a> {
                 .ticket
                 .turn()
                 .await
-                .map_err(|denial| self.explain(denial, terms))?;
+                .map_err(|denial| self.explain(denial, timing))?;
 
             let current = proxy.robots.current(site);
             let Some(current) = current.or_else(|| has_asked_site.then(|| copy.clone())) else {
@@ -66,24 +69,24 @@ impl<'a> Visit<'a> {
             {
                 return Ok(lease);
             }
-            let new_terms = self.case.judge(&current)?;
-            if new_terms.gap == terms.gap && new_terms.not_before == Moment::EPOCH {
-                self.judgement = Some((current, new_terms));
+            let new_timing = self.case.judge(&current)?;
+            if new_timing.gap == timing.gap && new_timing.not_before == Moment::EPOCH {
+                self.judgement = Some((current, new_timing));
                 return Ok(lease);
             }
-            self.wait_on(Some((current, new_terms)));
+            self.wait_on(Some((current, new_timing)));
         }
     }
 
-    fn wait_on(&mut self, judgement: Option<(Arc<RobotsCopy>, Terms)>) {
+    fn wait_on(&mut self, judgement: Option<(Arc<RobotsCopy>, RobotsTiming)>) {
         self.ticket
-            .set_terms(judgement.as_ref().map(|(_, terms)| *terms));
+            .set_timing(judgement.as_ref().map(|(_, timing)| *timing));
         self.judgement = judgement;
     }
 
-    fn explain(&self, denial: Denial, terms: Terms) -> Refusal {
+    fn explain(&self, denial: Denial, timing: RobotsTiming) -> Refusal {
         let origin = &self.case.target.origin;
-        if terms.not_before <= Moment::now() {
+        if timing.not_before <= Moment::now() {
             return denial.refusal(&origin.host);
         }
         let refusal = Reason::HostPaused.because(format!(

@@ -9,10 +9,10 @@ use http::header::{self, HeaderMap, HeaderValue};
 use http::{Response, StatusCode};
 use parking_lot::Mutex;
 
-use crate::config::{SitePolicy, Stance};
+use crate::config::{AllowOrDeny, SitePolicy};
 use crate::rules::pace::{Gap, GapSource};
 use crate::rules::refusal::{Citation, Reason, Refusal};
-use crate::rules::robots_txt::{self, MatchPath, Rule, Rules, Signal};
+use crate::rules::robots_txt::{self, ContentSignal, MatchPath, RobotsRules, Rule};
 use crate::rules::target::Target;
 
 #[derive(Debug)]
@@ -25,7 +25,7 @@ pub struct RobotsCopy {
     etag: Option<HeaderValue>,
     last_modified: Option<HeaderValue>,
     /// Compiled on first use, for each name that we crawl under.
-    compiled: Mutex<Vec<(Box<str>, Arc<Rules>)>>,
+    compiled: Mutex<Vec<(Box<str>, Arc<RobotsRules>)>>,
     /// How many requests each line has refused.
     pub refusals: Mutex<BTreeMap<u32, u64>>,
 }
@@ -70,12 +70,12 @@ impl RobotsCopy {
         )
     }
 
-    pub fn rules(&self, agent: &str) -> Arc<Rules> {
+    pub fn rules(&self, agent: &str) -> Arc<RobotsRules> {
         let mut compiled = self.compiled.lock();
         if let Some((_, rules)) = compiled.iter().find(|(name, _)| **name == *agent) {
             return rules.clone();
         }
-        let rules = Arc::new(Rules::parse(&self.file(), agent));
+        let rules = Arc::new(RobotsRules::parse(&self.file(), agent));
         compiled.reserve_exact(1);
         compiled.push((agent.into(), rules.clone()));
         rules
@@ -118,7 +118,7 @@ pub enum Verdict<'a> {
     Permitted,
     Disallowed(Rule<'a>),
     /// The site says no to this purpose of ours.
-    Unwanted(&'a Signal, &'a str),
+    PurposeRefused(&'a ContentSignal, &'a str),
     /// robots.txt itself was refused, and the settings take that for a no.
     Forbidden,
 }
@@ -127,7 +127,7 @@ impl<'a> Verdict<'a> {
     pub fn of(
         target: &Target,
         copy: &RobotsCopy,
-        rules: &'a Rules,
+        rules: &'a RobotsRules,
         purposes: &'a [String],
         policy: &SitePolicy,
     ) -> Self {
@@ -135,18 +135,18 @@ impl<'a> Verdict<'a> {
             return Self::Allowed(None);
         }
         let path = MatchPath::new(target.path.as_str());
-        let unwanted = |purpose: &'a String| {
-            Some(Self::Unwanted(
+        let refused_purpose = |purpose: &'a String| {
+            Some(Self::PurposeRefused(
                 rules.refusing_signal(&path, purpose)?,
                 purpose,
             ))
         };
         let denial = match rules.deciding_rule(&path) {
             Some(rule) if !rule.allows() => Self::Disallowed(rule),
-            _ if copy.is_forbidden() && policy.robots.on_forbidden == Stance::Deny => {
+            _ if copy.is_forbidden() && policy.robots.on_forbidden == AllowOrDeny::Deny => {
                 Self::Forbidden
             }
-            rule => match purposes.iter().find_map(unwanted) {
+            rule => match purposes.iter().find_map(refused_purpose) {
                 Some(denial) => denial,
                 None => return Self::Allowed(rule),
             },
@@ -176,7 +176,7 @@ impl<'a> Verdict<'a> {
                     ..Citation::file(&url)
                 }))
             }
-            Self::Unwanted(signal, purpose) => {
+            Self::PurposeRefused(signal, purpose) => {
                 let (url, line) = (robots_url(), signal.line);
                 let refusal = Reason::PurposeDisallowed.because(format!(
         "{url} says no to {purpose}, which is one of identity.purposes: line {line} says \"{signal}\". \
@@ -201,7 +201,7 @@ impl<'a> Verdict<'a> {
 }
 
 /// The gap that a site's rules ask for.
-pub fn asked_gap(rules: &Rules, policy: &SitePolicy) -> Gap {
+pub fn asked_gap(rules: &RobotsRules, policy: &SitePolicy) -> Gap {
     let asked = [
         (rules.crawl_delay, GapSource::CrawlDelay),
         (rules.request_interval, GapSource::RequestRate),
@@ -216,6 +216,6 @@ pub fn asked_gap(rules: &Rules, policy: &SitePolicy) -> Gap {
 }
 
 /// The gap that a site's rules and our settings ask for together.
-pub fn gap(rules: &Rules, policy: &SitePolicy) -> Duration {
+pub fn gap(rules: &RobotsRules, policy: &SitePolicy) -> Duration {
     asked_gap(rules, policy).length.max(policy.pace.delay)
 }

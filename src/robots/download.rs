@@ -10,7 +10,7 @@ use http::{Request, Response, StatusCode};
 
 use super::copy::RobotsCopy;
 use crate::identity::Identity;
-use crate::rules::pace::{self, Reading};
+use crate::rules::pace::{self, ResponseSignals};
 use crate::rules::robots_txt::{self, MAX_SIZE};
 use crate::rules::target::Target;
 use crate::support::http::body::{self, Body, Buffered};
@@ -36,8 +36,8 @@ pub fn request(url: &Target, identity: &Identity, held: Option<&RobotsCopy>) -> 
     request
 }
 
-pub fn reading(response: &Response<Body>) -> Reading {
-    Reading::of(response.status(), response.headers(), SystemTime::now)
+pub fn signals(response: &Response<Body>) -> ResponseSignals {
+    ResponseSignals::of(response.status(), response.headers(), SystemTime::now)
 }
 
 /// Reads an answer into a copy. Only the file itself has to arrive whole.

@@ -9,9 +9,9 @@ use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::copy::{self, RobotsCopy};
-use super::state::{Record, Standing};
-use super::{Progress, Robots, download, stored};
-use crate::config::Stance;
+use super::state::{Freshness, RobotsState};
+use super::{FetchProgress, Robots, download, stored};
+use crate::config::AllowOrDeny;
 use crate::proxy::Site;
 use crate::rules::pace::Outcome;
 use crate::rules::refusal::{Citation, Reason, Refusal};
@@ -22,33 +22,33 @@ use crate::support::duration::Human;
 use crate::support::http::body::Body;
 use crate::support::text::printable;
 use crate::telemetry::metrics::METRICS;
-use crate::upstream::{Failure, Wanted};
+use crate::upstream::{ConnectionKind, Failure};
 
 /// RFC 9309, section 2.3.1.2.
 const MAX_REDIRECTS: usize = 5;
 
 /// In a fleet, how soon and how seldom a fetch that waits looks for another replica's copy.
-const FIRST_LOOK: Duration = Duration::from_millis(20);
-const RAREST_LOOK: Duration = Duration::from_secs(2);
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(20);
+const MAX_POLL_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Fetch {
     pub robots: Arc<Robots>,
     pub site: Site,
-    pub record: Record,
+    pub state: RobotsState,
     pub ticket: Ticket,
-    pub progress: watch::Sender<Progress>,
+    pub progress: watch::Sender<FetchProgress>,
     /// Goes on though nobody waits for it, because the last good copy serves meanwhile.
     pub in_background: bool,
     /// Held until the result is on record, so that no page slips in on the old rules.
     pub lease: Option<Lease>,
 }
 
-enum Found {
+enum Obtained {
     Fetched(Arc<RobotsCopy>),
     Stored(Arc<RobotsCopy>),
 }
 
-enum Miss {
+enum FetchError {
     /// The site answered 429 or 5xx.
     Answer(StatusCode, Outcome),
     Failure(Refusal),
@@ -62,83 +62,89 @@ impl Fetch {
     pub async fn run(mut self) {
         let result = loop {
             let (refusal, outcome) = match self.attempt().await {
-                Ok(Found::Stored(copy)) => break Ok(copy),
-                Ok(Found::Fetched(copy)) => break Ok(self.succeed(copy).await),
-                Err(Miss::Abandoned) => return,
-                Err(Miss::NoTurn(refusal)) => break Err(refusal),
-                Err(Miss::Failure(refusal)) => (refusal, None),
-                Err(Miss::Answer(status, outcome)) => (
+                Ok(Obtained::Stored(copy)) => break Ok(copy),
+                Ok(Obtained::Fetched(copy)) => break Ok(self.succeed(copy).await),
+                Err(FetchError::Abandoned) => return,
+                Err(FetchError::NoTurn(refusal)) => break Err(refusal),
+                Err(FetchError::Failure(refusal)) => (refusal, None),
+                Err(FetchError::Answer(status, outcome)) => (
                     self.unreachable(&format!("it answers {}", status.as_u16())),
                     Some(outcome),
                 ),
             };
             let fallback = self.fail(&refusal);
-            self.site.gate.stored().await;
+            self.site.scheduler.stored().await;
             if fallback.is_some() || !outcome.is_some_and(|outcome| self.ticket.retry(outcome)) {
                 break fallback.or_else(|| self.stand_in(&refusal)).ok_or(refusal);
             }
             self.lease = None;
-            self.progress.send_replace(Progress::Retrying(refusal));
+            self.progress.send_replace(FetchProgress::Retrying(refusal));
         };
         self.robots.fetches.remove(&self.site.origin);
         self.lease = None;
-        self.progress.send_replace(Progress::Done(result));
+        self.progress.send_replace(FetchProgress::Done(result));
     }
 
     /// A fresh copy that an earlier process or another replica left in the store.
-    async fn recall(&mut self) -> Option<Found> {
+    async fn load_from_store(&mut self) -> Option<Obtained> {
         let (confirmed, copy) = self.robots.stored(&self.site.origin).await?;
-        self.record.adopt(confirmed, copy);
-        let Standing::Fresh(copy) = self.record.standing(Moment::now(), &self.site.policy) else {
+        self.state.adopt(confirmed, copy);
+        let Freshness::Fresh(copy) = self.state.freshness(Moment::now(), &self.site.policy) else {
             return None;
         };
         self.publish(copy);
-        Some(Found::Stored(copy.clone()))
+        Some(Obtained::Stored(copy.clone()))
     }
 
     fn publish(&self, copy: &RobotsCopy) {
         let Site {
-            charter,
+            snapshot,
             origin,
             policy,
-            gate,
+            scheduler,
         } = &self.site;
-        gate.note_robots(
+        scheduler.note_robots(
             origin,
-            copy::asked_gap(&copy.rules(charter.identity.name()), policy),
+            copy::asked_gap(&copy.rules(snapshot.identity.name()), policy),
         );
-        self.robots.remember(origin, &self.record);
+        self.robots.remember(origin, &self.state);
     }
 
     /// Waits for a turn to ask the site, unless the store has a fresh copy by then.
-    async fn turn_or_copy(&mut self) -> Result<Option<Found>, Miss> {
+    async fn turn_or_copy(&mut self) -> Result<Option<Obtained>, FetchError> {
         let is_shared = self.robots.store.valkey.is_some();
-        let mut next_look = FIRST_LOOK;
+        let mut poll_interval = MIN_POLL_INTERVAL;
         loop {
-            if (is_shared || self.record.copy().is_none())
-                && let Some(found) = self.recall().await
+            if (is_shared || self.state.copy().is_none())
+                && let Some(obtained) = self.load_from_store().await
             {
-                return Ok(Some(found));
+                return Ok(Some(obtained));
             }
             let turn = tokio::select! {
                 biased;
-                () = unwanted(&self.robots, &self.site.origin, &self.progress, self.in_background) => return Err(Miss::Abandoned),
+                () = abandoned(&self.robots, &self.site.origin, &self.progress, self.in_background) => return Err(FetchError::Abandoned),
                 turn = self.ticket.turn() => turn,
-                () = sleep(next_look), if is_shared => {
-                    next_look = RAREST_LOOK.min(2 * next_look);
+                () = sleep(poll_interval), if is_shared => {
+                    poll_interval = MAX_POLL_INTERVAL.min(2 * poll_interval);
                     continue;
                 }
             };
             self.lease =
-                Some(turn.map_err(|denial| Miss::NoTurn(denial.refusal(&self.site.origin.host)))?);
+                Some(turn.map_err(|denial| {
+                    FetchError::NoTurn(denial.refusal(&self.site.origin.host))
+                })?);
             // Whoever had the turn before us has saved its copy by now.
-            return Ok(if is_shared { self.recall().await } else { None });
+            return Ok(if is_shared {
+                self.load_from_store().await
+            } else {
+                None
+            });
         }
     }
 
-    async fn attempt(&mut self) -> Result<Found, Miss> {
-        if let Some(found) = self.turn_or_copy().await? {
-            return Ok(found);
+    async fn attempt(&mut self) -> Result<Obtained, FetchError> {
+        if let Some(obtained) = self.turn_or_copy().await? {
+            return Ok(obtained);
         }
         let mut url = self.site.origin.robots_txt();
         let mut visited = Vec::new();
@@ -146,43 +152,43 @@ impl Fetch {
             let limit = self.site.policy.robots.timeout;
             let hop = self.wait_for_host(&url).await?;
             let step = timeout(limit, self.step(&hop, &url)).await.map_err(|_| {
-                Miss::Failure(Reason::UpstreamTimeout.because(format!(
+                FetchError::Failure(Reason::UpstreamTimeout.because(format!(
                     "{} did not arrive within {}. Try again later, or raise robots.timeout.",
                     self.site.origin.robots_txt(),
                     Human(limit)
                 )))
             });
             let next = match step?? {
-                Step::Arrived(copy) => return Ok(Found::Fetched(copy)),
+                Step::Arrived(copy) => return Ok(Obtained::Fetched(copy)),
                 Step::Redirected(next) => next,
                 Step::Interrupted => continue,
             };
             visited.push(url);
             match next.filter(|next| visited.len() <= MAX_REDIRECTS && !visited.contains(next)) {
                 Some(next) => url = next,
-                None => return Ok(Found::Fetched(self.without_rules(StatusCode::NOT_FOUND))),
+                None => return Ok(Obtained::Fetched(self.without_rules(StatusCode::NOT_FOUND))),
             }
         }
     }
 
     /// A hop takes no turn, but it respects its host's block and pause.
-    async fn wait_for_host(&mut self, url: &Target) -> Result<Site, Miss> {
+    async fn wait_for_host(&mut self, url: &Target) -> Result<Site, FetchError> {
         let host = &url.origin.host;
         let hop =
             self.site
-                .charter
+                .snapshot
                 .site(url.origin.clone())
                 .await
                 .map_err(|refusal| match refusal.reason {
-                    Reason::SiteBlocked => Miss::Failure(self.unreachable(&format!(
+                    Reason::SiteBlocked => FetchError::Failure(self.unreachable(&format!(
                         "it redirects to {host}, which a [[site]] entry blocks"
                     ))),
-                    _ => Miss::Failure(refusal),
+                    _ => FetchError::Failure(refusal),
                 })?;
         let gives_up = Moment::now() + self.site.policy.pace.max_wait;
         loop {
-            hop.gate.catch_up().await;
-            let until = hop.gate.paused_until();
+            hop.scheduler.sync_with_fleet().await;
+            let until = hop.scheduler.paused_until();
             if until <= Moment::now() {
                 return Ok(hop);
             }
@@ -190,44 +196,44 @@ impl Fetch {
             self.lease = None;
             let refusal = self.unreachable(&format!("it leads to {host}, which is paused"));
             let refusal = refusal.retry_after(until - Moment::now());
-            if until > gives_up && self.record.fallback(Moment::now()).is_some() {
-                return Err(Miss::Failure(refusal));
+            if until > gives_up && self.state.fallback(Moment::now()).is_some() {
+                return Err(FetchError::Failure(refusal));
             }
-            self.progress.send_replace(Progress::Retrying(refusal));
+            self.progress.send_replace(FetchProgress::Retrying(refusal));
             tokio::select! {
                 // An operator may end the pause, and another replica prolong it.
-                () = until.min(Moment::now() + RAREST_LOOK).reached() => {}
-                () = unwanted(&self.robots, &self.site.origin, &self.progress, self.in_background) => {
-                    self.record.fail(Moment::now(), &self.site.policy);
-                    self.robots.remember(&self.site.origin, &self.record);
-                    return Err(Miss::Abandoned);
+                () = until.min(Moment::now() + MAX_POLL_INTERVAL).reached() => {}
+                () = abandoned(&self.robots, &self.site.origin, &self.progress, self.in_background) => {
+                    self.state.fail(Moment::now(), &self.site.policy);
+                    self.robots.remember(&self.site.origin, &self.state);
+                    return Err(FetchError::Abandoned);
                 }
             }
         }
     }
 
-    async fn step(&self, hop: &Site, url: &Target) -> Result<Step, Miss> {
-        let failed = |failure: Failure| Miss::Failure(failure.refusal(&url.origin));
+    async fn step(&self, hop: &Site, url: &Target) -> Result<Step, FetchError> {
+        let failed = |failure: Failure| FetchError::Failure(failure.refusal(&url.origin));
 
-        let held = self.record.copy().filter(|copy| copy.url == *url);
-        let is_open = || hop.gate.paused_until() <= Moment::now();
+        let held = self.state.copy().filter(|copy| copy.url == *url);
+        let is_open = || hop.scheduler.paused_until() <= Moment::now();
         let Some(response) = self.get(url, held, is_open).await.map_err(failed)? else {
             return Ok(Step::Interrupted);
         };
 
-        let (status, reading) = (response.status(), download::reading(&response));
+        let (status, signals) = (response.status(), download::signals(&response));
         let (outcome, is_answer) = (
-            reading.outcome,
+            signals.outcome,
             status != StatusCode::TOO_MANY_REQUESTS && !status.is_server_error(),
         );
-        if !is_answer || reading.allowance.is_some() {
+        if !is_answer || signals.allowance.is_some() {
             match self
                 .lease
                 .as_ref()
-                .filter(|_| Arc::ptr_eq(&hop.gate, &self.site.gate))
+                .filter(|_| Arc::ptr_eq(&hop.scheduler, &self.site.scheduler))
             {
-                Some(lease) => drop(lease.report(reading)),
-                None => hop.gate.overhear(reading, &hop.policy),
+                Some(lease) => drop(lease.report(signals)),
+                None => hop.scheduler.record_without_lease(signals, &hop.policy),
             }
         }
         if !is_answer {
@@ -237,7 +243,7 @@ impl Fetch {
             } else {
                 outcome
             };
-            return Err(Miss::Answer(status, outcome));
+            return Err(FetchError::Answer(status, outcome));
         }
         if status == StatusCode::NOT_MODIFIED {
             let unasked = || failed(Failure::Protocol("it is a 304 to a plain request".into()));
@@ -263,29 +269,29 @@ impl Fetch {
         held: Option<&Arc<RobotsCopy>>,
         is_open: impl Fn() -> bool,
     ) -> Result<Option<Response<Body>>, Failure> {
-        let (upstream, mut wanted) = (&self.site.charter.upstream, Wanted::Any);
+        let (upstream, mut connection_kind) = (&self.site.snapshot.upstream, ConnectionKind::Any);
         loop {
-            let connection = upstream.connect(&url.origin, wanted).await?;
+            let connection = upstream.connect(&url.origin, connection_kind).await?;
             if !is_open() {
                 return Ok(None);
             }
             let request =
-                download::request(url, &self.site.charter.identity, held.map(Arc::as_ref));
+                download::request(url, &self.site.snapshot.identity, held.map(Arc::as_ref));
             match upstream.send(connection, request, None::<fn()>).await {
-                Err(Failure::Stale { .. }) => wanted = Wanted::Fresh,
+                Err(Failure::Stale { .. }) => connection_kind = ConnectionKind::Fresh,
                 result => return result.map(Some),
             }
         }
     }
 
     async fn succeed(&mut self, fetched: Arc<RobotsCopy>) -> Arc<RobotsCopy> {
-        let (origin, name) = (&self.site.origin, self.site.charter.identity.name());
-        if self.record.is_failing() {
+        let (origin, name) = (&self.site.origin, self.site.snapshot.identity.name());
+        if self.state.is_failing() {
             info!("{origin}/robots.txt can be fetched again");
         }
         let gap = |copy: &Arc<RobotsCopy>| copy::gap(&copy.rules(name), &self.site.policy);
-        let old_gap = self.record.copy().map_or(self.site.policy.pace.delay, gap);
-        let copy = self.record.confirm(Moment::now(), fetched);
+        let old_gap = self.state.copy().map_or(self.site.policy.pace.delay, gap);
+        let copy = self.state.confirm(Moment::now(), fetched);
         if gap(&copy) > old_gap {
             info!(
                 "{origin}/robots.txt asks for {} between requests",
@@ -312,12 +318,12 @@ impl Fetch {
     fn fail(&mut self, refusal: &Refusal) -> Option<Arc<RobotsCopy>> {
         let now = Moment::now();
         METRICS.count_robots_fetch("failed");
-        let fallback = self.record.fallback(now).cloned();
-        if !self.record.is_failing() {
+        let fallback = self.state.fallback(now).cloned();
+        if !self.state.is_failing() {
             let meanwhile = match (&fallback, self.site.policy.robots.on_unreachable) {
                 (Some(_), _) => "its last good copy serves",
-                (None, Stance::Allow) => "it is crawled without rules if that lasts",
-                (None, Stance::Deny) => "nothing is crawled there",
+                (None, AllowOrDeny::Allow) => "it is crawled without rules if that lasts",
+                (None, AllowOrDeny::Deny) => "nothing is crawled there",
             };
             warn!(
                 "{}: robots.txt unreachable, so {meanwhile}. {}",
@@ -325,17 +331,17 @@ impl Fetch {
                 printable(&refusal.detail)
             );
         }
-        self.record.fail(now, &self.site.policy);
-        self.robots.remember(&self.site.origin, &self.record);
+        self.state.fail(now, &self.site.policy);
+        self.robots.remember(&self.site.origin, &self.state);
         fallback
     }
 
     fn stand_in(&mut self, refusal: &Refusal) -> Option<Arc<RobotsCopy>> {
-        let is_allowed = self.site.policy.robots.on_unreachable == Stance::Allow;
+        let is_allowed = self.site.policy.robots.on_unreachable == AllowOrDeny::Allow;
         (is_allowed && refusal.reason != Reason::AddressForbidden).then(|| {
             let copy = self.without_rules(StatusCode::SERVICE_UNAVAILABLE);
-            self.record.make_do(Moment::now(), copy.clone());
-            self.robots.remember(&self.site.origin, &self.record);
+            self.state.use_stand_in(Moment::now(), copy.clone());
+            self.robots.remember(&self.site.origin, &self.state);
             copy
         })
     }
@@ -351,7 +357,7 @@ impl Fetch {
 
     fn unreachable(&self, cause: &str) -> Refusal {
         let url = self.site.origin.robots_txt();
-        let wait = self.site.gate.paused_until() - Moment::now();
+        let wait = self.site.scheduler.paused_until() - Moment::now();
         let refusal = Reason::RobotsUnreachable.because(format!(
             "{url} can't be fetched: {cause}. Without it the site's rules are unknown; try again later."
         ));
@@ -370,10 +376,10 @@ enum Step {
 }
 
 /// Returns once nobody waits for the fetch and nobody can join it.
-async fn unwanted(
+async fn abandoned(
     robots: &Robots,
     origin: &Origin,
-    progress: &watch::Sender<Progress>,
+    progress: &watch::Sender<FetchProgress>,
     in_background: bool,
 ) {
     if in_background {

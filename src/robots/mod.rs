@@ -16,13 +16,13 @@ use tokio::sync::watch;
 
 pub use self::copy::{RobotsCopy, Verdict, gap};
 use self::fetch::Fetch;
-pub use self::report::Report;
-use self::state::{Record, Standing};
+pub use self::report::CheckReport;
+use self::state::{Freshness, RobotsState};
 use crate::proxy::Site;
 use crate::rules::pace::Purpose;
 use crate::rules::refusal::Refusal;
 use crate::rules::target::Origin;
-use crate::scheduler::{Terms, Ticket};
+use crate::scheduler::{RobotsTiming, Ticket};
 use crate::store::{Link, Store, Valkey};
 use crate::support::clock::Moment;
 
@@ -32,14 +32,14 @@ const MAX_BYTES: u64 = 192 * 1024 * 1024;
 const LEAST_WEIGHT: usize = 16 * 1024;
 
 pub struct Robots {
-    records: moka::sync::Cache<Origin, Record>,
+    states: moka::sync::Cache<Origin, RobotsState>,
     /// Apart from the records, which may be evicted at any time.
-    fetches: DashMap<Origin, watch::Sender<Progress>>,
+    fetches: DashMap<Origin, watch::Sender<FetchProgress>>,
     store: Arc<Store>,
 }
 
 #[derive(Debug, Clone)]
-enum Progress {
+enum FetchProgress {
     Started,
     /// With the refusal for those who can't wait any longer.
     Retrying(Refusal),
@@ -48,13 +48,13 @@ enum Progress {
 
 impl Robots {
     pub fn new(store: Arc<Store>) -> Self {
-        let weigh = |_: &Origin, record: &Record| {
-            let file = record.copy().map_or(0, |copy| copy.bytes.len());
+        let weigh = |_: &Origin, state: &RobotsState| {
+            let file = state.copy().map_or(0, |copy| copy.bytes.len());
             // The rules compiled from a file take about as much again.
             u32::try_from(LEAST_WEIGHT.max(2 * file)).unwrap_or(u32::MAX)
         };
         let robots = Self {
-            records: moka::sync::Cache::builder()
+            states: moka::sync::Cache::builder()
                 .max_capacity(MAX_BYTES)
                 .weigher(weigh)
                 .eviction_policy(EvictionPolicy::lru())
@@ -63,18 +63,18 @@ impl Robots {
             store,
         };
         if let Some(valkey) = robots.store.valkey.clone() {
-            tokio::spawn(refill_when_emptied(robots.records.clone(), valkey));
+            tokio::spawn(refill_when_emptied(robots.states.clone(), valkey));
         }
         robots
     }
 
     /// The copy that holds right now, unless the site has to be asked first.
     pub fn current(self: &Arc<Self>, site: &Site) -> Option<Arc<RobotsCopy>> {
-        let record = self.records.get(&site.origin)?;
-        match record.standing(Moment::now(), &site.policy) {
-            Standing::Unknown => None,
-            Standing::Fresh(copy) | Standing::Stale { copy, due: false } => Some(copy.clone()),
-            Standing::Stale { copy, due: true } => {
+        let state = self.states.get(&site.origin)?;
+        match state.freshness(Moment::now(), &site.policy) {
+            Freshness::Unknown => None,
+            Freshness::Fresh(copy) | Freshness::Stale { copy, due: false } => Some(copy.clone()),
+            Freshness::Stale { copy, due: true } => {
                 self.fetch(site);
                 Some(copy.clone())
             }
@@ -82,29 +82,29 @@ impl Robots {
     }
 
     /// Joins the fetch that is under way, or starts one.
-    pub fn fetch(self: &Arc<Self>, site: &Site) -> Pending {
+    pub fn fetch(self: &Arc<Self>, site: &Site) -> PendingFetch {
         let Site { origin, policy, .. } = site;
         let vacancy = match self.fetches.entry(origin.clone()) {
-            Entry::Occupied(fetch) => return Pending(fetch.get().subscribe()),
+            Entry::Occupied(fetch) => return PendingFetch(fetch.get().subscribe()),
             Entry::Vacant(vacancy) => vacancy,
         };
-        let done = |result| Pending(watch::channel(Progress::Done(result)).1);
-        let record = self.records.get(origin).unwrap_or_default();
-        let in_background = match record.standing(Moment::now(), policy) {
+        let done = |result| PendingFetch(watch::channel(FetchProgress::Done(result)).1);
+        let state = self.states.get(origin).unwrap_or_default();
+        let in_background = match state.freshness(Moment::now(), policy) {
             // Another fetch has ended since the caller looked.
-            Standing::Fresh(copy) | Standing::Stale { copy, due: false } => {
+            Freshness::Fresh(copy) | Freshness::Stale { copy, due: false } => {
                 return done(Ok(copy.clone()));
             }
-            Standing::Stale { due: true, .. } => true,
-            Standing::Unknown => false,
+            Freshness::Stale { due: true, .. } => true,
+            Freshness::Unknown => false,
         };
 
-        let rules = record
+        let rules = state
             .copy()
-            .map(|copy| copy.rules(site.charter.identity.name()));
-        let terms = Terms {
+            .map(|copy| copy.rules(site.snapshot.identity.name()));
+        let timing = RobotsTiming {
             gap: gap(&rules.unwrap_or_default(), policy),
-            not_before: record.next_attempt,
+            not_before: state.next_attempt,
         };
         // Those who wait keep their own time, and the fetch ends when the last has left.
         let max_wait = if in_background {
@@ -112,23 +112,23 @@ impl Robots {
         } else {
             Duration::MAX
         };
-        let ticket = match site.join("".into(), Purpose::Robots, max_wait, Some(terms)) {
+        let ticket = match site.join("".into(), Purpose::Robots, max_wait, Some(timing)) {
             Ok(ticket) => ticket,
             Err(refusal) => return done(Err(refusal)),
         };
-        let (progress, pending) = watch::channel(Progress::Started);
+        let (progress, pending) = watch::channel(FetchProgress::Started);
         vacancy.insert(progress.clone());
         let fetch = Fetch {
             robots: self.clone(),
             site: site.clone(),
-            record,
+            state,
             ticket,
             progress,
             in_background,
             lease: None,
         };
         tokio::spawn(fetch.run());
-        Pending(pending)
+        PendingFetch(pending)
     }
 
     /// The copy that holds, for a caller who wants no turn of its own.
@@ -147,7 +147,7 @@ impl Robots {
 
     /// The last copy in memory, however old, without asking the site.
     pub fn remembered(&self, origin: &Origin) -> Option<Arc<RobotsCopy>> {
-        self.records.get(origin)?.copy().cloned()
+        self.states.get(origin)?.copy().cloned()
     }
 
     /// The same, or else the one in the store.
@@ -164,23 +164,23 @@ impl Robots {
         Some((Moment::ago(kept.age), stored::decode(&kept.value)?.into()))
     }
 
-    fn remember(&self, origin: &Origin, record: &Record) {
-        self.records.insert(origin.clone(), record.clone());
+    fn remember(&self, origin: &Origin, state: &RobotsState) {
+        self.states.insert(origin.clone(), state.clone());
     }
 }
 
 /// Or a replica that is new to a site would ask again, and might be refused what we know.
-async fn refill_when_emptied(records: moka::sync::Cache<Origin, Record>, valkey: Arc<Valkey>) {
-    let (mut links, mut known_birth) = (valkey.links(), None);
+async fn refill_when_emptied(states: moka::sync::Cache<Origin, RobotsState>, valkey: Arc<Valkey>) {
+    let (mut links, mut known_epoch) = (valkey.links(), None);
     while links.changed().await.is_ok() {
         let Link::Up(session) = valkey.link() else {
             continue;
         };
-        if known_birth.replace(session.birth) == Some(session.birth) {
+        if known_epoch.replace(session.store_epoch) == Some(session.store_epoch) {
             continue;
         }
-        for (origin, record) in records.iter().collect::<Vec<_>>() {
-            if let Some((copy, age)) = record.vouched(Moment::now()) {
+        for (origin, state) in states.iter().collect::<Vec<_>>() {
+            if let Some((copy, age)) = state.confirmed_copy(Moment::now()) {
                 valkey
                     .restore_robots(&origin.to_string(), &stored::encode(copy), age)
                     .await;
@@ -190,9 +190,9 @@ async fn refill_when_emptied(records: moka::sync::Cache<Origin, Record>, valkey:
 }
 
 /// A place among those who wait for a fetch.
-pub struct Pending(watch::Receiver<Progress>);
+pub struct PendingFetch(watch::Receiver<FetchProgress>);
 
-impl Pending {
+impl PendingFetch {
     /// Waits for the copy, for as long as the request's own `ticket`, which has no terms yet, may.
     pub async fn wait(
         mut self,
@@ -201,14 +201,14 @@ impl Pending {
     ) -> Result<Arc<RobotsCopy>, Refusal> {
         let denial = tokio::select! {
             biased;
-            _ = self.0.wait_for(|progress| matches!(progress, Progress::Done(_))) => None,
+            _ = self.0.wait_for(|progress| matches!(progress, FetchProgress::Done(_))) => None,
             turn = ticket.turn() => turn.err(),
         };
         match (self.0.borrow().clone(), denial) {
-            (Progress::Retrying(refusal), _) => Err(refusal),
+            (FetchProgress::Retrying(refusal), _) => Err(refusal),
             (_, Some(denial)) => Err(denial.refusal(&site.origin.host)),
-            (Progress::Done(result), None) => result,
-            (Progress::Started, None) => Err(Refusal::shutting_down()),
+            (FetchProgress::Done(result), None) => result,
+            (FetchProgress::Started, None) => Err(Refusal::shutting_down()),
         }
     }
 }

@@ -13,7 +13,7 @@ use crate::support::text::printable;
 
 /// The object of `check --json`. Times are seconds.
 #[derive(Debug, Default, serde::Serialize)]
-pub struct Report {
+pub struct CheckReport {
     url: String,
     /// None when there is no verdict.
     pub allowed: Option<bool>,
@@ -29,7 +29,7 @@ pub struct Report {
     gap: Option<Duration>,
 }
 
-impl Report {
+impl CheckReport {
     pub fn new(
         url: &str,
         target: &Target,
@@ -45,7 +45,7 @@ impl Report {
         let (rule, detail) = match verdict {
             Verdict::Allowed(rule) => (rule.map(cite), None),
             Verdict::Disallowed(rule) => (Some(cite(rule)), None),
-            Verdict::Unwanted(signal, _) => (Some((signal.to_string(), signal.line)), None),
+            Verdict::PurposeRefused(signal, _) => (Some((signal.to_string(), signal.line)), None),
             Verdict::Forbidden => (None, refusal.map(|refusal| refusal.detail)),
             Verdict::Permitted => (
                 None,
@@ -86,7 +86,7 @@ impl Report {
     }
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for CheckReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut row = |label: &str, text: &str| writeln!(f, "{label:<10}{}", printable(text));
         row(

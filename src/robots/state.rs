@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use super::copy::RobotsCopy;
 use crate::config::SitePolicy;
-use crate::store::ROBOTS_LIFE;
+use crate::store::MAX_ROBOTS_AGE;
 use crate::support::clock::Moment;
 use crate::support::duration::doubled;
 
 #[derive(Debug, Clone, Default)]
-pub struct Record {
+pub struct RobotsState {
     copy: Option<Arc<RobotsCopy>>,
     /// When the site last vouched for the copy.
     confirmed: Moment,
@@ -20,7 +20,7 @@ pub struct Record {
 }
 
 #[derive(Debug)]
-pub enum Standing<'a> {
+pub enum Freshness<'a> {
     Fresh(&'a Arc<RobotsCopy>),
     /// Serves because the site fails. Nobody waits for the next attempt, which may be `due`.
     Stale {
@@ -31,15 +31,15 @@ pub enum Standing<'a> {
     Unknown,
 }
 
-impl Record {
-    pub fn standing(&self, now: Moment, policy: &SitePolicy) -> Standing<'_> {
+impl RobotsState {
+    pub fn freshness(&self, now: Moment, policy: &SitePolicy) -> Freshness<'_> {
         match self.fallback(now) {
-            Some(copy) if self.is_failing() => Standing::Stale {
+            Some(copy) if self.is_failing() => Freshness::Stale {
                 copy,
                 due: now >= self.next_attempt,
             },
-            Some(copy) if now < self.confirmed + policy.robots.ttl => Standing::Fresh(copy),
-            _ => Standing::Unknown,
+            Some(copy) if now < self.confirmed + policy.robots.ttl => Freshness::Fresh(copy),
+            _ => Freshness::Unknown,
         }
     }
 
@@ -47,7 +47,7 @@ impl Record {
     pub fn fallback(&self, now: Moment) -> Option<&Arc<RobotsCopy>> {
         self.copy
             .as_ref()
-            .filter(|_| now < self.confirmed + ROBOTS_LIFE)
+            .filter(|_| now < self.confirmed + MAX_ROBOTS_AGE)
     }
 
     pub fn copy(&self) -> Option<&Arc<RobotsCopy>> {
@@ -83,14 +83,14 @@ impl Record {
     }
 
     /// The copy, and how long ago the site vouched for it. A stand-in is none.
-    pub fn vouched(&self, now: Moment) -> Option<(&Arc<RobotsCopy>, Duration)> {
+    pub fn confirmed_copy(&self, now: Moment) -> Option<(&Arc<RobotsCopy>, Duration)> {
         self.fallback(now)
             .filter(|copy| !copy.status.is_server_error())
             .map(|copy| (copy, now - self.confirmed))
     }
 
     /// With `on_unreachable = "allow"`: serves `stand_in` as if it were a last good copy.
-    pub fn make_do(&mut self, now: Moment, stand_in: Arc<RobotsCopy>) {
+    pub fn use_stand_in(&mut self, now: Moment, stand_in: Arc<RobotsCopy>) {
         (self.copy, self.confirmed) = (Some(stand_in), now);
     }
 
@@ -128,29 +128,29 @@ mod tests {
     #[test]
     fn the_last_good_copy_serves_for_thirty_days_of_failure() {
         let (policy, start) = (SitePolicy::default(), Moment::EPOCH + DAY);
-        let mut record = Record::default();
-        record.confirm(start, copy(200, ""));
+        let mut state = RobotsState::default();
+        state.confirm(start, copy(200, ""));
         assert!(matches!(
-            record.standing(start + HOUR / 2, &policy),
-            Standing::Fresh(_)
+            state.freshness(start + HOUR / 2, &policy),
+            Freshness::Fresh(_)
         ));
         assert!(matches!(
-            record.standing(start + HOUR, &policy),
-            Standing::Unknown
+            state.freshness(start + HOUR, &policy),
+            Freshness::Unknown
         ));
 
-        record.fail(start + HOUR, &policy);
+        state.fail(start + HOUR, &policy);
         assert!(matches!(
-            record.standing(start + HOUR, &policy),
-            Standing::Stale { due: false, .. }
+            state.freshness(start + HOUR, &policy),
+            Freshness::Stale { due: false, .. }
         ));
         assert!(matches!(
-            record.standing(start + DAY * 29, &policy),
-            Standing::Stale { due: true, .. }
+            state.freshness(start + DAY * 29, &policy),
+            Freshness::Stale { due: true, .. }
         ));
         assert!(matches!(
-            record.standing(start + DAY * 30, &policy),
-            Standing::Unknown
+            state.freshness(start + DAY * 30, &policy),
+            Freshness::Unknown
         ));
     }
 
@@ -163,9 +163,9 @@ mod tests {
             (rules, 404, 404),
             ("", 403, 403),
         ] {
-            let mut record = Record::default();
-            record.confirm(Moment::EPOCH, copy(200, old));
-            assert_eq!(record.confirm(Moment::EPOCH, copy(answer, "")).status, kept);
+            let mut state = RobotsState::default();
+            state.confirm(Moment::EPOCH, copy(200, old));
+            assert_eq!(state.confirm(Moment::EPOCH, copy(answer, "")).status, kept);
         }
     }
 }

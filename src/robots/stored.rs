@@ -10,7 +10,7 @@ use crate::rules::target::Target;
 
 /// A stored format: a field may be added, but none renamed or removed.
 #[derive(Serialize, Deserialize)]
-struct Label {
+struct RobotsMetadata {
     #[serde(rename = "url")]
     url: String,
     #[serde(rename = "status")]
@@ -24,13 +24,13 @@ pub fn encode(copy: &RobotsCopy) -> Vec<u8> {
     let as_text = |(name, value): (&HeaderName, &HeaderValue)| {
         Some((name.to_string(), value.to_str().ok()?.to_owned()))
     };
-    let label = Label {
+    let metadata = RobotsMetadata {
         url: copy.url.to_string(),
         status: copy.status.as_u16(),
         headers: response.headers().iter().filter_map(as_text).collect(),
     };
     [
-        &serde_json::to_vec(&label).unwrap_or_default()[..],
+        &serde_json::to_vec(&metadata).unwrap_or_default()[..],
         b"\n",
         &copy.bytes,
     ]
@@ -38,14 +38,14 @@ pub fn encode(copy: &RobotsCopy) -> Vec<u8> {
 }
 
 pub fn decode(value: &[u8]) -> Option<RobotsCopy> {
-    let (label, file) = value.split_at(memchr::memchr(b'\n', value)? + 1);
-    let label: Label = serde_json::from_slice(label).ok()?;
+    let (metadata, file) = value.split_at(memchr::memchr(b'\n', value)? + 1);
+    let metadata: RobotsMetadata = serde_json::from_slice(metadata).ok()?;
     let as_header =
         |(name, value): (String, String)| Some((name.parse().ok()?, value.parse().ok()?));
-    let headers: HeaderMap = label.headers.into_iter().filter_map(as_header).collect();
+    let headers: HeaderMap = metadata.headers.into_iter().filter_map(as_header).collect();
     let (url, status) = (
-        Target::parse(&label.url).ok()?,
-        StatusCode::from_u16(label.status).ok()?,
+        Target::parse(&metadata.url).ok()?,
+        StatusCode::from_u16(metadata.status).ok()?,
     );
     Some(RobotsCopy::new(url, status, &headers, file))
 }

@@ -10,7 +10,7 @@ use crate::support::duration;
 use crate::support::http::header_list::{has_token, members};
 
 #[derive(Debug, Clone, Copy)]
-pub struct Terms {
+pub struct CacheRules {
     pub keep: Duration,
     /// Whether strangers count as one client.
     pub is_shared: bool,
@@ -18,7 +18,7 @@ pub struct Terms {
 
 /// The head of a response.
 #[derive(Debug, Clone)]
-pub struct Stored {
+pub struct CachedHead {
     pub status: StatusCode,
     pub headers: HeaderMap,
     /// Since the epoch.
@@ -51,36 +51,36 @@ fn date(headers: &HeaderMap, name: &HeaderName) -> Option<SystemTime> {
     pace::date(headers.get(name)?.to_str().ok()?)
 }
 
-impl Stored {
+impl CachedHead {
     /// Section 3, less what could never be of use.
-    pub fn may_be_stored(&self, terms: Terms) -> bool {
+    pub fn may_be_stored(&self, rules: CacheRules) -> bool {
         let says = |name| directive(&self.headers, name).is_some();
         let is_personal = says("private") || self.headers.contains_key(header::SET_COOKIE);
         let is_endless = members(&self.headers, &header::CONTENT_TYPE)
             .any(|kind| kind.to_ascii_lowercase().starts_with("text/event-stream"));
         if says("no-store")
             || is_endless
-            || (terms.is_shared && is_personal)
+            || (rules.is_shared && is_personal)
             || pace::is_challenge(&self.headers)
         {
             return false;
         }
         let is_of_use = match self.status.as_u16() {
             200 | 203 | 204 | 300 | 301 | 308 | 404 | 405 | 410 | 414 => {
-                self.validators().next().is_some() || !self.lifetime(terms).is_zero()
+                self.validators().next().is_some() || !self.lifetime(rules).is_zero()
             }
-            302 | 303 | 307 => !self.lifetime(terms).is_zero(),
+            302 | 303 | 307 => !self.lifetime(rules).is_zero(),
             _ => false,
         };
-        !self.kept_for(terms).is_zero() || (is_of_use && !self.varies_on_anything())
+        !self.kept_for(rules).is_zero() || (is_of_use && !self.varies_on_anything())
     }
 
     /// Whether it answers a request at `now` without asking the site.
-    pub fn serves(&self, request: &HeaderMap, now: Duration, terms: Terms) -> bool {
-        if now.saturating_sub(self.received) < self.kept_for(terms) {
+    pub fn serves(&self, request: &HeaderMap, now: Duration, rules: CacheRules) -> bool {
+        if now.saturating_sub(self.received) < self.kept_for(rules) {
             return true;
         }
-        let (age, lifetime) = (self.age(now), self.lifetime(terms));
+        let (age, lifetime) = (self.age(now), self.lifetime(rules));
         let may_go_stale = ["must-revalidate", "proxy-revalidate"]
             .iter()
             .all(|name| directive(&self.headers, name).is_none());
@@ -151,23 +151,23 @@ impl Stored {
     }
 
     /// Section 4.2.1, with no heuristic.
-    fn lifetime(&self, terms: Terms) -> Duration {
+    fn lifetime(&self, rules: CacheRules) -> Duration {
         let by_date = || {
             let now = pace::site_time(&self.headers, SystemTime::UNIX_EPOCH + self.received);
             date(&self.headers, &header::EXPIRES)?
                 .duration_since(now)
                 .ok()
         };
-        let when_shared = seconds(&self.headers, "s-maxage").filter(|_| terms.is_shared);
+        let when_shared = seconds(&self.headers, "s-maxage").filter(|_| rules.is_shared);
         when_shared
             .or(seconds(&self.headers, "max-age"))
             .or_else(by_date)
             .unwrap_or_default()
     }
 
-    fn kept_for(&self, terms: Terms) -> Duration {
+    fn kept_for(&self, rules: CacheRules) -> Duration {
         if matches!(self.status.as_u16(), 200 | 301 | 404 | 410) {
-            terms.keep
+            rules.keep
         } else {
             Duration::ZERO
         }
@@ -183,21 +183,21 @@ mod tests {
     use super::*;
     use crate::support::testing::headers;
 
-    const PLAIN: Terms = Terms {
+    const PLAIN: CacheRules = CacheRules {
         keep: Duration::ZERO,
         is_shared: false,
     };
-    const SHARED: Terms = Terms {
+    const SHARED: CacheRules = CacheRules {
         is_shared: true,
         ..PLAIN
     };
-    const KEEPING: Terms = Terms {
+    const KEEPING: CacheRules = CacheRules {
         keep: Duration::from_secs(100),
         ..PLAIN
     };
 
-    fn stored(status: u16, lines: &str) -> Stored {
-        Stored {
+    fn stored(status: u16, lines: &str) -> CachedHead {
+        CachedHead {
             status: status.try_into().unwrap(),
             headers: headers(lines),
             received: duration::DAY,
@@ -241,7 +241,7 @@ mod tests {
             (429, "Cache-Control: max-age=9", [false; 3]),
         ] {
             assert_eq!(
-                [PLAIN, SHARED, KEEPING].map(|terms| stored(status, lines).may_be_stored(terms)),
+                [PLAIN, SHARED, KEEPING].map(|rules| stored(status, lines).may_be_stored(rules)),
                 [plain, shared, keeping],
                 "{status} {lines}"
             );
@@ -250,7 +250,7 @@ mod tests {
 
     #[test]
     fn for_how_many_seconds_it_serves() {
-        for (response, request, terms, seconds) in [
+        for (response, request, rules, seconds) in [
             ("Last-Modified: Mon, 01 Jan 1990 00:00:00 GMT", "", PLAIN, 0),
             ("Cache-Control: Max-Age=\"60\", s-maxage=5", "", PLAIN, 60),
             ("Cache-Control: max-age=60, s-maxage=5", "", SHARED, 5),
@@ -305,7 +305,7 @@ mod tests {
         ] {
             let (copy, asked) = (stored(200, response), headers(request));
             let first_miss = (0..200)
-                .find(|age| !copy.serves(&asked, copy.received + Duration::from_secs(*age), terms));
+                .find(|age| !copy.serves(&asked, copy.received + Duration::from_secs(*age), rules));
             assert_eq!(first_miss, Some(seconds), "{response} for {request}");
         }
     }

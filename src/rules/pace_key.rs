@@ -7,9 +7,9 @@ use super::target::Host;
 
 /// A host's name, or a group's: its domain, its address, or the first pattern of its `[[site]]`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Unit(Arc<str>);
+pub struct PaceKey(Arc<str>);
 
-impl Unit {
+impl PaceKey {
     pub fn named(name: &str) -> Self {
         Self(name.into())
     }
@@ -25,13 +25,13 @@ impl Unit {
     }
 }
 
-impl From<&Host> for Unit {
+impl From<&Host> for PaceKey {
     fn from(host: &Host) -> Self {
         Self(host.shared_name())
     }
 }
 
-impl fmt::Display for Unit {
+impl fmt::Display for PaceKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }
@@ -52,7 +52,7 @@ mod tests {
             ("192.0.2.1", "192.0.2.1"),
         ] {
             assert_eq!(
-                Unit::domain_of(&Host::parse(host).unwrap()).as_str(),
+                PaceKey::domain_of(&Host::parse(host).unwrap()).as_str(),
                 domain
             );
         }

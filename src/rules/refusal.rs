@@ -147,7 +147,7 @@ impl Citation {
 
 /// RFC 9457.
 #[derive(serde::Serialize)]
-struct Problem<'a> {
+struct ProblemDetails<'a> {
     title: &'a str,
     status: u16,
     detail: &'a str,
@@ -178,7 +178,7 @@ impl Refusal {
 
     pub fn to_response(&self) -> Response<Bytes> {
         let (status, (_, name, error)) = (self.reason.status(), self.reason.spelling());
-        let problem = Problem {
+        let problem = ProblemDetails {
             title: status.canonical_reason().unwrap_or_default(),
             status: status.as_u16(),
             detail: &self.detail,

@@ -9,16 +9,16 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tracing::{info, warn};
 
-use super::fleet::Uplink;
+use super::fleet::FleetSync;
 use super::journal::Journal;
-use super::status::{Status, Usage};
+use super::status::{HostStatus, Usage};
 use crate::config::SitePolicy;
-use crate::rules::pace::feedback::{FORBIDDEN_STREAK, News, Report};
+use crate::rules::pace::feedback::{FORBIDDEN_STREAK, Feedback, HostEvents};
 use crate::rules::pace::history::{Gap, History, PauseCause};
-use crate::rules::pace::outcome::{Jitter, Reading};
+use crate::rules::pace::outcome::{Jitter, ResponseSignals};
 use crate::rules::pace::queue::{Decision, LazyQueue, TicketId};
 use crate::rules::pace::state::{HostState, LeaseId, Share};
-use crate::rules::pace_key::Unit;
+use crate::rules::pace_key::PaceKey;
 use crate::rules::target::Origin;
 use crate::store::Store;
 use crate::support::clock::{Moment, Until};
@@ -27,22 +27,22 @@ use crate::support::duration::Human;
 /// How many of a unit's origins are remembered, to show their robots.txt.
 const MAX_ORIGINS: usize = 8;
 
-pub struct Gate {
-    pub unit: Unit,
+pub struct HostScheduler {
+    pub pace_key: PaceKey,
     pub(super) store: Arc<Store>,
     inner: Mutex<Inner>,
-    alarm_moved: Notify,
+    wake_at_changed: Notify,
 }
 
 #[derive(Default)]
 pub(super) struct Inner {
     pub state: HostState,
     pub queue: LazyQueue,
-    pub mail: Mail,
+    pub grants: PendingGrants,
     /// Only in a fleet.
-    pub uplink: Option<Box<Uplink>>,
+    pub fleet_sync: Option<Box<FleetSync>>,
     /// When the queue must next be settled.
-    alarm: Option<Moment>,
+    wake_at: Option<Moment>,
     has_timer: bool,
     pub journal: Journal,
     /// With the gap that each one's robots.txt asks for.
@@ -55,12 +55,12 @@ pub(super) struct Inner {
 
 /// Decisions that their tickets have yet to collect, and the tickets that wait for one.
 #[derive(Default)]
-pub(super) struct Mail {
+pub(super) struct PendingGrants {
     pub decided: BTreeMap<TicketId, Decision>,
     pub wakers: BTreeMap<TicketId, Waker>,
 }
 
-impl Mail {
+impl PendingGrants {
     pub fn deliver(&mut self, ticket: TicketId, decision: Decision) {
         self.decided.insert(ticket, decision);
         if let Some(waker) = self.wakers.remove(&ticket) {
@@ -71,34 +71,34 @@ impl Mail {
 
 impl Inner {
     /// Empty collections keep their room, which would be most of an idle host's memory.
-    fn shed(&mut self) {
-        self.queue.shed();
-        self.state.shed();
-        if self.mail.decided.is_empty() && self.mail.wakers.is_empty() {
-            self.mail = Mail::default();
+    fn release_memory(&mut self) {
+        self.queue.release_memory();
+        self.state.release_memory();
+        if self.grants.decided.is_empty() && self.grants.wakers.is_empty() {
+            self.grants = PendingGrants::default();
         }
     }
 }
 
-impl Gate {
-    pub(super) fn new(unit: Unit, store: Arc<Store>) -> Self {
+impl HostScheduler {
+    pub(super) fn new(pace_key: PaceKey, store: Arc<Store>) -> Self {
         let inner = Inner {
-            uplink: store.valkey.clone().map(Uplink::new),
+            fleet_sync: store.valkey.clone().map(FleetSync::new),
             ..Inner::default()
         };
         Self {
-            unit,
+            pace_key,
             store,
             inner: inner.into(),
-            alarm_moved: Notify::new(),
+            wake_at_changed: Notify::new(),
         }
     }
 
-    pub fn status(&self) -> Status {
+    pub fn status(&self) -> HostStatus {
         let inner = &mut *self.inner.lock();
         inner.state.expire(Moment::now());
-        Status {
-            unit: self.unit.clone(),
+        HostStatus {
+            pace_key: self.pace_key.clone(),
             history: inner.state.history.clone(),
             waiting: inner.queue.len(),
             in_flight: inner.state.in_flight(),
@@ -153,29 +153,31 @@ impl Gate {
         let Some(history) = inner.journal.restore(row) else {
             return warn!(
                 "the stored state of {} can't be read, and is forgotten",
-                self.unit
+                self.pace_key
             );
         };
         if let left = history.closed_until() - Moment::now()
             && !left.is_zero()
         {
-            warn!("{} is still paused {}", self.unit, Until(left));
+            warn!("{} is still paused {}", self.pace_key, Until(left));
         }
-        let blind_until = std::mem::replace(&mut inner.state.history, history).blind_until;
-        inner.state.history.blind_until = blind_until;
+        let unrecorded_until =
+            std::mem::replace(&mut inner.state.history, history).unrecorded_until;
+        inner.state.history.unrecorded_until = unrecorded_until;
     }
 
     /// Returns once a crash would no longer lose what the gate knows.
     pub async fn stored(self: &Arc<Self>) {
-        let (commit, has_news) = self.inspect(|inner| {
-            let has_news = |uplink: &Uplink| uplink.member.has_news_of_closure(&inner.state);
+        let (commit, has_changes) = self.inspect(|inner| {
+            let has_changes =
+                |fleet_sync: &FleetSync| fleet_sync.member.has_unpublished_closure(&inner.state);
             (
                 inner.journal.pending(),
-                inner.uplink.as_deref().is_some_and(has_news),
+                inner.fleet_sync.as_deref().is_some_and(has_changes),
             )
         });
-        if has_news {
-            self.catch_up().await;
+        if has_changes {
+            self.sync_with_fleet().await;
         }
         if let Some(commit) = commit {
             Box::pin(commit.settled()).await;
@@ -192,26 +194,26 @@ impl Gate {
     }
 
     /// Takes in the answer to a request that took no turn.
-    pub fn overhear(self: &Arc<Self>, reading: Reading, policy: &SitePolicy) {
-        self.record(None, reading, true, policy);
+    pub fn record_without_lease(self: &Arc<Self>, signals: ResponseSignals, policy: &SitePolicy) {
+        self.record(None, signals, true, policy);
     }
 
     pub(super) fn record(
         self: &Arc<Self>,
         lease: Option<LeaseId>,
-        reading: Reading,
+        signals: ResponseSignals,
         may_pause: bool,
         policy: &SitePolicy,
     ) -> Option<Moment> {
-        let report = Report {
-            reading,
+        let feedback = Feedback {
+            signals,
             may_pause,
             jitter: Jitter::random(),
         };
-        let (news, now) =
-            self.change(|inner, now| (inner.state.record(now, lease, report, policy), now));
-        self.announce(news);
-        news.paused.map(|(_, pause)| now + pause)
+        let (events, now) =
+            self.change(|inner, now| (inner.state.record(now, lease, feedback, policy), now));
+        self.log_events(events);
+        events.paused.map(|(_, pause)| now + pause)
     }
 
     /// For what can't change whose turn it is.
@@ -225,61 +227,65 @@ impl Gate {
         let now = Moment::now();
         let result = change(inner, now);
 
-        if let Some(uplink) = &mut inner.uplink {
-            uplink.brief(now, &mut inner.state);
+        if let Some(fleet_sync) = &mut inner.fleet_sync {
+            fleet_sync.update_peers(now, &mut inner.state);
         }
         let mut claimant = inner
-            .uplink
+            .fleet_sync
             .as_mut()
             .filter(|_| inner.state.share == Share::Agreed);
-        let alarm = inner.queue.in_use().and_then(|queue| {
-            queue.settle(now, &mut inner.state, |ticket, waiter, decision| {
+        let wake_at = inner.queue.in_use().and_then(|queue| {
+            queue.dispatch(now, &mut inner.state, |ticket, waiter, decision| {
                 match (&mut claimant, decision) {
-                    (Some(uplink), Ok(lease)) => uplink.member.claim(now, ticket, waiter, lease),
-                    _ => inner.mail.deliver(ticket, decision),
+                    (Some(fleet_sync), Ok(lease)) => {
+                        fleet_sync.member.claim(now, ticket, waiter, lease)
+                    }
+                    _ => inner.grants.deliver(ticket, decision),
                 }
             })
         });
-        self.follow_up(inner, now);
+        self.schedule_sync(inner, now);
         if let Some(disk) = &self.store.disk {
-            inner.journal.keep_up(disk, &self.unit, &inner.state);
+            inner
+                .journal
+                .write_if_changed(disk, &self.pace_key, &inner.state);
         }
         if inner.state.in_flight() == 0 {
-            inner.shed();
+            inner.release_memory();
         }
         // A timer that rings too early does no harm, so it is left alone then.
-        let must_move = match (alarm, inner.alarm) {
+        let must_move = match (wake_at, inner.wake_at) {
             (Some(new), Some(old)) => new < old || old <= now,
             (new, old) => new != old,
         };
         if must_move {
-            inner.alarm = alarm;
+            inner.wake_at = wake_at;
             if inner.has_timer {
-                self.alarm_moved.notify_one();
+                self.wake_at_changed.notify_one();
             } else if let Ok(runtime) = tokio::runtime::Handle::try_current() {
                 inner.has_timer = true;
-                runtime.spawn(self.clone().keep_time());
+                runtime.spawn(self.clone().run_timer());
             }
         }
         result
     }
 
     /// Lives for as long as anything is held.
-    async fn keep_time(self: Arc<Self>) {
-        while let Some(alarm) = self.inspect(|inner| {
-            inner.has_timer = inner.alarm.is_some();
-            inner.alarm
+    async fn run_timer(self: Arc<Self>) {
+        while let Some(wake_at) = self.inspect(|inner| {
+            inner.has_timer = inner.wake_at.is_some();
+            inner.wake_at
         }) {
             tokio::select! {
-                () = alarm.reached() => self.change(|_, _| ()),
-                () = self.alarm_moved.notified() => {}
+                () = wake_at.reached() => self.change(|_, _| ()),
+                () = self.wake_at_changed.notified() => {}
             }
         }
     }
 
-    fn announce(&self, news: News) {
-        let host = &self.unit;
-        match news.paused {
+    fn log_events(&self, events: HostEvents) {
+        let host = &self.pace_key;
+        match events.paused {
             Some((PauseCause::Status(status), pause)) => {
                 warn!("{host} answered {status}: paused {}", Until(pause));
             }
@@ -289,16 +295,16 @@ impl Gate {
             ),
             None => {}
         }
-        if let Some(gap) = news.learnt {
+        if let Some(gap) = events.learned {
             info!("{host} gets {} between requests for now", Human(gap));
         }
-        if let Some(pause) = news.breaker_opened {
+        if let Some(pause) = events.breaker_opened {
             warn!("{host} keeps failing: breaker open {}", Until(pause));
         }
-        if news.breaker_closed {
+        if events.breaker_closed {
             info!("{host} answers again: its breaker is closed");
         }
-        if news.forbidden_streak {
+        if events.forbidden_streak {
             warn!(
                 "{host} answered 403 to {FORBIDDEN_STREAK} requests in a row: it may want us to stop"
             );

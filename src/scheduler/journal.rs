@@ -6,15 +6,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::rules::pace::history::{BRIEF_GAP, History};
 use crate::rules::pace::state::HostState;
-use crate::rules::pace_key::Unit;
+use crate::rules::pace_key::PaceKey;
 use crate::store::{Commit, Disk};
-use crate::support::clock::{Moment, Shift};
+use crate::support::clock::{ClockOffset, Moment};
 use crate::support::duration::DAY;
 
 /// A row of the store, with its moments on the wall clock.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-struct Row {
+struct StoredHost {
     #[serde(rename = "history")]
     history: History,
     #[serde(rename = "has_page_out")]
@@ -23,32 +23,32 @@ struct Row {
 
 /// All that a crash must not lose. A row is written whenever this changes.
 #[derive(Debug, Default, PartialEq, Eq)]
-struct Essentials {
+struct DurableState {
     paused_until: Moment,
     breaker_open_until: Moment,
-    lesson_expires: Moment,
+    learned_gap_expires: Moment,
     /// The last end, and whether a page is out since.
     long_gap: Option<(Moment, bool)>,
 }
 
 #[derive(Default)]
 pub struct Journal {
-    written: Essentials,
+    written: DurableState,
     commit: Option<Commit>,
 }
 
 impl Journal {
-    pub fn keep_up(&mut self, disk: &Disk, unit: &Unit, state: &HostState) {
+    pub fn write_if_changed(&mut self, disk: &Disk, pace_key: &PaceKey, state: &HostState) {
         let history = &state.history;
-        let essentials = Essentials {
+        let durable = DurableState {
             paused_until: history.pause.until,
             breaker_open_until: state.breaker().open_until(),
-            lesson_expires: history.lesson_expires(),
+            learned_gap_expires: history.learned_gap_expires(),
             long_gap: (history.running_gap() > BRIEF_GAP)
                 .then(|| (history.last_end, state.has_page_out())),
         };
-        if essentials != self.written {
-            (self.written, self.commit) = (essentials, Some(write(disk, unit, state)));
+        if durable != self.written {
+            (self.written, self.commit) = (durable, Some(write(disk, pace_key, state)));
         }
     }
 
@@ -60,21 +60,21 @@ impl Journal {
 
     /// Reads a row, which then counts as written.
     pub fn restore(&mut self, value: &[u8]) -> Option<History> {
-        let row: Row = serde_json::from_slice(value).ok()?;
-        let mut history = row.history.shifted(-Shift::to_wall());
+        let row: StoredHost = serde_json::from_slice(value).ok()?;
+        let mut history = row.history.shifted(-ClockOffset::to_wall());
         if row.has_page_out {
             (history.last_start, history.last_end) = (Moment::now(), Moment::now());
         }
         self.written.paused_until = history.pause.until;
-        self.written.breaker_open_until = history.conduct.breaker.open_until();
-        self.written.lesson_expires = history.lesson_expires();
+        self.written.breaker_open_until = history.failures.breaker.open_until();
+        self.written.learned_gap_expires = history.learned_gap_expires();
         Some(history)
     }
 }
 
-pub fn write(disk: &Disk, unit: &Unit, state: &HostState) -> Commit {
-    let row = Row {
-        history: state.history.clone().shifted(Shift::to_wall()),
+pub fn write(disk: &Disk, pace_key: &PaceKey, state: &HostState) -> Commit {
+    let row = StoredHost {
+        history: state.history.clone().shifted(ClockOffset::to_wall()),
         has_page_out: state.has_page_out(),
     };
     // When a page that is out will end is unknown.
@@ -85,7 +85,7 @@ pub fn write(disk: &Disk, unit: &Unit, state: &HostState) -> Commit {
     };
     let keep = state.history.keep_for(Moment::now()) + unfinished;
     disk.save_host(
-        unit.to_string(),
+        pace_key.to_string(),
         serde_json::to_vec(&row).unwrap_or_default(),
         keep,
     )

@@ -15,18 +15,18 @@ use std::time::Duration;
 use dashmap::DashMap;
 use parking_lot::Mutex;
 
-pub use self::fleet::Survey;
-pub use self::host::Gate;
-pub use self::status::{Status, Usage};
-pub use self::ticket::{Application, Lease, Terms, Ticket};
-use crate::rules::pace::{Cause, Denial, MEMORY};
-use crate::rules::pace_key::Unit;
+pub use self::fleet::FleetSnapshot;
+pub use self::host::HostScheduler;
+pub use self::status::{HostStatus, Usage};
+pub use self::ticket::{Lease, QueueRequest, RobotsTiming, Ticket};
+use crate::rules::pace::{Denial, DenialCause, IDLE_RETENTION};
+use crate::rules::pace_key::PaceKey;
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::target::Host;
-use crate::store::{Legacy, Store};
+use crate::store::{RestoredState, Store};
 use crate::support::clock::{Moment, Until};
 use crate::support::duration::{HOUR, Human};
-use crate::support::periodic;
+use crate::support::periodic::spawn_periodic;
 
 const SWEEP_INTERVAL: Duration = Duration::from_mins(5);
 /// A full table is searched for idle hosts no more often than this.
@@ -34,11 +34,11 @@ const CROWDED_SWEEP_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Every host's gate.
 pub struct Pacer {
-    gates: DashMap<Unit, Arc<Gate>>,
+    schedulers: DashMap<PaceKey, Arc<HostScheduler>>,
     pub store: Arc<Store>,
     /// The last start after a crash, until which any host may have had a request.
-    blind_until: Moment,
-    /// The size of `gates`, whose own count would lock every shard.
+    unrecorded_until: Moment,
+    /// The size of `schedulers`, whose own count would lock every shard.
     count: AtomicUsize,
     max_hosts: usize,
     next_crowded_sweep: Mutex<Moment>,
@@ -47,21 +47,21 @@ pub struct Pacer {
 }
 
 impl Pacer {
-    pub fn new(max_hosts: usize, store: Arc<Store>, legacy: Legacy) -> Arc<Self> {
+    pub fn new(max_hosts: usize, store: Arc<Store>, restored: RestoredState) -> Arc<Self> {
         let pacer = Arc::new(Self {
-            gates: DashMap::new(),
+            schedulers: DashMap::new(),
             store,
-            blind_until: legacy.unclean_start.map(Moment::ago).unwrap_or_default(),
+            unrecorded_until: restored.unclean_start.map(Moment::ago).unwrap_or_default(),
             count: AtomicUsize::new(0),
             max_hosts,
             next_crowded_sweep: Mutex::default(),
             forgotten_usage: Mutex::default(),
         });
-        for (unit, row) in legacy.hosts {
-            pacer.insert(Unit::named(&unit)).restore(&row);
+        for (pace_key, row) in restored.hosts {
+            pacer.insert(PaceKey::named(&pace_key)).restore(&row);
         }
-        periodic::every(SWEEP_INTERVAL, &pacer, |pacer| {
-            pacer.forget_idle_for(MEMORY);
+        spawn_periodic(SWEEP_INTERVAL, &pacer, |pacer| {
+            pacer.forget_idle_for(IDLE_RETENTION);
         });
         if let Some(valkey) = pacer.store.valkey.clone() {
             tokio::spawn(fleet::refill_after_outages(Arc::downgrade(&pacer), valkey));
@@ -69,23 +69,25 @@ impl Pacer {
         pacer
     }
 
-    pub fn find(&self, unit: &Unit) -> Option<Arc<Gate>> {
-        self.gates.get(unit).map(|gate| gate.clone())
+    pub fn find(&self, pace_key: &PaceKey) -> Option<Arc<HostScheduler>> {
+        self.schedulers
+            .get(pace_key)
+            .map(|scheduler| scheduler.clone())
     }
 
-    pub fn gate(&self, unit: Unit) -> Result<Arc<Gate>, Refusal> {
-        if let Some(gate) = self.find(&unit) {
-            return Ok(gate);
+    pub fn scheduler(&self, pace_key: PaceKey) -> Result<Arc<HostScheduler>, Refusal> {
+        if let Some(scheduler) = self.find(&pace_key) {
+            return Ok(scheduler);
         }
         if self.is_full() {
             self.make_room()?;
         }
-        Ok(self.insert(unit))
+        Ok(self.insert(pace_key))
     }
 
-    pub fn each_gate(&self, mut visit: impl FnMut(&Gate)) {
-        for gate in &self.gates {
-            visit(&gate);
+    pub fn each_scheduler(&self, mut visit: impl FnMut(&HostScheduler)) {
+        for scheduler in &self.schedulers {
+            visit(&scheduler);
         }
     }
 
@@ -96,22 +98,22 @@ impl Pacer {
     /// Saves the gaps that are still running, so that the next start need not guess them.
     pub async fn close(&self) {
         if self.store.valkey.is_some() {
-            self.tell_fleet().await;
+            self.publish_to_fleet().await;
         }
         let Some(disk) = &self.store.disk else {
             return;
         };
         let (now, mut live) = (Moment::now(), Vec::new());
-        for gate in &self.gates {
-            let is_live = gate.inspect(|inner| {
+        for scheduler in &self.schedulers {
+            let is_live = scheduler.inspect(|inner| {
                 inner.state.in_flight() > 0 || inner.state.history.worth_keeping_until() > now
             });
-            live.extend(is_live.then(|| gate.clone()));
+            live.extend(is_live.then(|| scheduler.clone()));
         }
         // In batches, since the disk's queue is bounded.
         for batch in live.chunks(1000) {
-            let write = |gate: &Arc<Gate>| {
-                gate.inspect(|inner| journal::write(disk, &gate.unit, &inner.state))
+            let write = |scheduler: &Arc<HostScheduler>| {
+                scheduler.inspect(|inner| journal::write(disk, &scheduler.pace_key, &inner.state))
             };
             if let Some(commit) = batch.iter().map(write).collect::<Vec<_>>().pop() {
                 commit.settled().await;
@@ -120,14 +122,14 @@ impl Pacer {
         disk.close().await;
     }
 
-    fn insert(&self, unit: Unit) -> Arc<Gate> {
-        let gate = self.gates.entry(unit.clone()).or_insert_with(|| {
+    fn insert(&self, pace_key: PaceKey) -> Arc<HostScheduler> {
+        let scheduler = self.schedulers.entry(pace_key.clone()).or_insert_with(|| {
             self.count.fetch_add(1, Ordering::Relaxed);
-            let gate = Gate::new(unit, self.store.clone());
-            gate.inspect(|inner| inner.state.history.blind_until = self.blind_until);
-            Arc::new(gate)
+            let scheduler = HostScheduler::new(pace_key, self.store.clone());
+            scheduler.inspect(|inner| inner.state.history.unrecorded_until = self.unrecorded_until);
+            Arc::new(scheduler)
         });
-        gate.clone()
+        scheduler.clone()
     }
 
     fn is_full(&self) -> bool {
@@ -153,14 +155,14 @@ impl Pacer {
 
     /// What was learnt of a host goes only when there is no room for it.
     fn forget_idle_for(&self, idle: Duration) {
-        let (now, spares_lessons) = (Moment::now(), !idle.is_zero());
-        self.gates.retain(|_, gate| {
+        let (now, keeps_learned_gaps) = (Moment::now(), !idle.is_zero());
+        self.schedulers.retain(|_, scheduler| {
             // Every ticket, lease and timer holds its gate, and the shard's lock bars new ones.
-            let idle_from = (Arc::strong_count(gate) == 1)
+            let idle_from = (Arc::strong_count(scheduler) == 1)
                 .then(|| {
-                    gate.inspect(|inner| {
+                    scheduler.inspect(|inner| {
                         inner.state.idle_from().filter(|_| {
-                            !spares_lessons || inner.state.history.lesson_expires() <= now
+                            !keeps_learned_gaps || inner.state.history.learned_gap_expires() <= now
                         })
                     })
                 })
@@ -168,7 +170,7 @@ impl Pacer {
             let is_idle = idle_from.is_some_and(|from| from + idle <= now);
             if is_idle {
                 self.count.fetch_sub(1, Ordering::Relaxed);
-                *self.forgotten_usage.lock() += gate.take_unreported_usage();
+                *self.forgotten_usage.lock() += scheduler.take_unreported_usage();
             }
             !is_idle
         });
@@ -179,22 +181,22 @@ impl Denial {
     pub fn refusal(self, host: &Host) -> Refusal {
         let (closed, wait) = (Until(self.retry_after), Human(self.retry_after));
         let refusal = match self.cause {
-            Cause::Paused => Reason::HostPaused.because(format!(
+            DenialCause::Paused => Reason::HostPaused.because(format!(
                 "{host} is paused {closed}, which is longer than this request may wait. \
                  Try again then, or raise pace.max_wait."
             )),
-            Cause::Failing => Reason::HostFailing.because(format!(
+            DenialCause::Failing => Reason::HostFailing.because(format!(
                 "One URL after another has failed on {host}, so it is left alone {closed}. Try again then."
             )),
-            Cause::WaitExceeded => Reason::WaitExceeded.because(format!(
+            DenialCause::WaitExceeded => Reason::WaitExceeded.because(format!(
                 "This request waited as long as it may for a turn on {host}. \
                  Try again in {wait}, send fewer requests at once, or raise pace.max_wait."
             )),
-            Cause::StoreDown => Reason::StoreUnavailable.because(format!(
+            DenialCause::StoreDown => Reason::StoreUnavailable.because(format!(
                 "The store through which the replicas agree on turns is down, so {host} can't be asked. \
                  Try again later, or ask the operator to check it."
             )),
-            Cause::QueueFull => Reason::QueueFull.because(format!(
+            DenialCause::QueueFull => Reason::QueueFull.because(format!(
                 "The queue for {host} is full. Send fewer requests at once, or raise pace.max_queue."
             )),
         };

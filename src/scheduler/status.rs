@@ -4,7 +4,7 @@ use std::ops::AddAssign;
 
 use crate::config::PacePolicy;
 use crate::rules::pace::history::{Gap, GapSource, History};
-use crate::rules::pace_key::Unit;
+use crate::rules::pace_key::PaceKey;
 use crate::rules::target::Origin;
 use crate::support::clock::Moment;
 
@@ -28,8 +28,8 @@ impl AddAssign for Usage {
 }
 
 #[derive(Debug, Clone)]
-pub struct Status {
-    pub unit: Unit,
+pub struct HostStatus {
+    pub pace_key: PaceKey,
     pub history: History,
     pub waiting: usize,
     pub in_flight: usize,
@@ -38,11 +38,11 @@ pub struct Status {
     pub origins: Vec<Origin>,
 }
 
-impl Status {
+impl HostStatus {
     /// Of a host that no client of this process has asked for.
-    pub(super) fn unasked(unit: Unit) -> Self {
+    pub(super) fn empty(pace_key: PaceKey) -> Self {
         Self {
-            unit,
+            pace_key,
             history: History::default(),
             waiting: 0,
             in_flight: 0,
@@ -58,8 +58,8 @@ impl Status {
             length: policy.delay,
             source: GapSource::Delay,
         };
-        let advised = self.history.advised_gap(self.history.last_end);
-        let asked = [self.history.asked, advised]
+        let adaptive = self.history.adaptive_gap(self.history.last_end);
+        let asked = [self.history.asked, adaptive]
             .into_iter()
             .filter(|gap| !gap.length.is_zero());
         asked.fold(delay, Gap::max)

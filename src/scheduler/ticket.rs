@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use super::host::{Gate, Inner};
+use super::host::{HostScheduler, Inner};
 use crate::config::SitePolicy;
-use crate::rules::pace::outcome::{Jitter, Outcome, Reading, Retry, Tries};
+use crate::rules::pace::outcome::{Jitter, Outcome, ResponseSignals, Retry, RetryState};
 use crate::rules::pace::queue::{Denial, Queue, Rank, TicketId, Waiter};
 use crate::rules::pace::state::{LeaseId, Purpose, Share};
 use crate::rules::target::Origin;
@@ -19,70 +19,70 @@ use crate::support::clock::Moment;
 const ROBOTS_GRACE: Duration = Duration::from_secs(1);
 
 /// What a request asks of a host.
-pub struct Application<'a> {
+pub struct QueueRequest<'a> {
     pub client: Arc<str>,
     pub origin: &'a Origin,
     pub purpose: Purpose,
     pub policy: Arc<SitePolicy>,
     pub max_wait: Duration,
-    pub terms: Option<Terms>,
+    pub timing: Option<RobotsTiming>,
 }
 
 /// What robots.txt asks of a request that it allows.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Terms {
+pub struct RobotsTiming {
     pub gap: Duration,
     pub not_before: Moment,
 }
 
 pub struct Ticket {
-    gate: Arc<Gate>,
+    scheduler: Arc<HostScheduler>,
     id: TicketId,
     waiter: Waiter,
     max_wait: Duration,
     /// The time spent in the queue before `held_since`.
     waited: Duration,
     held_since: Option<Moment>,
-    tries: Tries,
+    retry_state: RetryState,
     /// A turn that it got as it joined, without going through the queue.
-    walk_in: Option<(LeaseId, Duration)>,
+    immediate_grant: Option<(LeaseId, Duration)>,
 }
 
 impl Ticket {
     /// Joins a host's queue. Without terms, the request keeps its place until it is given some.
-    pub fn join(gate: Arc<Gate>, application: Application<'_>) -> Result<Self, Denial> {
-        let Application {
+    pub fn join(scheduler: Arc<HostScheduler>, request: QueueRequest<'_>) -> Result<Self, Denial> {
+        let QueueRequest {
             origin,
             purpose,
-            terms,
+            timing,
             ..
-        } = application;
-        gate.clone().change(|inner, now| {
+        } = request;
+        scheduler.clone().change(|inner, now| {
             let waiter = Waiter {
-                client: application.client,
-                service: (origin.scheme, origin.port),
+                client: request.client,
+                endpoint: (origin.scheme, origin.port),
                 purpose,
-                policy: application.policy,
+                policy: request.policy,
                 rank: if purpose == Purpose::Robots {
                     Rank::Robots
                 } else {
                     Rank::InTurn
                 },
-                gap: terms.map(|terms| terms.gap),
+                gap: timing.map(|timing| timing.gap),
                 arrived: now,
-                not_before: terms.unwrap_or_default().not_before,
+                not_before: timing.unwrap_or_default().not_before,
                 deadline: now,
-                impatient: false,
+                has_fallback: false,
             };
             let mut ticket = Self {
                 id: inner.queue.admit(now, &inner.state, &waiter)?,
-                gate,
+                scheduler,
                 waiter,
-                max_wait: application.max_wait,
+                max_wait: request.max_wait,
                 waited: Duration::ZERO,
                 held_since: None,
-                tries: Tries::default(),
-                walk_in: None,
+                retry_state: RetryState::default(),
+                immediate_grant: None,
             };
             let Waiter {
                 gap, not_before, ..
@@ -90,15 +90,15 @@ impl Ticket {
             if gap.is_some()
                 && not_before <= now
                 && inner.queue.is_empty()
-                && inner.uplink.is_none()
+                && inner.fleet_sync.is_none()
             {
                 let pace = ticket.waiter.pace();
-                ticket.walk_in = inner
+                ticket.immediate_grant = inner
                     .state
                     .acquire(now, pace, purpose)
                     .map(|lease| (lease, inner.state.gap(pace)));
             }
-            if ticket.walk_in.is_none() {
+            if ticket.immediate_grant.is_none() {
                 ticket.hold(inner, now);
             }
             Ok(ticket)
@@ -108,12 +108,12 @@ impl Ticket {
     /// Waits for a turn. Cancel-safe.
     pub async fn turn(&mut self) -> Result<Lease, Denial> {
         let (decision, gap) = poll_fn(|context| {
-            if let Some((lease, gap)) = self.walk_in.take() {
+            if let Some((lease, gap)) = self.immediate_grant.take() {
                 return Poll::Ready((Ok(lease), gap));
             }
-            self.gate.inspect(|inner| {
-                let Some(decision) = inner.mail.decided.remove(&self.id) else {
-                    inner.mail.wakers.insert(self.id, context.waker().clone());
+            self.scheduler.inspect(|inner| {
+                let Some(decision) = inner.grants.decided.remove(&self.id) else {
+                    inner.grants.wakers.insert(self.id, context.waker().clone());
                     return Poll::Pending;
                 };
                 Poll::Ready((decision, inner.state.gap(self.waiter.pace())))
@@ -126,21 +126,21 @@ impl Ticket {
             .map_or(Duration::ZERO, |since| Moment::now() - since);
         Ok(Lease {
             id: decision?,
-            gate: self.gate.clone(),
+            scheduler: self.scheduler.clone(),
             policy: self.waiter.policy.clone(),
-            may_pause: self.tries.may_pause_host(),
+            may_pause: self.retry_state.may_pause_host(),
             is_spaced_by_start: self.waiter.pace().concurrency > 1 && !gap.is_zero(),
         })
     }
 
     /// Waits in the same place on new terms, or for new ones. A lease that the request holds is
     /// dropped after this, or the next in line would take its turn.
-    pub fn set_terms(&mut self, terms: Option<Terms>) {
-        self.gate.clone().change(|inner, now| {
+    pub fn set_timing(&mut self, timing: Option<RobotsTiming>) {
+        self.scheduler.clone().change(|inner, now| {
             // A refusal that is on its way stands.
-            if !inner.mail.decided.contains_key(&self.id) {
-                self.waiter.gap = terms.map(|terms| terms.gap);
-                self.waiter.not_before = terms.unwrap_or_default().not_before;
+            if !inner.grants.decided.contains_key(&self.id) {
+                self.waiter.gap = timing.map(|timing| timing.gap);
+                self.waiter.not_before = timing.unwrap_or_default().not_before;
                 self.hold(inner, now);
             }
         });
@@ -148,16 +148,18 @@ impl Ticket {
 
     /// Waits in the same place again, after a turn that came to nothing.
     pub fn rejoin(&mut self) {
-        self.gate.clone().change(|inner, now| self.hold(inner, now));
+        self.scheduler
+            .clone()
+            .change(|inner, now| self.hold(inner, now));
     }
 
     /// Lines the request up again if `outcome` calls for it and its retries and time allow it.
     pub fn retry(&mut self, outcome: Outcome) -> bool {
         let policy = &self.waiter.policy.backoff;
-        let Some(retry) = self.tries.next(outcome, policy, Jitter::random()) else {
+        let Some(retry) = self.retry_state.next(outcome, policy, Jitter::random()) else {
             return false;
         };
-        self.gate.clone().change(|inner, now| {
+        self.scheduler.clone().change(|inner, now| {
             let waiter = &mut self.waiter;
             let (rank, wait) = match retry {
                 Retry::First => (Rank::First, Duration::ZERO),
@@ -166,7 +168,7 @@ impl Ticket {
             waiter.not_before = now + wait;
             waiter.deadline = now + self.max_wait.saturating_sub(self.waited);
             if waiter.purpose != Purpose::Robots {
-                (waiter.rank, waiter.impatient) = (rank, true);
+                (waiter.rank, waiter.has_fallback) = (rank, true);
             }
             // The lease is still out, so the gap that it is about to start isn't in the state yet.
             let is_too_slow = waiter.policy.pace.concurrency == 1
@@ -192,22 +194,22 @@ impl Ticket {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        if let Some((lease, _)) = self.walk_in {
-            self.gate
+        if let Some((lease, _)) = self.immediate_grant {
+            self.scheduler
                 .change(|inner, now| inner.state.release(now, lease));
         }
         if self.held_since.is_none() {
             return;
         }
-        self.gate.change(|inner, now| {
+        self.scheduler.change(|inner, now| {
             inner.queue.remove(self.id);
-            inner.mail.wakers.remove(&self.id);
+            inner.grants.wakers.remove(&self.id);
             let claimed = inner
-                .uplink
+                .fleet_sync
                 .as_mut()
-                .and_then(|uplink| uplink.member.withdraw(self.id));
+                .and_then(|fleet_sync| fleet_sync.member.withdraw(self.id));
             if let Some(lease) = inner
-                .mail
+                .grants
                 .decided
                 .remove(&self.id)
                 .and_then(Result::ok)
@@ -221,7 +223,7 @@ impl Drop for Ticket {
 
 /// One turn on a host. Dropping it starts the gap, unless the site saw nothing of it.
 pub struct Lease {
-    gate: Arc<Gate>,
+    scheduler: Arc<HostScheduler>,
     id: LeaseId,
     policy: Arc<SitePolicy>,
     may_pause: bool,
@@ -231,24 +233,24 @@ pub struct Lease {
 impl Lease {
     /// From here on the site may hear from us, so a long gap goes on record first.
     pub async fn dial(&self) {
-        self.gate.change(|inner, _| inner.state.dial(self.id));
+        self.scheduler.change(|inner, _| inner.state.dial(self.id));
         self.stored().await;
     }
 
     pub async fn stored(&self) {
-        self.gate.stored().await;
+        self.scheduler.stored().await;
     }
 
     /// Whether the host is still open and the turn still ours, asked just before the request is written.
     pub fn confirm(&self) -> bool {
-        self.gate.inspect(|inner| {
+        self.scheduler.inspect(|inner| {
             let now = Moment::now();
-            let is_assured = matches!(inner.state.share, Share::OneOf(_))
+            let leases_are_valid = matches!(inner.state.share, Share::OneOf(_))
                 || inner
-                    .uplink
+                    .fleet_sync
                     .as_ref()
-                    .is_none_or(|uplink| uplink.member.is_assured(now));
-            inner.state.confirm(now, self.id) && is_assured
+                    .is_none_or(|fleet_sync| fleet_sync.member.leases_are_valid(now));
+            inner.state.confirm(now, self.id) && leases_are_valid
         })
     }
 
@@ -258,20 +260,20 @@ impl Lease {
     }
 
     pub fn written(&self) {
-        self.gate
+        self.scheduler
             .change(|inner, now| inner.state.written(now, self.id));
     }
 
     /// Returns the end of the pause, if the answer began one.
-    pub fn report(&self, reading: Reading) -> Option<Moment> {
-        self.gate
-            .record(Some(self.id), reading, self.may_pause, &self.policy)
+    pub fn report(&self, signals: ResponseSignals) -> Option<Moment> {
+        self.scheduler
+            .record(Some(self.id), signals, self.may_pause, &self.policy)
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.gate
+        self.scheduler
             .change(|inner, now| inner.state.release(now, self.id));
     }
 }

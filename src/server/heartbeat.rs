@@ -24,14 +24,14 @@ const TAKE_SLOW_100: &[&str] = &[
 ];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Style {
+pub enum HeartbeatStyle {
     /// The first nine bytes of the response, one a beat. No client minds, but they run out.
     Drip,
     /// An interim response whose last header grows by a byte a beat.
     Slow100,
 }
 
-impl Style {
+impl HeartbeatStyle {
     pub fn for_request<B>(request: &Request<B>) -> Option<Self> {
         let headers = request.headers();
         let agent = headers
@@ -81,7 +81,7 @@ mod tests {
     #[test]
     fn only_known_clients_get_a_slow_100() {
         let style = |agent| {
-            Style::for_request(
+            HeartbeatStyle::for_request(
                 &Request::get("/")
                     .header("user-agent", agent)
                     .body(())
@@ -94,7 +94,7 @@ mod tests {
             "Wget/1.21",
             "Java/17",
         ] {
-            assert_eq!(style(agent), Some(Style::Slow100), "{agent}");
+            assert_eq!(style(agent), Some(HeartbeatStyle::Slow100), "{agent}");
         }
         for agent in [
             "",
@@ -102,14 +102,19 @@ mod tests {
             "Java-http-client/17",
             "Mozilla/5.0 python-requests/2 aiohttp",
         ] {
-            assert_eq!(style(agent), Some(Style::Drip), "{agent}");
+            assert_eq!(style(agent), Some(HeartbeatStyle::Drip), "{agent}");
         }
-        assert_eq!(Style::for_request(&Request::new(())), Some(Style::Drip));
+        assert_eq!(
+            HeartbeatStyle::for_request(&Request::new(())),
+            Some(HeartbeatStyle::Drip)
+        );
     }
 
     #[test]
     fn a_slow_100_outlasts_the_longest_default_pause_within_clients_limits() {
-        let beats: Vec<&[u8]> = (0..).map_while(|sent| Style::Slow100.beat(sent)).collect();
+        let beats: Vec<&[u8]> = (0..)
+            .map_while(|sent| HeartbeatStyle::Slow100.beat(sent))
+            .collect();
         assert!(INTERVAL * u32::try_from(beats.len()).unwrap() > Duration::from_hours(48));
         let head = beats.concat();
         assert!(

@@ -1,13 +1,13 @@
 //! The side that faces clients: connections, tunnels and TLS.
 
 pub mod ca;
+mod client_io;
 mod heartbeat;
-mod reply;
+mod response_body;
 mod session;
 mod socket;
 mod splice;
 mod tunnel;
-mod wire;
 
 use std::net::IpAddr;
 use std::sync::{Arc, LazyLock};
@@ -16,12 +16,12 @@ use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-use self::ca::Authority;
-use self::session::Ending;
+use self::ca::CertificateAuthority;
+use self::session::SessionEnd;
 use self::socket::Socket;
 use crate::proxy::Proxy;
 use crate::rules::refusal::Reason;
-use crate::support::log_throttle::Throttle;
+use crate::support::log_throttle::LogThrottle;
 use crate::support::net::open_files;
 
 /// One for each connection that is being served, on any listener.
@@ -29,18 +29,22 @@ static SLOTS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(open_files::
 
 pub struct Server {
     proxy: Arc<Proxy>,
-    authority: Arc<Authority>,
+    authority: Arc<CertificateAuthority>,
     stopping: CancellationToken,
-    mentioned: Throttle,
+    log_throttle: LogThrottle,
 }
 
 impl Server {
-    pub fn new(proxy: Arc<Proxy>, authority: Arc<Authority>, stopping: CancellationToken) -> Self {
+    pub fn new(
+        proxy: Arc<Proxy>,
+        authority: Arc<CertificateAuthority>,
+        stopping: CancellationToken,
+    ) -> Self {
         Self {
             proxy,
             authority,
             stopping,
-            mentioned: Throttle::default(),
+            log_throttle: LogThrottle::default(),
         }
     }
 
@@ -50,10 +54,12 @@ impl Server {
                 "Courtesy is serving its most, {} connections. Try again later, open fewer, or raise its limit on open files.",
                 open_files::for_clients()
             ));
-            return Box::pin(session::turn_away(&self, Socket::new(tcp), refusal)).await;
+            return Box::pin(session::refuse_and_close(&self, Socket::new(tcp), refusal)).await;
         };
-        if let Ending::Tunnel(socket, pass) = session::serve(&self, Socket::new(tcp), None).await {
-            tunnel::serve(&self, socket, pass, client).await;
+        if let SessionEnd::Tunnel(socket, authorized) =
+            session::serve(&self, Socket::new(tcp), None).await
+        {
+            tunnel::serve(&self, socket, authorized, client).await;
         }
     }
 }

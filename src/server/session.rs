@@ -16,12 +16,12 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{Instant, timeout};
 
 use super::Server;
-use super::heartbeat::Style;
-use super::reply::Reply;
+use super::client_io::{ClientIo, ConnectionState, HEAD_TIMEOUT, Phase};
+use super::heartbeat::HeartbeatStyle;
+use super::response_body::ResponseBody;
 use super::socket::{Socket, Transport};
 use super::splice::splice;
-use super::wire::{HEAD_TIMEOUT, Phase, Progress, Wire};
-use crate::proxy::{Caller, Pass, Tunnel};
+use crate::proxy::{AuthorizedTarget, Caller, Tunnel};
 use crate::rules::refusal::{Reason, Refusal};
 use crate::support::duration::Human;
 use crate::support::http::body;
@@ -32,44 +32,44 @@ const MAX_HEADERS: usize = 200;
 const READ_AHEAD: usize = 1024 * 1024;
 /// How long a closing connection goes on reading. Unread bytes would make the kernel send a
 /// reset, and the client would lose our answer.
-const LINGER: Duration = Duration::from_secs(2);
+const LINGER_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How a session ended.
-pub enum Ending {
+pub enum SessionEnd {
     /// The client left without a request.
     Unused,
     Closed,
-    Tunnel(Socket, Pass),
+    Tunnel(Socket, AuthorizedTarget),
 }
 
-struct Session {
+struct ClientSession {
     server: Arc<Server>,
-    tunnel: Option<Pass>,
-    progress: Arc<Progress>,
-    sequel: Mutex<Option<Sequel>>,
+    tunnel: Option<AuthorizedTarget>,
+    state: Arc<ConnectionState>,
+    after_response: Mutex<Option<AfterResponse>>,
 }
 
 /// What is to follow the last request.
-enum Sequel {
+enum AfterResponse {
     Http(Version),
     Tunnel(Tunnel),
-    WebSocket(Pass, OnUpgrade),
+    WebSocket(AuthorizedTarget, OnUpgrade),
 }
 
 pub async fn serve(
     server: &Arc<Server>,
     transport: impl Transport,
-    tunnel: Option<Pass>,
-) -> Ending {
-    let session = Arc::new(Session {
+    tunnel: Option<AuthorizedTarget>,
+) -> SessionEnd {
+    let session = Arc::new(ClientSession {
         server: server.clone(),
         tunnel,
-        progress: Arc::default(),
-        sequel: Mutex::default(),
+        state: Arc::default(),
+        after_response: Mutex::default(),
     });
     let service = service_fn(|request: Request<Incoming>| {
-        let (since, heartbeat) = (Instant::now(), Style::for_request(&request));
-        session.progress.set(Phase::Serving { since, heartbeat });
+        let (since, heartbeat) = (Instant::now(), HeartbeatStyle::for_request(&request));
+        session.state.set(Phase::Serving { since, heartbeat });
         Box::pin(session.clone().answer(request))
     });
     let mut connection = http1::Builder::new()
@@ -80,7 +80,7 @@ pub async fn serve(
         .max_buf_size(READ_AHEAD)
         .header_read_timeout(None)
         .serve_connection(
-            TokioIo::new(Wire::new(transport, session.progress.clone())),
+            TokioIo::new(ClientIo::new(transport, session.state.clone())),
             service,
         );
     let result = tokio::select! {
@@ -93,80 +93,83 @@ pub async fn serve(
     };
 
     let http1::Parts { io, read_buf, .. } = connection.into_parts();
-    let Wire {
+    let ClientIo {
         transport,
         owes_refusal,
         ..
     } = io.into_inner();
-    let sequel = session.sequel.lock().take();
-    match (result, sequel) {
+    let after_response = session.after_response.lock().take();
+    match (result, after_response) {
         (Err(error), _) if owes_refusal || error.is_parse() => {
-            Box::pin(turn_away(server, transport, malformed(&error))).await;
+            Box::pin(refuse_and_close(server, transport, malformed(&error))).await;
         }
-        (_, None) => return Ending::Unused,
-        (Ok(()), Some(Sequel::Http(_))) => Box::pin(close(transport, b"")).await,
-        (Ok(()), Some(Sequel::Tunnel(Tunnel::Intercepted(pass)))) => {
+        (_, None) => return SessionEnd::Unused,
+        (Ok(()), Some(AfterResponse::Http(_))) => Box::pin(close(transport, b"")).await,
+        (Ok(()), Some(AfterResponse::Tunnel(Tunnel::Intercepted(authorized)))) => {
             let mut socket = transport.into_socket();
             socket.put_back(&read_buf);
-            return Ending::Tunnel(socket, pass);
+            return SessionEnd::Tunnel(socket, authorized);
         }
-        (Ok(()), Some(Sequel::Tunnel(Tunnel::Untouched(pass, site)))) => {
+        (Ok(()), Some(AfterResponse::Tunnel(Tunnel::Untouched(authorized, site)))) => {
             Box::pin(splice(
                 transport,
                 &read_buf,
                 site,
-                server.proxy.voids(&pass),
+                server.proxy.revoked(&authorized),
             ))
             .await;
         }
-        (Ok(()), Some(Sequel::WebSocket(pass, upgrade))) => {
-            if let Ok(Ok(site)) = timeout(LINGER, upgrade).await {
+        (Ok(()), Some(AfterResponse::WebSocket(authorized, upgrade))) => {
+            if let Ok(Ok(site)) = timeout(LINGER_TIMEOUT, upgrade).await {
                 Box::pin(splice(
                     transport,
                     &read_buf,
                     TokioIo::new(site),
-                    server.proxy.voids(&pass),
+                    server.proxy.revoked(&authorized),
                 ))
                 .await;
             }
         }
         // In HTTP/1.0 a plain close can mean that the body is complete.
-        (Err(_), Some(Sequel::Http(Version::HTTP_10))) => transport.into_socket().reset(),
+        (Err(_), Some(AfterResponse::Http(Version::HTTP_10))) => transport.into_socket().reset(),
         (Err(_), _) => {}
     }
-    Ending::Closed
+    SessionEnd::Closed
 }
 
-impl Session {
+impl ClientSession {
     async fn answer(
         self: Arc<Self>,
         request: Request<Incoming>,
-    ) -> Result<Response<Reply>, Infallible> {
+    ) -> Result<Response<ResponseBody>, Infallible> {
         let proxy = &self.server.proxy;
-        self.expect(Sequel::Http(request.version()));
+        self.set_after_response(AfterResponse::Http(request.version()));
         let mut response = if request.method() == Method::CONNECT && self.tunnel.is_none() {
             let opened = Box::pin(proxy.open_tunnel(&request.into_parts().0)).await;
             let refusal = opened
-                .map(|tunnel| self.expect(Sequel::Tunnel(tunnel)))
+                .map(|tunnel| self.set_after_response(AfterResponse::Tunnel(tunnel)))
                 .err();
             refusal.unwrap_or_else(|| Response::new(body::full("")))
         } else {
             let caller = Caller {
                 tunnel: self.tunnel.as_ref(),
-                wants_heartbeat: &self.progress.wants_heartbeat,
+                wants_heartbeat: &self.state.wants_heartbeat,
             };
             proxy.handle(request, caller).await
         };
         if response.status() == StatusCode::SWITCHING_PROTOCOLS
-            && let Some(pass) = response.extensions_mut().remove()
+            && let Some(authorized) = response.extensions_mut().remove()
         {
-            self.expect(Sequel::WebSocket(pass, hyper::upgrade::on(&mut response)));
+            self.set_after_response(AfterResponse::WebSocket(
+                authorized,
+                hyper::upgrade::on(&mut response),
+            ));
         }
-        Ok(response.map(|body| Reply::new(body, self.progress.clone())))
+        Ok(response.map(|body| ResponseBody::new(body, self.state.clone())))
     }
 
-    fn expect(&self, sequel: Sequel) {
-        *self.sequel.lock() = Some(sequel);
+    fn set_after_response(&self, after_response: AfterResponse) {
+        *self.after_response.lock() = Some(after_response);
     }
 }
 
@@ -189,20 +192,20 @@ fn malformed(error: &hyper::Error) -> Refusal {
 }
 
 /// Refuses what never became a request, and closes the connection.
-pub async fn turn_away(server: &Server, transport: impl Transport, refusal: Refusal) {
-    let last_words = refusal.to_wire();
+pub async fn refuse_and_close(server: &Server, transport: impl Transport, refusal: Refusal) {
+    let final_bytes = refusal.to_wire();
     server.proxy.note_refusal(refusal);
-    close(transport, &last_words).await;
+    close(transport, &final_bytes).await;
 }
 
-async fn close(mut transport: impl Transport, last_words: &[u8]) {
-    let farewell = async {
-        transport.write_all(last_words).await?;
+async fn close(mut transport: impl Transport, final_bytes: &[u8]) {
+    let closing = async {
+        transport.write_all(final_bytes).await?;
         transport.shutdown().await?;
         let mut socket = transport.into_socket();
         while socket.read(&mut [0; 4096]).await? > 0 {}
         std::io::Result::Ok(())
     };
     // A client that has gone needs no farewell.
-    timeout(LINGER, farewell).await.ok();
+    timeout(LINGER_TIMEOUT, closing).await.ok();
 }

@@ -9,7 +9,7 @@ use bytes::{Buf, Bytes};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-use crate::support::idle_timeout::Silence;
+use crate::support::idle_timeout::IdleTimeout;
 
 /// How long a client may leave a response unread.
 const WRITE_TIMEOUT: Duration = Duration::from_mins(5);
@@ -18,7 +18,7 @@ pub struct Socket {
     tcp: TcpStream,
     /// Bytes that were read along with a CONNECT and belong to the tunnel.
     read_ahead: Bytes,
-    stall: Silence,
+    stall: IdleTimeout,
 }
 
 impl Socket {
@@ -26,7 +26,7 @@ impl Socket {
         Self {
             tcp,
             read_ahead: Bytes::new(),
-            stall: Silence::new(WRITE_TIMEOUT),
+            stall: IdleTimeout::new(WRITE_TIMEOUT),
         }
     }
 

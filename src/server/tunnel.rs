@@ -14,9 +14,9 @@ use tracing::{debug, error, warn};
 
 use super::Server;
 use super::ca::CaError;
-use super::session::{self, Ending};
+use super::session::{self, SessionEnd};
 use super::socket::Socket;
-use crate::proxy::Pass;
+use crate::proxy::AuthorizedTarget;
 use crate::rules::refusal::Reason;
 use crate::rules::target::{Host, Scheme};
 
@@ -27,24 +27,29 @@ const TLS_HANDSHAKE: u8 = 0x16;
 /// RFC 8446, section 6.
 const INTERNAL_ERROR_ALERT: &[u8] = &[0x15, 3, 3, 0, 2, 2, 80];
 /// Node finishes the handshake before it checks the certificate, and then hangs up within this.
-const HASTY_EXIT: Duration = Duration::from_millis(100);
+const DISTRUST_WINDOW: Duration = Duration::from_millis(100);
 
-pub async fn serve(server: &Arc<Server>, socket: Socket, mut pass: Pass, client: IpAddr) {
-    let host = pass.origin.host.clone();
+pub async fn serve(
+    server: &Arc<Server>,
+    socket: Socket,
+    mut authorized: AuthorizedTarget,
+    client: IpAddr,
+) {
+    let host = authorized.origin.host.clone();
     match timeout(HANDSHAKE_TIMEOUT, socket.peek()).await {
         Ok(Some(TLS_HANDSHAKE)) => {}
         Ok(Some(_)) => {
-            pass.origin.scheme = Scheme::Http;
-            return drop(session::serve(server, socket, Some(pass)).await);
+            authorized.origin.scheme = Scheme::Http;
+            return drop(session::serve(server, socket, Some(authorized)).await);
         }
         Ok(None) | Err(_) => return,
     }
-    let handshake = Box::pin(shake_hands(server, socket, &host, client));
-    if let Ok(Some(tls)) = timeout(HANDSHAKE_TIMEOUT, handshake).await {
+    let accepting = Box::pin(handshake(server, socket, &host, client));
+    if let Ok(Some(tls)) = timeout(HANDSHAKE_TIMEOUT, accepting).await {
         let start = Instant::now();
-        let ending = session::serve(server, tls, Some(pass)).await;
-        if matches!(ending, Ending::Unused) && start.elapsed() < HASTY_EXIT {
-            mention_distrust(
+        let ending = session::serve(server, tls, Some(authorized)).await;
+        if matches!(ending, SessionEnd::Unused) && start.elapsed() < DISTRUST_WINDOW {
+            warn_about_distrust(
                 server,
                 client,
                 &host,
@@ -54,14 +59,14 @@ pub async fn serve(server: &Arc<Server>, socket: Socket, mut pass: Pass, client:
     }
 }
 
-async fn shake_hands(
+async fn handshake(
     server: &Server,
     socket: Socket,
     host: &Host,
     client: IpAddr,
 ) -> Option<Box<TlsStream<Socket>>> {
     let complain = |error: &io::Error| {
-        if server.mentioned.is_news((client, "handshake")) {
+        if server.log_throttle.allow((client, "handshake")) {
             warn!("TLS with a client at {client} failed: {error}");
         }
     };
@@ -104,13 +109,13 @@ async fn shake_hands(
             complain(&error);
         }
         // Some clients send an alert, some send it unencrypted, and some just close.
-        _ => mention_distrust(server, client, host, "broke off the TLS handshake"),
+        _ => warn_about_distrust(server, client, host, "broke off the TLS handshake"),
     }
     None
 }
 
-fn mention_distrust(server: &Server, client: IpAddr, host: &Host, sign: &str) {
-    if server.mentioned.is_news((client, "distrust")) {
+fn warn_about_distrust(server: &Server, client: IpAddr, host: &Host, sign: &str) {
+    if server.log_throttle.allow((client, "distrust")) {
         let path = server.authority.certificate_path().display();
         warn!(
             "a client at {client} {sign} for {host}: it probably does not trust our CA. Have it trust {path}"

@@ -17,13 +17,13 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::{error, warn};
 
 use crate::support::clock;
-use crate::support::log_throttle::Throttle;
+use crate::support::log_throttle::LogThrottle;
 use crate::telemetry::metrics::METRICS;
 
 const MAX_WAITING_JOBS: usize = 16_384;
 const MAX_BATCH: usize = 512;
 /// How long a request waits for the disk before it goes on without it.
-const PATIENCE: Duration = Duration::from_secs(2);
+const DISK_TIMEOUT: Duration = Duration::from_secs(2);
 /// Checking a larger file would hold up the start. Damage in one shows when it is read.
 const MAX_CHECKED_SIZE: u64 = 256 * 1024 * 1024;
 
@@ -46,16 +46,16 @@ pub struct Format {
 
 /// What a write must outlast.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Outlasting {
-    Kill,
-    PowerCut,
+pub enum Durability {
+    ProcessCrash,
+    PowerLoss,
 }
 
 type Work = Box<dyn FnOnce(&Connection) -> rusqlite::Result<()> + Send>;
 
 struct Job {
     work: Work,
-    outlasting: Outlasting,
+    durability: Durability,
     done: DropGuard,
 }
 
@@ -70,13 +70,13 @@ impl Commit {
 
     /// Returns when the write has landed or failed, or the disk has had time enough.
     pub async fn settled(&self) {
-        timeout(PATIENCE, self.0.cancelled()).await.ok();
+        timeout(DISK_TIMEOUT, self.0.cancelled()).await.ok();
     }
 }
 
 pub struct Database {
     jobs: SyncSender<Job>,
-    is_well: Arc<AtomicBool>,
+    is_healthy: Arc<AtomicBool>,
 }
 
 impl Database {
@@ -120,30 +120,30 @@ impl Database {
         );
         let database = Self {
             jobs,
-            is_well: Arc::new(true.into()),
+            is_healthy: Arc::new(true.into()),
         };
-        let is_well = database.is_well.clone();
+        let is_healthy = database.is_healthy.clone();
         thread
-            .spawn(move || work(&connection, &inbox, &name, &is_well))
+            .spawn(move || work(&connection, &inbox, &name, &is_healthy))
             .map_err(|error| unusable(&error))?;
         Ok((database, value))
     }
 
     /// Whether the last write worked.
-    pub fn is_well(&self) -> bool {
-        self.is_well.load(Ordering::Relaxed)
+    pub fn is_healthy(&self) -> bool {
+        self.is_healthy.load(Ordering::Relaxed)
     }
 
     /// A failure is logged and counted.
     pub fn write(
         &self,
-        outlasting: Outlasting,
+        durability: Durability,
         work: impl FnOnce(&Connection) -> rusqlite::Result<()> + Send + 'static,
     ) -> Commit {
         let commit = Commit(CancellationToken::new());
         let job = Job {
             work: Box::new(work),
-            outlasting,
+            durability,
             done: commit.0.clone().drop_guard(),
         };
         if self.jobs.try_send(job).is_err() {
@@ -153,14 +153,14 @@ impl Database {
     }
 
     /// The result of `work`, once what it wrote has landed. None if it failed or took too long.
-    pub async fn ask<T: Send + 'static>(
+    pub async fn query<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Option<T> {
         let (sender, mut answer) = oneshot::channel();
         let work =
             move |connection: &Connection| work(connection).map(|value| drop(sender.send(value)));
-        self.write(Outlasting::Kill, work).settled().await;
+        self.write(Durability::ProcessCrash, work).settled().await;
         answer.try_recv().ok()
     }
 }
@@ -231,13 +231,13 @@ fn set_aside(path: &Path) -> io::Result<PathBuf> {
 }
 
 /// Does the jobs that are waiting in one transaction, so that a slow disk is paid for once.
-fn work(connection: &Connection, inbox: &Receiver<Job>, path: &Path, is_well: &AtomicBool) {
-    let (mentioned, has_failed) = (Throttle::default(), Cell::new(false));
+fn work(connection: &Connection, inbox: &Receiver<Job>, path: &Path, is_healthy: &AtomicBool) {
+    let (log_throttle, has_failed) = (LogThrottle::default(), Cell::new(false));
     let check = |result: rusqlite::Result<()>| {
         if let Err(error) = result {
             METRICS.store_errors.inc();
             has_failed.set(true);
-            if mentioned.is_news(error.sqlite_error().map(|error| error.extended_code)) {
+            if log_throttle.allow(error.sqlite_error().map(|error| error.extended_code)) {
                 error!(
                     "{}: {error}. Courtesy goes on, but a restart would forget what it can't store",
                     path.display()
@@ -252,7 +252,7 @@ fn work(connection: &Connection, inbox: &Receiver<Job>, path: &Path, is_well: &A
             .collect();
         let must_sync = batch
             .iter()
-            .any(|job| job.outlasting == Outlasting::PowerCut);
+            .any(|job| job.durability == Durability::PowerLoss);
         if must_sync {
             check(connection.execute_batch("PRAGMA synchronous = FULL"));
         }
@@ -271,7 +271,7 @@ fn work(connection: &Connection, inbox: &Receiver<Job>, path: &Path, is_well: &A
         }
         // A read proves little: a full disk still allows it.
         if has_failed.get() || connection.total_changes() > changes {
-            is_well.store(!has_failed.take(), Ordering::Relaxed);
+            is_healthy.store(!has_failed.take(), Ordering::Relaxed);
         }
     }
 }

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use rusqlite::{Connection, OptionalExtension, params};
 
-use super::Kept;
-use super::database::{Commit, Database, DatabaseError, Format, Outlasting};
+use super::StoredValue;
+use super::database::{Commit, Database, DatabaseError, Durability, Format};
+use crate::support::clock;
 use crate::support::duration::HOUR;
-use crate::support::{clock, periodic};
+use crate::support::periodic::spawn_periodic;
 
 const FORMAT: Format = Format {
     version: 1,
@@ -28,37 +29,40 @@ pub struct Disk {
 
 /// What earlier processes left behind.
 #[derive(Default)]
-pub struct Legacy {
+pub struct RestoredState {
     /// How long ago a process last started after a crash.
     pub unclean_start: Option<Duration>,
     pub hosts: Vec<(String, Vec<u8>)>,
 }
 
 impl Disk {
-    pub fn open(folder: &Path, max_hosts: usize) -> Result<(Arc<Self>, Legacy), DatabaseError> {
-        let (database, legacy) = Database::open(&folder.join("state.db"), &FORMAT, begin)?;
+    pub fn open(
+        folder: &Path,
+        max_hosts: usize,
+    ) -> Result<(Arc<Self>, RestoredState), DatabaseError> {
+        let (database, restored) = Database::open(&folder.join("state.db"), &FORMAT, begin)?;
         let disk = Arc::new(Self {
             database,
             max_copies: max_hosts.try_into().unwrap_or(i64::MAX),
         });
         disk.prune();
-        periodic::every(HOUR, &disk, Self::prune);
-        Ok((disk, legacy))
+        spawn_periodic(HOUR, &disk, Self::prune);
+        Ok((disk, restored))
     }
 
-    pub fn is_well(&self) -> bool {
-        self.database.is_well()
+    pub fn is_healthy(&self) -> bool {
+        self.database.is_healthy()
     }
 
     /// Keeps a host's state for `keep`.
-    pub fn save_host(&self, unit: String, value: Vec<u8>, keep: Duration) -> Commit {
+    pub fn save_host(&self, pace_key: String, value: Vec<u8>, keep: Duration) -> Commit {
         self.database
-            .write(Outlasting::PowerCut, move |connection| {
+            .write(Durability::PowerLoss, move |connection| {
                 let expires = now().saturating_add(millis(keep));
                 let sql = "REPLACE INTO hosts VALUES (?, ?, ?)";
                 connection
                     .prepare_cached(sql)?
-                    .execute(params![unit, value, expires])
+                    .execute(params![pace_key, value, expires])
                     .map(drop)
             })
     }
@@ -68,18 +72,19 @@ impl Disk {
         origin: String,
         value: impl FnOnce() -> Vec<u8> + Send + 'static,
     ) -> Commit {
-        self.database.write(Outlasting::Kill, move |connection| {
-            let sql = "REPLACE INTO robots VALUES (?, ?, ?)";
-            connection
-                .prepare_cached(sql)?
-                .execute(params![origin, value(), now()])
-                .map(drop)
-        })
+        self.database
+            .write(Durability::ProcessCrash, move |connection| {
+                let sql = "REPLACE INTO robots VALUES (?, ?, ?)";
+                connection
+                    .prepare_cached(sql)?
+                    .execute(params![origin, value(), now()])
+                    .map(drop)
+            })
     }
 
-    pub async fn load_robots(&self, origin: String) -> Option<Kept> {
+    pub async fn load_robots(&self, origin: String) -> Option<StoredValue> {
         let read = |row: &rusqlite::Row<'_>| {
-            Ok(Kept {
+            Ok(StoredValue {
                 value: row.get(0)?,
                 age: age_of(row.get(1)?),
             })
@@ -91,7 +96,7 @@ impl Disk {
                 .query_row([origin], read)
                 .optional()
         };
-        self.database.ask(load).await?
+        self.database.query(load).await?
     }
 
     /// Tells the next process that everything it needs has been saved.
@@ -99,32 +104,33 @@ impl Disk {
         let mark =
             |connection: &Connection| connection.execute_batch("UPDATE process SET is_running = 0");
         self.database
-            .write(Outlasting::PowerCut, mark)
+            .write(Durability::PowerLoss, mark)
             .settled()
             .await;
     }
 
     fn prune(&self) {
         let max_copies = self.max_copies;
-        self.database.write(Outlasting::Kill, move |connection| {
-            connection.execute("DELETE FROM hosts WHERE expires < ?", [now()])?;
-            let sql = "DELETE FROM robots WHERE written < max(?, coalesce(
+        self.database
+            .write(Durability::ProcessCrash, move |connection| {
+                connection.execute("DELETE FROM hosts WHERE expires < ?", [now()])?;
+                let sql = "DELETE FROM robots WHERE written < max(?, coalesce(
                 (SELECT written FROM robots ORDER BY written DESC LIMIT 1 OFFSET ?), 0))";
-            connection
-                .execute(sql, [now() - millis(super::ROBOTS_LIFE), max_copies - 1])
-                .map(drop)
-        });
+                connection
+                    .execute(sql, [now() - millis(super::MAX_ROBOTS_AGE), max_copies - 1])
+                    .map(drop)
+            });
     }
 }
 
-fn begin(connection: &Connection) -> rusqlite::Result<Legacy> {
+fn begin(connection: &Connection) -> rusqlite::Result<RestoredState> {
     let sql = "UPDATE process SET last_unclean_start = iif(is_running, ?, last_unclean_start), is_running = 1
         RETURNING last_unclean_start";
     // A millisecond late rather than early, since a gap is counted from it.
     let unclean_start: i64 = connection.query_row(sql, [now() + 1], |row| row.get(0))?;
     let mut hosts = connection.prepare("SELECT unit, value FROM hosts WHERE expires >= ?")?;
     let hosts = hosts.query_map([now()], |row| Ok((row.get(0)?, row.get(1)?)))?;
-    Ok(Legacy {
+    Ok(RestoredState {
         unclean_start: (unclean_start > 0).then(|| age_of(unclean_start)),
         hosts: hosts.collect::<Result<_, _>>()?,
     })

@@ -8,14 +8,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::database::{Commit, Database, DatabaseError, Format};
-pub use self::disk::{Disk, Legacy};
-pub use self::valkey::{Accounts, Link, Valkey};
-use crate::config::Outage;
+pub use self::disk::{Disk, RestoredState};
+pub use self::valkey::{Link, ReplicaStates, Valkey};
+use crate::config::OnOutage;
 use crate::rules::target::Origin;
 use crate::support::duration::DAY;
 
 /// How long a copy of robots.txt can be of use (RFC 9309, section 2.3.1.4).
-pub const ROBOTS_LIFE: Duration = DAY.saturating_mul(30);
+pub const MAX_ROBOTS_AGE: Duration = DAY.saturating_mul(30);
 
 /// The default stores nothing.
 #[derive(Default)]
@@ -25,7 +25,7 @@ pub struct Store {
     pub valkey: Option<Arc<Valkey>>,
 }
 
-pub struct Kept {
+pub struct StoredValue {
     pub value: Vec<u8>,
     /// By the store's own clock.
     pub age: Duration,
@@ -33,7 +33,7 @@ pub struct Kept {
 
 impl Store {
     pub fn is_up(&self) -> bool {
-        self.disk.as_ref().is_none_or(|disk| disk.is_well())
+        self.disk.as_ref().is_none_or(|disk| disk.is_healthy())
             && self.valkey.as_ref().is_none_or(|valkey| valkey.is_up())
     }
 
@@ -41,7 +41,7 @@ impl Store {
     pub fn holds_requests(&self) -> bool {
         self.valkey
             .as_ref()
-            .is_some_and(|valkey| !valkey.is_up() && valkey.settings.on_outage == Outage::Hold)
+            .is_some_and(|valkey| !valkey.is_up() && valkey.settings.on_outage == OnOutage::Hold)
     }
 
     pub async fn settled(&self) {
@@ -50,7 +50,7 @@ impl Store {
         }
     }
 
-    pub async fn load_robots(&self, origin: &Origin) -> Option<Kept> {
+    pub async fn load_robots(&self, origin: &Origin) -> Option<StoredValue> {
         match self.working_valkey() {
             Some(valkey) => Box::pin(valkey.load_robots(&origin.to_string())).await,
             None => self.disk.as_ref()?.load_robots(origin.to_string()).await,

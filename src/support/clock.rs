@@ -36,17 +36,17 @@ impl Moment {
     }
 
     /// The same moment on another clock. The epoch stands for "never" on all of them.
-    pub fn shifted(self, shift: Shift) -> Self {
+    pub fn shifted(self, offset: ClockOffset) -> Self {
         if self == Self::EPOCH {
             self
         } else {
-            Self(self.0.saturating_add_signed(shift.0))
+            Self(self.0.saturating_add_signed(offset.0))
         }
     }
 
-    /// As a date, to the microsecond. `shift` is [`Shift::to_wall`].
-    pub fn date(self, shift: Shift) -> jiff::Timestamp {
-        let micros = (self.shifted(shift).0 / 1000).cast_signed();
+    /// As a date, to the microsecond. `offset` is [`Shift::to_wall`].
+    pub fn date(self, offset: ClockOffset) -> jiff::Timestamp {
+        let micros = (self.shifted(offset).0 / 1000).cast_signed();
         jiff::Timestamp::from_microsecond(micros).unwrap_or(jiff::Timestamp::MAX)
     }
 
@@ -79,21 +79,21 @@ impl Sub for Moment {
 
 /// How far another clock is ahead of ours, in nanoseconds.
 #[derive(Debug, Clone, Copy)]
-pub struct Shift(i64);
+pub struct ClockOffset(i64);
 
-impl Shift {
+impl ClockOffset {
     pub fn distance(self, other: Self) -> Duration {
         Duration::from_nanos(self.0.abs_diff(other.0))
     }
 
     /// The wall clock drifts from ours when it is set, and while a laptop sleeps.
     pub fn to_wall() -> Self {
-        static WALL: OtherClock = OtherClock(AtomicI64::new(0));
+        static WALL: RemoteClock = RemoteClock(AtomicI64::new(0));
         WALL.observe(Moment::now(), Moment::EPOCH + since_epoch(), Moment::now())
     }
 }
 
-impl Neg for Shift {
+impl Neg for ClockOffset {
     type Output = Self;
 
     fn neg(self) -> Self {
@@ -103,23 +103,23 @@ impl Neg for Shift {
 
 /// Our best knowledge of another clock.
 #[derive(Default)]
-pub struct OtherClock(AtomicI64);
+pub struct RemoteClock(AtomicI64);
 
-impl OtherClock {
-    pub fn shift(&self) -> Shift {
-        Shift(self.0.load(Ordering::Relaxed))
+impl RemoteClock {
+    pub fn offset(&self) -> ClockOffset {
+        ClockOffset(self.0.load(Ordering::Relaxed))
     }
 
-    /// Takes in that it read `reading` at some time between two moments of ours. The shift moves
+    /// Takes in that it read `signals` at some time between two moments of ours. The shift moves
     /// only if that proves it wrong, so a moment that goes there and back stays the same.
-    pub fn observe(&self, before: Moment, reading: Moment, after: Moment) -> Shift {
-        let ahead_of = |ours: Moment| reading.0.wrapping_sub(ours.0).cast_signed();
+    pub fn observe(&self, before: Moment, signals: Moment, after: Moment) -> ClockOffset {
+        let ahead_of = |ours: Moment| signals.0.wrapping_sub(ours.0).cast_signed();
         let old = self.0.load(Ordering::Relaxed);
         let new = old.max(ahead_of(after)).min(ahead_of(before));
         if new != old {
             self.0.store(new, Ordering::Relaxed);
         }
-        Shift(new)
+        ClockOffset(new)
     }
 }
 

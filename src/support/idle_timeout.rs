@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use tokio::time::{Instant, Sleep, sleep};
 
-pub struct Silence {
+pub struct IdleTimeout {
     limit: Duration,
     /// Made at the first stall, which most streams never have.
     timer: Option<Pin<Box<Sleep>>>,
     is_stalled: bool,
 }
 
-impl Silence {
+impl IdleTimeout {
     pub fn new(limit: Duration) -> Self {
         Self {
             limit,

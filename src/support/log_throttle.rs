@@ -10,9 +10,9 @@ const QUIET_PERIOD: Duration = Duration::from_mins(10);
 const MAX_TOPICS: u64 = 10_000;
 
 /// Keeps something that happens a thousand times to one line.
-pub struct Throttle(moka::sync::Cache<u64, ()>);
+pub struct LogThrottle(moka::sync::Cache<u64, ()>);
 
-impl Default for Throttle {
+impl Default for LogThrottle {
     fn default() -> Self {
         let topics = moka::sync::Cache::builder()
             .max_capacity(MAX_TOPICS)
@@ -22,9 +22,9 @@ impl Default for Throttle {
     }
 }
 
-impl Throttle {
+impl LogThrottle {
     /// Whether `topic` has gone unmentioned lately.
-    pub fn is_news(&self, topic: impl Hash) -> bool {
+    pub fn allow(&self, topic: impl Hash) -> bool {
         let mut hasher = DefaultHasher::new();
         topic.hash(&mut hasher);
         self.0.entry(hasher.finish()).or_insert(()).is_fresh()

@@ -3,7 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-pub fn every<T: Send + Sync + 'static>(interval: Duration, subject: &Arc<T>, chore: fn(&T)) {
+pub fn spawn_periodic<T: Send + Sync + 'static>(
+    interval: Duration,
+    subject: &Arc<T>,
+    chore: fn(&T),
+) {
     let subject = Arc::downgrade(subject);
     tokio::spawn(async move {
         loop {

@@ -9,7 +9,7 @@ use prometheus::{
     GaugeVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, Opts, Registry,
 };
 
-use super::Fate;
+use super::RequestOutcome;
 use crate::admin::host_metrics::HostMetrics;
 use crate::config::Sites;
 use crate::rules::refusal::Reason;
@@ -51,7 +51,7 @@ pub type RequestCounts = BTreeMap<String, BTreeMap<String, f64>>;
 
 impl Metrics {
     fn new() -> Self {
-        let new = Maker::default();
+        let new = MetricFactory::default();
         let metrics = Self {
             requests: new.counters(
                 "requests_total",
@@ -132,8 +132,8 @@ impl Metrics {
         metrics
     }
 
-    pub fn introduce(&self, client: &str) {
-        for outcome in Fate::OUTCOMES {
+    pub fn register_client(&self, client: &str) {
+        for outcome in RequestOutcome::LABELS {
             self.requests.with_label_values(&[client, outcome]);
         }
     }
@@ -171,9 +171,9 @@ impl Metrics {
 
 /// Makes metrics under our prefix, and registers them.
 #[derive(Default)]
-pub struct Maker(pub Registry);
+pub struct MetricFactory(pub Registry);
 
-impl Maker {
+impl MetricFactory {
     fn counter(&self, name: &str, help: &str) -> IntCounter {
         self.register(IntCounter::with_opts(options(name, help)))
     }

@@ -14,48 +14,48 @@ use std::sync::Arc;
 use http::Method;
 use tracing::debug;
 
-pub use self::recent::Lately;
-use self::record::Entry;
-pub use self::record::{Fate, Saving};
-pub use self::recorder::Receipt;
-pub use self::run_stats::{Counts, Tally, Update};
-pub use self::sinks::Ledger;
+pub use self::recent::RecentActivity;
+use self::record::RequestRecord;
+pub use self::record::{CacheSavings, RequestOutcome};
+pub use self::recorder::OpenRecord;
+pub use self::run_stats::{HostCounts, RunStats, RunUpdate};
+pub use self::sinks::RecordSinks;
 use crate::rules::target::Target;
-use crate::support::log_throttle::Throttle;
+use crate::support::log_throttle::LogThrottle;
 use crate::support::text::printable;
 
 /// Everywhere that the requests of one listener are recorded.
-pub struct Books {
-    ledger: Arc<Ledger>,
-    tally: Option<Arc<Tally>>,
-    mentioned: Throttle,
+pub struct RequestRecorder {
+    sinks: Arc<RecordSinks>,
+    stats: Option<Arc<RunStats>>,
+    log_throttle: LogThrottle,
 }
 
-impl Books {
-    pub fn new(ledger: Arc<Ledger>, tally: Option<Arc<Tally>>) -> Self {
+impl RequestRecorder {
+    pub fn new(sinks: Arc<RecordSinks>, stats: Option<Arc<RunStats>>) -> Self {
         Self {
-            ledger,
-            tally,
-            mentioned: Throttle::default(),
+            sinks,
+            stats,
+            log_throttle: LogThrottle::default(),
         }
     }
 
-    pub fn open(self: &Arc<Self>, method: Option<Method>) -> Arc<Receipt> {
-        Arc::new(Receipt::new(self.clone(), method))
+    pub fn open(self: &Arc<Self>, method: Option<Method>) -> Arc<OpenRecord> {
+        Arc::new(OpenRecord::new(self.clone(), method))
     }
 
-    fn record(&self, entry: &Entry) {
-        self.ledger.record(entry);
-        if let Some(tally) = &self.tally {
-            tally.record(entry);
+    fn record(&self, record: &RequestRecord) {
+        self.sinks.record(record);
+        if let Some(stats) = &self.stats {
+            stats.record(record);
         }
-        if let (Some(method), Some(Target { origin, path })) = (&entry.method, &entry.target) {
-            let fate = entry
+        if let (Some(method), Some(Target { origin, path })) = (&record.method, &record.target) {
+            let ending = record
                 .refusal()
-                .map_or(entry.fate.outcome(), |refusal| refusal.reason.name());
+                .map_or(record.outcome.label(), |refusal| refusal.reason.name());
             debug!(
-                "{} {method} {origin}{} {fate}",
-                entry.client(),
+                "{} {method} {origin}{} {ending}",
+                record.client(),
                 printable(path.path())
             );
         }

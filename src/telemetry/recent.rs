@@ -10,9 +10,9 @@ use serde::Serialize;
 
 use super::audit;
 use super::metrics::METRICS;
-use super::record::Entry;
+use super::record::RequestRecord;
 use crate::rules::refusal::Refusal;
-use crate::support::periodic;
+use crate::support::periodic::spawn_periodic;
 
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(2);
 const MAX_SAMPLES: usize = 301;
@@ -22,9 +22,9 @@ const MAX_TEXT: usize = 1000;
 
 /// The oldest come first.
 #[derive(Default, Clone, Serialize)]
-pub struct Lately {
+pub struct RecentActivity {
     timeline: VecDeque<Sample>,
-    refusals: VecDeque<Refused>,
+    refusals: VecDeque<RecentRefusal>,
 }
 
 /// Totals since the start.
@@ -37,7 +37,7 @@ struct Sample {
 }
 
 #[derive(Clone, Serialize)]
-struct Refused {
+struct RecentRefusal {
     time: Timestamp,
     client: String,
     host: Option<String>,
@@ -48,30 +48,30 @@ struct Refused {
 }
 
 #[derive(Default)]
-pub struct Recent(Mutex<Lately>);
+pub struct RecentLog(Mutex<RecentActivity>);
 
-impl Recent {
+impl RecentLog {
     pub fn start() -> Arc<Self> {
         let recent = Arc::new(Self::default());
         recent.sample();
-        periodic::every(SAMPLE_INTERVAL, &recent, Self::sample);
+        spawn_periodic(SAMPLE_INTERVAL, &recent, Self::sample);
         recent
     }
 
-    pub fn snapshot(&self) -> Lately {
+    pub fn snapshot(&self) -> RecentActivity {
         self.0.lock().clone()
     }
 
-    pub(super) fn note(&self, entry: &Entry, refusal: &Refusal) {
+    pub(super) fn add_refusal(&self, record: &RequestRecord, refusal: &Refusal) {
         let cut = |text: &str| text[..text.floor_char_boundary(MAX_TEXT)].to_owned();
-        let refused = Refused {
+        let refused = RecentRefusal {
             time: Timestamp::now(),
-            client: entry.client().to_owned(),
-            host: entry
+            client: record.client().to_owned(),
+            host: record
                 .target
                 .as_ref()
                 .map(|target| target.origin.host.to_string()),
-            url: entry
+            url: record
                 .target
                 .as_ref()
                 .map(|target| cut(&audit::redacted(target))),

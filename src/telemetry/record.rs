@@ -9,11 +9,11 @@ use http::{Method, StatusCode};
 use crate::proxy::ANONYMOUS;
 use crate::rules::refusal::Refusal;
 use crate::rules::target::Target;
-use crate::scheduler::Gate;
+use crate::scheduler::HostScheduler;
 use crate::support::clock::Moment;
 
 #[derive(Debug, Clone, Default)]
-pub enum Fate {
+pub enum RequestOutcome {
     /// Its client left before the answer.
     #[default]
     Abandoned,
@@ -24,10 +24,10 @@ pub enum Fate {
     Refused(Refusal),
 }
 
-impl Fate {
-    pub const OUTCOMES: [&str; 5] = ["forwarded", "cached", "tunnelled", "refused", "abandoned"];
+impl RequestOutcome {
+    pub const LABELS: [&str; 5] = ["forwarded", "cached", "tunnelled", "refused", "abandoned"];
 
-    pub fn outcome(&self) -> &'static str {
+    pub fn label(&self) -> &'static str {
         match self {
             Self::Abandoned => "abandoned",
             Self::Forwarded(_) => "forwarded",
@@ -50,7 +50,7 @@ impl Fate {
 
 /// An attempt that went out to the site.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Sending {
+pub struct AttemptRecord {
     pub sent: Moment,
     pub ended: Moment,
     pub status: Option<StatusCode>,
@@ -60,14 +60,14 @@ pub struct Sending {
 /// What the cache spared the site.
 #[derive(Debug, Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
 #[serde(default)]
-pub struct Saving {
+pub struct CacheSavings {
     pub requests: u64,
     pub bytes: u64,
     /// Requests that it would have spared too, but for their cookies.
     pub lost_to_cookies: u64,
 }
 
-impl AddAssign for Saving {
+impl AddAssign for CacheSavings {
     fn add_assign(&mut self, other: Self) {
         self.requests += other.requests;
         self.bytes += other.bytes;
@@ -76,27 +76,27 @@ impl AddAssign for Saving {
 }
 
 #[derive(Default)]
-pub struct Entry {
+pub struct RequestRecord {
     pub arrived: Moment,
     pub client: Option<Arc<str>>,
     /// None for a request too malformed to have one.
     pub method: Option<Method>,
     pub target: Option<Target>,
-    pub gate: Option<Arc<Gate>>,
-    pub fate: Fate,
+    pub scheduler: Option<Arc<HostScheduler>>,
+    pub outcome: RequestOutcome,
     pub waited: Duration,
-    pub sendings: Vec<Sending>,
-    pub saving: Saving,
+    pub attempts: Vec<AttemptRecord>,
+    pub saving: CacheSavings,
 }
 
-impl Entry {
+impl RequestRecord {
     pub fn client(&self) -> &str {
         self.client.as_deref().unwrap_or(ANONYMOUS)
     }
 
     pub fn refusal(&self) -> Option<&Refusal> {
-        match &self.fate {
-            Fate::Refused(refusal) => Some(refusal),
+        match &self.outcome {
+            RequestOutcome::Refused(refusal) => Some(refusal),
             _ => None,
         }
     }

@@ -7,9 +7,9 @@ use http::{Method, StatusCode};
 use parking_lot::Mutex;
 use tracing::info;
 
-use super::Books;
+use super::RequestRecorder;
 use super::metrics::METRICS;
-use super::record::{Entry, Fate, Saving, Sending};
+use super::record::{AttemptRecord, CacheSavings, RequestOutcome, RequestRecord};
 use crate::proxy::{Client, Site};
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::target::Target;
@@ -17,74 +17,74 @@ use crate::support::clock::Moment;
 use crate::support::text::printable;
 
 /// It goes into the books when its last holder lets go, so no way of ending can skip that.
-pub struct Receipt {
-    books: Arc<Books>,
-    entry: Mutex<Entry>,
+pub struct OpenRecord {
+    recorder: Arc<RequestRecorder>,
+    fields: Mutex<RequestRecord>,
 }
 
-impl Receipt {
-    pub(super) fn new(books: Arc<Books>, method: Option<Method>) -> Self {
-        let entry = Entry {
+impl OpenRecord {
+    pub(super) fn new(recorder: Arc<RequestRecorder>, method: Option<Method>) -> Self {
+        let record = RequestRecord {
             arrived: Moment::now(),
             method,
-            ..Entry::default()
+            ..RequestRecord::default()
         };
         Self {
-            books,
-            entry: entry.into(),
+            recorder,
+            fields: record.into(),
         }
     }
 
-    pub fn bound_for(&self, target: &Target) {
-        self.entry.lock().target = Some(target.clone());
+    pub fn set_target(&self, target: &Target) {
+        self.fields.lock().target = Some(target.clone());
     }
 
-    pub fn sent_by(&self, client: &Client) {
-        self.entry.lock().client = Some(client.name.clone());
+    pub fn set_client(&self, client: &Client) {
+        self.fields.lock().client = Some(client.name.clone());
     }
 
-    pub fn visiting(&self, site: &Site) {
-        self.entry.lock().gate = Some(site.gate.clone());
-        if let Some(tally) = &self.books.tally {
-            tally.watch(site);
+    pub fn set_host(&self, site: &Site) {
+        self.fields.lock().scheduler = Some(site.scheduler.clone());
+        if let Some(stats) = &self.recorder.stats {
+            stats.watch(site);
         }
     }
 
     /// Counts the request as held until the guard drops.
-    pub fn hold(&self) -> Held<'_> {
-        if let Some(tally) = &self.books.tally {
-            tally.change_held(1);
+    pub fn hold(&self) -> HeldGuard<'_> {
+        if let Some(stats) = &self.recorder.stats {
+            stats.change_held(1);
         }
         METRICS.waiting.inc();
-        Held {
-            receipt: self,
+        HeldGuard {
+            record: self,
             since: Moment::now(),
         }
     }
 
     pub fn waited(&self) -> Duration {
-        self.entry.lock().waited
+        self.fields.lock().waited
     }
 
-    pub fn saved(&self, saving: Saving) {
-        self.entry.lock().saving += saving;
+    pub fn add_savings(&self, saving: CacheSavings) {
+        self.fields.lock().saving += saving;
         METRICS.spared_requests.inc_by(saving.requests);
         METRICS.spared_bytes.inc_by(saving.bytes);
     }
 
-    pub fn sending(&self) {
-        self.entry.lock().sendings.push(Sending {
+    pub fn attempt_sent(&self) {
+        self.fields.lock().attempts.push(AttemptRecord {
             sent: Moment::now(),
-            ..Sending::default()
+            ..AttemptRecord::default()
         });
     }
 
-    pub fn answered(&self, status: StatusCode, paused_until: Option<Moment>) {
-        if let Some(sending) = self.entry.lock().sendings.last_mut() {
-            (sending.status, sending.paused_until) = (Some(status), paused_until);
+    pub fn attempt_answered(&self, status: StatusCode, paused_until: Option<Moment>) {
+        if let Some(attempt) = self.fields.lock().attempts.last_mut() {
+            (attempt.status, attempt.paused_until) = (Some(status), paused_until);
             METRICS
                 .upstream
-                .observe((Moment::now() - sending.sent).as_secs_f64());
+                .observe((Moment::now() - attempt.sent).as_secs_f64());
             METRICS
                 .upstream_responses
                 .with_label_values(&[status.as_str()])
@@ -93,21 +93,21 @@ impl Receipt {
     }
 
     /// Ends the attempt that is out, if one is.
-    pub fn ended(&self) {
-        let sendings = &mut self.entry.lock().sendings;
-        if let Some(sending) = sendings
+    pub fn attempt_ended(&self) {
+        let attempts = &mut self.fields.lock().attempts;
+        if let Some(attempt) = attempts
             .last_mut()
-            .filter(|sending| sending.ended == Moment::EPOCH)
+            .filter(|attempt| attempt.ended == Moment::EPOCH)
         {
-            sending.ended = Moment::now();
+            attempt.ended = Moment::now();
         }
     }
 
-    pub fn settle(&self, fate: Fate) {
-        let mut entry = self.entry.lock();
+    pub fn set_outcome(&self, outcome: RequestOutcome) {
+        let mut record = self.fields.lock();
         // The first of a kind for a site is logged, since a scraper may never show its own.
         // A robots.txt that fails has a line already.
-        if let Fate::Refused(Refusal { reason, detail, .. }) = &fate
+        if let RequestOutcome::Refused(Refusal { reason, detail, .. }) = &outcome
             && *reason != Reason::RobotsUnreachable
             && let is_about_client = matches!(
                 reason,
@@ -116,12 +116,12 @@ impl Receipt {
                     | Reason::Overloaded
                     | Reason::StoreUnavailable
             )
-            && let origin = entry
+            && let origin = record
                 .target
                 .as_ref()
                 .map(|target| &target.origin)
                 .filter(|_| !is_about_client)
-            && self.books.mentioned.is_news((origin, reason))
+            && self.recorder.log_throttle.allow((origin, reason))
         {
             info!(
                 "refused with {} {}: {}",
@@ -130,27 +130,27 @@ impl Receipt {
                 printable(detail)
             );
         }
-        entry.fate = fate;
+        record.outcome = outcome;
     }
 }
 
-impl Drop for Receipt {
+impl Drop for OpenRecord {
     fn drop(&mut self) {
-        self.books.record(self.entry.get_mut());
+        self.recorder.record(self.fields.get_mut());
     }
 }
 
-pub struct Held<'a> {
-    receipt: &'a Receipt,
+pub struct HeldGuard<'a> {
+    record: &'a OpenRecord,
     since: Moment,
 }
 
-impl Drop for Held<'_> {
+impl Drop for HeldGuard<'_> {
     fn drop(&mut self) {
-        self.receipt.entry.lock().waited += Moment::now() - self.since;
+        self.record.fields.lock().waited += Moment::now() - self.since;
         METRICS.waiting.dec();
-        if let Some(tally) = &self.receipt.books.tally {
-            tally.change_held(-1);
+        if let Some(stats) = &self.record.recorder.stats {
+            stats.change_held(-1);
         }
     }
 }

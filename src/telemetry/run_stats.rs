@@ -7,10 +7,10 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, Fate, Saving};
+use super::{CacheSavings, RequestOutcome, RequestRecord};
 use crate::proxy::Site;
 use crate::rules::target::Host;
-use crate::scheduler::Gate;
+use crate::scheduler::HostScheduler;
 use crate::support::clock::Moment;
 
 /// Hosts and kinds of refusal beyond these are counted under [`OTHER`].
@@ -23,8 +23,8 @@ const WATCH: Duration = Duration::from_mins(5);
 /// What has happened since the last update.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Update {
-    pub hosts: BTreeMap<String, Counts>,
+pub struct RunUpdate {
+    pub hosts: BTreeMap<String, HostCounts>,
     pub held: usize,
     /// The hosts that are closed now, and for how much longer.
     pub paused: BTreeMap<String, Duration>,
@@ -32,7 +32,7 @@ pub struct Update {
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Counts {
+pub struct HostCounts {
     /// Requests that reached the site, retries included.
     pub sent: u64,
     pub answered: u64,
@@ -41,10 +41,10 @@ pub struct Counts {
     /// By reason, with the rule if there is one.
     pub refused: BTreeMap<String, u64>,
     pub waited: Duration,
-    pub saving: Saving,
+    pub saving: CacheSavings,
 }
 
-impl Counts {
+impl HostCounts {
     pub fn add(&mut self, other: &Self) {
         self.sent += other.sent;
         self.answered += other.answered;
@@ -66,7 +66,7 @@ impl Counts {
     }
 }
 
-impl Update {
+impl RunUpdate {
     pub fn add(&mut self, later: Self) {
         for (host, counts) in &later.hosts {
             bounded(&mut self.hosts, host, MAX_HOSTS).add(counts);
@@ -82,26 +82,28 @@ fn bounded<'a, T: Default>(map: &'a mut BTreeMap<String, T>, key: &str, limit: u
 }
 
 #[derive(Default)]
-pub struct Tally(Mutex<Inner>);
+pub struct RunStats(Mutex<Inner>);
 
 #[derive(Default)]
 struct Inner {
-    hosts: BTreeMap<String, Counts>,
+    hosts: BTreeMap<String, HostCounts>,
     held: usize,
-    watched: HashMap<Host, (Weak<Gate>, Moment)>,
+    watched: HashMap<Host, (Weak<HostScheduler>, Moment)>,
 }
 
-impl Tally {
-    pub fn take_update(&self) -> Update {
+impl RunStats {
+    pub fn take_update(&self) -> RunUpdate {
         let (mut inner, now) = (self.0.lock(), Moment::now());
         let mut paused = BTreeMap::new();
-        inner.watched.retain(|host, (gate, since)| {
-            let left = gate.upgrade().map(|gate| gate.closed_until() - now);
+        inner.watched.retain(|host, (scheduler, since)| {
+            let left = scheduler
+                .upgrade()
+                .map(|scheduler| scheduler.closed_until() - now);
             let left = left.filter(|left| !left.is_zero());
             paused.extend(left.map(|left| (host.to_string(), left)));
             left.is_some() || now < *since + WATCH
         });
-        Update {
+        RunUpdate {
             hosts: std::mem::take(&mut inner.hosts),
             held: inner.held,
             paused,
@@ -113,7 +115,7 @@ impl Tally {
         if watched.len() < MAX_HOSTS {
             watched.insert(
                 site.origin.host.clone(),
-                (Arc::downgrade(&site.gate), Moment::now()),
+                (Arc::downgrade(&site.scheduler), Moment::now()),
             );
         }
     }
@@ -123,18 +125,18 @@ impl Tally {
         *held = held.saturating_add_signed(change);
     }
 
-    pub(super) fn record(&self, entry: &Entry) {
-        let mut counts = Counts {
-            sent: entry.sendings.len() as u64,
-            waited: entry.waited,
-            saving: entry.saving,
-            ..Counts::default()
+    pub(super) fn record(&self, record: &RequestRecord) {
+        let mut counts = HostCounts {
+            sent: record.attempts.len() as u64,
+            waited: record.waited,
+            saving: record.saving,
+            ..HostCounts::default()
         };
-        match &entry.fate {
-            Fate::Abandoned => counts.abandoned = 1,
-            Fate::Forwarded(_) | Fate::Cached(_) => counts.answered = 1,
-            Fate::Tunnelled(_) => counts.tunnelled = 1,
-            Fate::Refused(refusal) => {
+        match &record.outcome {
+            RequestOutcome::Abandoned => counts.abandoned = 1,
+            RequestOutcome::Forwarded(_) | RequestOutcome::Cached(_) => counts.answered = 1,
+            RequestOutcome::Tunnelled(_) => counts.tunnelled = 1,
+            RequestOutcome::Refused(refusal) => {
                 let reason = refusal.reason.name();
                 let kind = refusal
                     .rule()
@@ -142,7 +144,7 @@ impl Tally {
                 counts.refused.insert(kind, 1);
             }
         }
-        let host = entry
+        let host = record
             .target
             .as_ref()
             .map_or(OTHER, |target| target.origin.host.as_str());

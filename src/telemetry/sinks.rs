@@ -7,25 +7,25 @@ use std::time::Duration;
 use arc_swap::ArcSwapOption;
 use http::StatusCode;
 
-use super::audit::{self, Action, Attempt, AuditLog, Line};
+use super::audit::{self, AuditAction, AuditAttempt, AuditLine, AuditLog};
 use super::metrics::METRICS;
-use super::recent::Recent;
-use super::record::{Entry, Sending};
+use super::recent::RecentLog;
+use super::record::{AttemptRecord, RequestRecord};
 use crate::app::Error;
 use crate::rules::refusal::Refusal;
 use crate::scheduler::Usage;
-use crate::support::clock::{Moment, Shift};
+use crate::support::clock::{ClockOffset, Moment};
 
-pub struct Ledger {
+pub struct RecordSinks {
     audit: ArcSwapOption<AuditLog>,
-    pub recent: Arc<Recent>,
+    pub recent: Arc<RecentLog>,
 }
 
-impl Ledger {
+impl RecordSinks {
     pub fn start() -> Self {
         Self {
             audit: ArcSwapOption::empty(),
-            recent: Recent::start(),
+            recent: RecentLog::start(),
         }
     }
 
@@ -46,9 +46,9 @@ impl Ledger {
     /// An operator's `pause`, with its length, or `resume`.
     pub fn record_action(&self, action: &str, host: &str, length: Option<Duration>) {
         if let Some(log) = &*self.audit.load() {
-            log.append(&Action {
+            log.append(&AuditAction {
                 v: audit::VERSION,
-                time: Moment::now().date(Shift::to_wall()),
+                time: Moment::now().date(ClockOffset::to_wall()),
                 client: "admin",
                 kind: action,
                 host,
@@ -57,62 +57,62 @@ impl Ledger {
         }
     }
 
-    pub(super) fn record(&self, entry: &Entry) {
+    pub(super) fn record(&self, record: &RequestRecord) {
         METRICS
             .requests
-            .with_label_values(&[entry.client(), entry.fate.outcome()])
+            .with_label_values(&[record.client(), record.outcome.label()])
             .inc();
-        if let Some(refusal) = entry.refusal() {
+        if let Some(refusal) = record.refusal() {
             METRICS
                 .refusals
                 .with_label_values(&[refusal.reason.name()])
                 .inc();
-            self.recent.note(entry, refusal);
+            self.recent.add_refusal(record, refusal);
         }
-        if let Some(gate) = &entry.gate {
-            METRICS.wait.observe(entry.waited.as_secs_f64());
-            let is_throttled = |sending: &&Sending| {
+        if let Some(scheduler) = &record.scheduler {
+            METRICS.wait.observe(record.waited.as_secs_f64());
+            let is_throttled = |attempt: &&AttemptRecord| {
                 matches!(
-                    sending.status,
+                    attempt.status,
                     Some(StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE)
                 )
             };
-            gate.count(Usage {
+            scheduler.count(Usage {
                 requests: 1,
-                refused: entry.refusal().is_some().into(),
-                sent: entry.sendings.len() as u64,
-                throttled: entry.sendings.iter().filter(is_throttled).count() as u64,
+                refused: record.refusal().is_some().into(),
+                sent: record.attempts.len() as u64,
+                throttled: record.attempts.iter().filter(is_throttled).count() as u64,
             });
         }
         if let Some(log) = &*self.audit.load() {
-            append(log, entry);
+            append(log, record);
         }
     }
 }
 
-fn append(log: &AuditLog, entry: &Entry) {
-    let wall = Shift::to_wall();
-    let attempt = |sending: &Sending| Attempt {
-        sent: sending.sent.date(wall),
-        ended: sending.ended.date(wall),
-        status: sending.status.map(u16::from),
-        paused_until: sending.paused_until.map(|until| until.date(wall)),
+fn append(log: &AuditLog, record: &RequestRecord) {
+    let wall = ClockOffset::to_wall();
+    let attempt = |attempt: &AttemptRecord| AuditAttempt {
+        sent: attempt.sent.date(wall),
+        ended: attempt.ended.date(wall),
+        status: attempt.status.map(u16::from),
+        paused_until: attempt.paused_until.map(|until| until.date(wall)),
     };
-    log.append(&Line {
+    log.append(&AuditLine {
         v: audit::VERSION,
-        time: entry.arrived.date(wall),
-        client: entry.client(),
-        method: entry.method.as_ref().map(http::Method::as_str),
-        url: entry.target.as_ref().map(audit::redacted).as_deref(),
-        host: entry
+        time: record.arrived.date(wall),
+        client: record.client(),
+        method: record.method.as_ref().map(http::Method::as_str),
+        url: record.target.as_ref().map(audit::redacted).as_deref(),
+        host: record
             .target
             .as_ref()
             .map(|target| target.origin.host.as_str()),
-        outcome: entry.fate.outcome(),
-        status: entry.fate.status().map(u16::from),
-        reason: entry.refusal().map(|refusal| refusal.reason.name()),
-        rule: entry.refusal().and_then(Refusal::rule),
-        waited: (entry.waited.as_secs_f64() * 1e3).round() / 1e3,
-        attempts: &entry.sendings.iter().map(attempt).collect::<Vec<_>>(),
+        outcome: record.outcome.label(),
+        status: record.outcome.status().map(u16::from),
+        reason: record.refusal().map(|refusal| refusal.reason.name()),
+        rule: record.refusal().and_then(Refusal::rule),
+        waited: (record.waited.as_secs_f64() * 1e3).round() / 1e3,
+        attempts: &record.attempts.iter().map(attempt).collect::<Vec<_>>(),
     });
 }

@@ -16,9 +16,9 @@ use parking_lot::Mutex;
 use tokio::task::AbortHandle;
 
 use super::dial::Dialled;
-use super::io_probe::{Meter, Metered, Unframed};
+use super::io_probe::{IoProbe, ProbedStream, Unframed};
 use super::{Failure, parent};
-use crate::config::Parent;
+use crate::config::ParentProxy;
 use crate::rules::target::Origin;
 use crate::support::clock::Moment;
 use crate::support::http::body::{Body, BodyError};
@@ -37,17 +37,17 @@ pub struct Connection {
     pub(super) origin: Origin,
     pub(super) is_reused: bool,
     sender: Sender,
-    parent: Option<Parent>,
-    meter: Arc<Meter>,
+    parent: Option<ParentProxy>,
+    probe: Arc<IoProbe>,
     task: AbortHandle,
 }
 
 impl Connection {
     pub(super) async fn open(origin: Origin, dialled: Dialled) -> Result<Self, hyper::Error> {
-        let meter = Arc::new(Meter::default());
-        let stream = TokioIo::new(Metered {
+        let probe = Arc::new(IoProbe::default());
+        let stream = TokioIo::new(ProbedStream {
             stream: dialled.stream,
-            meter: meter.clone(),
+            probe: probe.clone(),
         });
         let (sender, task) = if dialled.speaks_http2 {
             let (sender, driver) = http2::Builder::new(TokioExecutor::new())
@@ -79,7 +79,7 @@ impl Connection {
             is_reused: false,
             sender,
             parent: dialled.parent,
-            meter,
+            probe,
             task,
         })
     }
@@ -107,9 +107,9 @@ impl Connection {
         on_written: Option<impl FnOnce()>,
     ) -> Result<Response<Incoming>, Failure> {
         let (request, last_progress) = watch_upload(request);
-        let meter = self.meter.clone();
-        meter.take_has_read();
-        let wrote = meter.wrote.notified();
+        let probe = self.probe.clone();
+        probe.take_has_read();
+        let wrote = probe.wrote.notified();
         let tell_written = async {
             if let Some(on_written) = on_written {
                 wrote.await;
@@ -117,7 +117,7 @@ impl Connection {
             }
             std::future::pending().await
         };
-        let silence = async {
+        let idle_timeout = async {
             let mut since = Moment::now();
             loop {
                 (since + limit).reached().await;
@@ -132,7 +132,7 @@ impl Connection {
             biased;
             result = exchange => result,
             never = tell_written => never,
-            timeout = silence => timeout,
+            timeout = idle_timeout => timeout,
         }
     }
 
@@ -190,7 +190,7 @@ impl Connection {
         {
             response
                 .extensions_mut()
-                .insert(Unframed(self.meter.clone()));
+                .insert(Unframed(self.probe.clone()));
         }
         Ok(response)
     }
@@ -209,7 +209,7 @@ impl Connection {
                 && (error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM))
         });
         let began_answer = match self.sender {
-            Sender::Http1(_) => self.meter.take_has_read(),
+            Sender::Http1(_) => self.probe.take_has_read(),
             Sender::Http2(_) => http2.is_some_and(h2::Error::is_library),
         };
         let description = cause.map_or_else(|| error.to_string(), ToString::to_string);

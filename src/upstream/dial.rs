@@ -15,14 +15,14 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsConnector;
 
-use super::guard::{Guard, OwnListeners};
+use super::guard::{AddressGuard, OwnListeners};
 use super::{Failure, parent};
-use crate::config::{Parent, UpstreamSettings};
+use crate::config::{ParentProxy, UpstreamSettings};
 use crate::rules::target::{Host, Origin, Scheme};
 use crate::support::net::open_files;
 
 /// The head start that each address gets over the next (RFC 8305, section 5).
-const HEAD_START: Duration = Duration::from_millis(250);
+const CONNECTION_ATTEMPT_DELAY: Duration = Duration::from_millis(250);
 const MAX_ADDRESSES: usize = 8;
 /// Sessions kept for resumption, which spares sites a full handshake.
 const TLS_SESSIONS: usize = 8192;
@@ -44,12 +44,12 @@ pub struct Dialled {
     pub stream: Box<dyn Stream>,
     pub speaks_http2: bool,
     /// The stream ends at this parent proxy, not at the site.
-    pub parent: Option<Parent>,
+    pub parent: Option<ParentProxy>,
 }
 
 pub struct Dialler {
     pub settings: UpstreamSettings,
-    guard: Guard,
+    guard: AddressGuard,
     resolver: Resolver,
     tls: TlsConnector,
 }
@@ -74,7 +74,7 @@ impl Dialler {
         let allowed = settings.allow_networks.clone();
         Ok(Self {
             settings,
-            guard: Guard {
+            guard: AddressGuard {
                 allowed,
                 own_listeners,
             },
@@ -87,7 +87,7 @@ impl Dialler {
         self.in_time(async {
             if origin.scheme == Scheme::Https {
                 return self
-                    .shake_hands(origin, self.reach(origin).await?, offer_http2)
+                    .handshake(origin, self.reach(origin).await?, offer_http2)
                     .await;
             }
             // Parents commonly allow CONNECT only to port 443, so plain requests go to them as they are.
@@ -131,7 +131,7 @@ impl Dialler {
 
     /// Connects to the site, or to the parent once the site has been judged.
     async fn first_hop(&self, origin: &Origin) -> Result<TcpStream, Failure> {
-        let addresses = self.addresses(origin, Guard::judge).await?;
+        let addresses = self.addresses(origin, AddressGuard::check).await?;
         let Some(parent) = &self.settings.proxy else {
             return race(addresses).await.map_err(Failure::Connect);
         };
@@ -141,7 +141,9 @@ impl Dialler {
                 "the parent proxy at {at} can't be reached: {cause}"
             )))
         };
-        let addresses = self.addresses(&parent.origin, Guard::refuse_loop).await;
+        let addresses = self
+            .addresses(&parent.origin, AddressGuard::refuse_loop)
+            .await;
         let addresses =
             addresses.map_err(|failure| unreachable(&failure.refusal(&parent.origin)))?;
         race(addresses).await.map_err(|error| unreachable(&error))
@@ -164,14 +166,14 @@ impl Dialler {
     async fn addresses(
         &self,
         origin: &Origin,
-        judge: fn(&Guard, SocketAddr) -> Result<(), Failure>,
+        check: fn(&AddressGuard, SocketAddr) -> Result<(), Failure>,
     ) -> Result<Vec<SocketAddr>, Failure> {
         let ips = self.resolve(&origin.host).await.map_err(Failure::Dns)?;
         let mut failure = Failure::Dns(io::Error::other("it has no address"));
         let mut permitted = Vec::new();
         for ip in ips {
             let address = SocketAddr::new(ip.to_canonical(), origin.port);
-            match judge(&self.guard, address) {
+            match check(&self.guard, address) {
                 Ok(()) => permitted.push(address),
                 Err(refused) => failure = refused,
             }
@@ -183,7 +185,7 @@ impl Dialler {
         }
     }
 
-    async fn shake_hands(
+    async fn handshake(
         &self,
         origin: &Origin,
         stream: Box<dyn Stream>,
@@ -227,7 +229,7 @@ async fn race(mut addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
         }
         let finished = tokio::select! {
             finished = attempts.join_next() => finished.ok_or(io::ErrorKind::AddrNotAvailable)??,
-            () = sleep(HEAD_START), if waiting.len() > 0 => continue,
+            () = sleep(CONNECTION_ATTEMPT_DELAY), if waiting.len() > 0 => continue,
         };
         match finished {
             Ok(tcp) => return tcp.set_nodelay(true).map(|()| tcp),

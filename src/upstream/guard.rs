@@ -44,13 +44,13 @@ const SIX_TO_FOUR: Ipv6Net = v6(0x2002, 0, 16);
 pub type OwnListeners = Arc<RwLock<Vec<SocketAddr>>>;
 
 #[derive(Debug)]
-pub struct Guard {
+pub struct AddressGuard {
     pub allowed: Vec<IpNet>,
     /// Refused whatever `allowed` says: one would loop, the other would open the admin routes.
     pub own_listeners: OwnListeners,
 }
 
-impl Guard {
+impl AddressGuard {
     pub fn refuse_loop(&self, address: SocketAddr) -> Result<(), Failure> {
         let is_reached =
             |listener: &SocketAddr| reaches(address.ip().to_canonical(), address.port(), *listener);
@@ -60,7 +60,7 @@ impl Guard {
         Ok(())
     }
 
-    pub fn judge(&self, address: SocketAddr) -> Result<(), Failure> {
+    pub fn check(&self, address: SocketAddr) -> Result<(), Failure> {
         self.refuse_loop(address)?;
         let ip = address.ip().to_canonical();
         if is_global(ip) || self.allowed.iter().any(|network| network.contains(&ip)) {
@@ -98,7 +98,7 @@ mod tests {
     use super::*;
 
     fn passes(allowed: &[&str], listener: &str, ip: &str, port: u16) -> bool {
-        let guard = Guard {
+        let guard = AddressGuard {
             allowed: allowed
                 .iter()
                 .map(|network| network.parse().unwrap())
@@ -106,7 +106,7 @@ mod tests {
             own_listeners: Arc::new(vec![listener.parse().unwrap()].into()),
         };
         guard
-            .judge(SocketAddr::new(ip.parse().unwrap(), port))
+            .check(SocketAddr::new(ip.parse().unwrap(), port))
             .is_ok()
     }
 

@@ -12,13 +12,13 @@ use tokio::sync::Notify;
 use super::dial::Stream;
 
 #[derive(Default)]
-pub struct Meter {
+pub struct IoProbe {
     has_read: AtomicBool,
     was_cut: AtomicBool,
     pub wrote: Notify,
 }
 
-impl Meter {
+impl IoProbe {
     /// Whether any byte has come in since this was last asked.
     pub fn take_has_read(&self) -> bool {
         self.has_read.swap(false, Ordering::Relaxed)
@@ -27,7 +27,7 @@ impl Meter {
 
 /// An extension of a response whose body ends only with its connection.
 #[derive(Clone)]
-pub struct Unframed(pub(super) Arc<Meter>);
+pub struct Unframed(pub(super) Arc<IoProbe>);
 
 impl Unframed {
     /// Whether the connection ended without TLS's word that it was meant to.
@@ -36,12 +36,12 @@ impl Unframed {
     }
 }
 
-pub struct Metered {
+pub struct ProbedStream {
     pub stream: Box<dyn Stream>,
-    pub meter: Arc<Meter>,
+    pub probe: Arc<IoProbe>,
 }
 
-impl AsyncRead for Metered {
+impl AsyncRead for ProbedStream {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -50,12 +50,12 @@ impl AsyncRead for Metered {
         let before = buffer.filled().len();
         let result = ready!(Pin::new(&mut self.stream).poll_read(context, buffer));
         if buffer.filled().len() > before {
-            self.meter.has_read.store(true, Ordering::Relaxed);
+            self.probe.has_read.store(true, Ordering::Relaxed);
         }
         // Many sites close without TLS's close_notify. HTTP's own framing, if any, still shows a cut.
         Poll::Ready(match result {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
-                self.meter.was_cut.store(true, Ordering::Relaxed);
+                self.probe.was_cut.store(true, Ordering::Relaxed);
                 Ok(())
             }
             result => result,
@@ -63,7 +63,7 @@ impl AsyncRead for Metered {
     }
 }
 
-impl AsyncWrite for Metered {
+impl AsyncWrite for ProbedStream {
     fn poll_write(
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -78,7 +78,7 @@ impl AsyncWrite for Metered {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let written = ready!(Pin::new(&mut self.stream).poll_write_vectored(context, slices));
-        self.meter.wrote.notify_waiters();
+        self.probe.wrote.notify_waiters();
         Poll::Ready(written)
     }
 

@@ -27,9 +27,9 @@ use self::pool::Pool;
 use crate::config::UpstreamSettings;
 use crate::rules::target::{Host, Origin};
 use crate::support::duration::DAY;
-use crate::support::http::body::{Body, Finishing, Timed};
+use crate::support::http::body::{Body, IdleTimeoutBody, OnEnd};
 use crate::support::net::open_files;
-use crate::support::periodic;
+use crate::support::periodic::spawn_periodic;
 
 /// How long a pooled connection gets to finish with its last request.
 const READY_TIMEOUT: Duration = Duration::from_millis(100);
@@ -39,7 +39,7 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 
 /// What kind of connection a request can use.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Wanted {
+pub enum ConnectionKind {
     Any,
     /// One from the pool may turn out closed, and this request can't afford that.
     Fresh,
@@ -59,7 +59,7 @@ impl Upstream {
         own_listeners: OwnListeners,
     ) -> Result<Self, rustls::Error> {
         let pool = Arc::new(Pool::new(open_files::limit()));
-        periodic::every(SWEEP_INTERVAL, &pool, Pool::sweep);
+        spawn_periodic(SWEEP_INTERVAL, &pool, Pool::sweep);
         let dialler = Dialler::new(settings, own_listeners, dial::system_resolver)?;
         let addresses = moka::sync::Cache::builder()
             .max_capacity(MAX_REMEMBERED_ADDRESSES)
@@ -92,8 +92,12 @@ impl Upstream {
         Box::pin(self.dialler.tunnel(origin)).await
     }
 
-    pub async fn connect(&self, origin: &Origin, wanted: Wanted) -> Result<Connection, Failure> {
-        while wanted == Wanted::Any
+    pub async fn connect(
+        &self,
+        origin: &Origin,
+        connection_kind: ConnectionKind,
+    ) -> Result<Connection, Failure> {
+        while connection_kind == ConnectionKind::Any
             && let Some(mut connection) = self.pool.take(origin)
         {
             if timeout(READY_TIMEOUT, connection.is_ready()).await == Ok(true) {
@@ -104,7 +108,7 @@ impl Upstream {
         Box::pin(async {
             let dialled = self
                 .dialler
-                .dial(origin, wanted != Wanted::Upgradable)
+                .dial(origin, connection_kind != ConnectionKind::Upgradable)
                 .await?;
             let connection = Connection::open(origin.clone(), dialled).await;
             connection.map_err(|error| Failure::Connect(std::io::Error::other(error)))
@@ -124,8 +128,9 @@ impl Upstream {
             Ok(response) => {
                 let pool = self.pool.clone();
                 let give_back = move || pool.put(connection);
-                Ok(response
-                    .map(|body| Finishing::new(Timed::new(body, limit), give_back).boxed_unsync()))
+                Ok(response.map(|body| {
+                    OnEnd::new(IdleTimeoutBody::new(body, limit), give_back).boxed_unsync()
+                }))
             }
             Err(failure) => {
                 connection.abort();

@@ -8,11 +8,11 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 
 use super::{Failure, Stream};
-use crate::config::Parent;
+use crate::config::ParentProxy;
 use crate::rules::target::Origin;
 use crate::support::http::body::{self, Body};
 
-pub fn authorize(parent: &Parent, request: &mut Request<Body>) {
+pub fn authorize(parent: &ParentProxy, request: &mut Request<Body>) {
     if let Some(value) = &parent.authorization {
         request
             .headers_mut()
@@ -23,7 +23,7 @@ pub fn authorize(parent: &Parent, request: &mut Request<Body>) {
 /// The parent is given the name, not the address, because its own rules go by names.
 pub async fn tunnel(
     tcp: TcpStream,
-    parent: &Parent,
+    parent: &ParentProxy,
     origin: &Origin,
 ) -> Result<Box<dyn Stream>, Failure> {
     let broken = |cause: &dyn std::fmt::Display| {

@@ -9,12 +9,12 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{HeaderMap, StatusCode, header};
 use serde::Serialize;
 
-use super::problem::Problem;
+use super::error::ApiError;
 use super::{Admin, access};
 use crate::proxy::Clients;
 use crate::support::clock::Moment;
 use crate::support::secret::Sha256;
-use crate::telemetry::Lately;
+use crate::telemetry::RecentActivity;
 use crate::telemetry::metrics::{METRICS, RequestCounts};
 
 const STYLE: &str = include_str!("style.css");
@@ -43,7 +43,7 @@ static POLICY: LazyLock<String> = LazyLock::new(|| {
 pub async fn page(
     State(admin): State<Arc<Admin>>,
     headers: HeaderMap,
-) -> Result<impl IntoResponse, Problem> {
+) -> Result<impl IntoResponse, ApiError> {
     let status = match access::check(&admin, &headers) {
         Ok(()) => StatusCode::OK,
         Err(problem) if problem.status == StatusCode::UNAUTHORIZED => problem.status,
@@ -70,7 +70,7 @@ pub struct Overview {
     spared: Option<Spared>,
     clients: RequestCounts,
     #[serde(flatten)]
-    lately: Lately,
+    recent: RecentActivity,
 }
 
 #[derive(Serialize)]
@@ -79,12 +79,12 @@ struct Spared {
     bytes: u64,
 }
 
-pub async fn overview(State(admin): State<Arc<Admin>>) -> Result<Json<Overview>, Problem> {
-    let fleet = admin.proxy.charter.load_full().pacer.survey().await;
+pub async fn overview(State(admin): State<Arc<Admin>>) -> Result<Json<Overview>, ApiError> {
+    let fleet = admin.proxy.snapshot.load_full().pacer.survey().await;
     let overview = admin.survey(|admin| {
-        let (charter, now) = (admin.proxy.charter.load(), Moment::now());
+        let (snapshot, now) = (admin.proxy.snapshot.load(), Moment::now());
         let (mut known_hosts, mut paused_hosts) = (0, 0);
-        charter.pacer.each_status(
+        snapshot.pacer.each_status(
             fleet,
             |_| true,
             |status| {
@@ -94,19 +94,19 @@ pub async fn overview(State(admin): State<Arc<Admin>>) -> Result<Json<Overview>,
         );
         Overview {
             version: env!("CARGO_PKG_VERSION"),
-            identity: charter.identity.user_agent().to_owned(),
+            identity: snapshot.identity.user_agent().to_owned(),
             proxy_port: admin.proxy_address.port(),
-            needs_credentials: matches!(charter.clients, Clients::Listed(_)),
-            store_up: charter.pacer.store.is_up(),
+            needs_credentials: matches!(snapshot.clients, Clients::Listed(_)),
+            store_up: snapshot.pacer.store.is_up(),
             waiting: METRICS.waiting.get(),
             known_hosts,
             paused_hosts,
-            spared: charter.cache.as_ref().map(|_| Spared {
+            spared: snapshot.cache.as_ref().map(|_| Spared {
                 requests: METRICS.spared_requests.get(),
                 bytes: METRICS.spared_bytes.get(),
             }),
             clients: METRICS.request_counts(),
-            lately: admin.ledger.recent.snapshot(),
+            recent: admin.sinks.recent.snapshot(),
         }
     });
     overview.await.map(Json)

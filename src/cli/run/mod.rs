@@ -11,11 +11,11 @@ use tracing::{error, info, warn};
 use self::status_line::StatusLine;
 use super::gateway::GatewayFlags;
 use super::say;
-use crate::app::{Error, Seat};
-use crate::config::{Flags, Inputs};
+use crate::app::{Error, RunRole};
+use crate::config::{Flags, SettingsInputs};
 use crate::launcher::{Child, Environment, Gateway};
 use crate::support::clock::Until;
-use crate::telemetry::Update;
+use crate::telemetry::RunUpdate;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -27,7 +27,7 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: &Arguments, flags: &Flags) -> Result<ExitCode, Error> {
-    let inputs = Inputs::read(flags)?;
+    let inputs = SettingsInputs::read(flags)?;
     let settings = inputs.settings_for_run()?;
     if let Some(gateway) = arguments.gateway.gateway()? {
         let origin = gateway.origin.clone();
@@ -43,8 +43,8 @@ pub async fn run(arguments: &Arguments, flags: &Flags) -> Result<ExitCode, Error
     }
 
     let identity = settings.identity.build()?;
-    let mut seat = Seat::take(&inputs, 0).await?;
-    let (proxy_address, admin_address) = seat.addresses();
+    let mut role = RunRole::take(&inputs, 0).await?;
+    let (proxy_address, admin_address) = role.addresses();
     let environment = Environment::prepare(Gateway::local(proxy_address, &settings)?, &settings)?;
     info!(
         "crawling as {}; admin listener at http://{admin_address}",
@@ -56,16 +56,16 @@ pub async fn run(arguments: &Arguments, flags: &Flags) -> Result<ExitCode, Error
 
     let status_line = StatusLine::default();
     let mut child = Child::spawn(&arguments.command, &environment)?;
-    let mut total = Update::default();
+    let mut total = RunUpdate::default();
     let code = tokio::select! {
         code = child.wait(|| status_line.clear()) => code?,
-        never = follow(&mut seat, &inputs, &mut total, &status_line) => never,
+        never = follow(&mut role, &inputs, &mut total, &status_line) => never,
     };
-    total.add(seat.close().await);
+    total.add(role.close().await);
     drop(status_line);
     summary::print(&total);
 
-    if let Seat::Owner(app, _) = &seat {
+    if let RunRole::Owner(app, _) = &role {
         if app.has_guests() {
             say("staying until the other runs that share this state folder end");
         }
@@ -81,15 +81,15 @@ pub async fn run(arguments: &Arguments, flags: &Flags) -> Result<ExitCode, Error
 
 /// Keeps `total` and the status line up to date, and a proxy on the scraper's port. It never ends.
 async fn follow<T>(
-    seat: &mut Seat,
-    inputs: &Inputs,
-    total: &mut Update,
+    role: &mut RunRole,
+    inputs: &SettingsInputs,
+    total: &mut RunUpdate,
     status_line: &StatusLine,
 ) -> T {
     loop {
-        while let Some(update) = seat.next_update().await {
+        while let Some(update) = role.next_update().await {
             // An owner has its own log for this.
-            if matches!(seat, Seat::Guest(_)) {
+            if matches!(role, RunRole::Guest(_)) {
                 for (host, left) in update
                     .paused
                     .iter()
@@ -102,8 +102,8 @@ async fn follow<T>(
             status_line.show(&summary::status(total));
         }
         warn!("the Courtesy that owned the state folder has gone; carrying on without it");
-        match Seat::take(inputs, seat.addresses().0.port()).await {
-            Ok(new) => *seat = new,
+        match RunRole::take(inputs, role.addresses().0.port()).await {
+            Ok(new) => *role = new,
             Err(problem) => {
                 error!("the scraper has no proxy any more: {problem}");
                 return std::future::pending().await;

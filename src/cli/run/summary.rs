@@ -7,12 +7,12 @@ use crate::cli::say;
 use crate::support::clock::Until;
 use crate::support::duration::Human;
 use crate::support::size::Size;
-use crate::telemetry::{Counts, Saving, Update};
+use crate::telemetry::{CacheSavings, HostCounts, RunUpdate};
 
 /// The busiest hosts get a line each, and the rest share one.
 const MAX_HOSTS_SHOWN: usize = 100;
 
-pub fn status(total: &Update) -> String {
+pub fn status(total: &RunUpdate) -> String {
     let all = sum(total.hosts.values());
     let mut line = format!(
         "courtesy: {} done, {} held, {} refused",
@@ -35,7 +35,7 @@ pub fn status(total: &Update) -> String {
     line
 }
 
-pub fn print(total: &Update) {
+pub fn print(total: &RunUpdate) {
     let all = sum(total.hosts.values());
     if all.requests() == 0 {
         say(
@@ -73,14 +73,14 @@ pub fn print(total: &Update) {
     }
 }
 
-fn print_host(host: &str, counts: &Counts) {
+fn print_host(host: &str, counts: &HostCounts) {
     say(&format!("  {host}: {}", describe(counts)));
     for (kind, count) in &counts.refused {
         say(&format!("    {count} {kind}"));
     }
 }
 
-fn describe(counts: &Counts) -> String {
+fn describe(counts: &HostCounts) -> String {
     let mut parts = vec![
         format!("{} sent", counts.sent),
         format!("{} refused", counts.refusals()),
@@ -91,7 +91,7 @@ fn describe(counts: &Counts) -> String {
     ] {
         parts.extend((count > 0).then(|| format!("{count} {what}")));
     }
-    let Saving {
+    let CacheSavings {
         requests, bytes, ..
     } = counts.saving;
     parts.extend(
@@ -100,8 +100,8 @@ fn describe(counts: &Counts) -> String {
     format!("{}, waited {}", parts.join(", "), Human(counts.waited))
 }
 
-fn sum<'a>(hosts: impl Iterator<Item = &'a Counts>) -> Counts {
-    let mut all = Counts::default();
+fn sum<'a>(hosts: impl Iterator<Item = &'a HostCounts>) -> HostCounts {
+    let mut all = HostCounts::default();
     hosts.for_each(|counts| all.add(counts));
     all
 }

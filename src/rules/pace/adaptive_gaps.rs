@@ -5,16 +5,16 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::history::{Gap, GapSource};
-use super::learned_gap::Lesson;
+use super::learned_gap::LearnedGap;
 use super::quota::Quota;
 use crate::support::clock::Moment;
 
 /// Part of a stored format.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Advice {
+pub struct AdaptiveGaps {
     #[serde(rename = "lesson")]
-    pub lesson: Lesson,
+    pub learned_gap: LearnedGap,
     #[serde(rename = "quota")]
     pub quota: Quota,
     /// A multiple of the last response time, and when that was taken.
@@ -22,11 +22,11 @@ pub struct Advice {
     pub latency: (Moment, Duration),
 }
 
-impl Advice {
+impl AdaptiveGaps {
     /// The gap from `last`, which is the start or the end of a request that began at `start`.
     pub fn gap(&self, start: Moment, last: Moment) -> Gap {
         let gaps = [
-            (self.lesson.gap(last), GapSource::Learnt),
+            (self.learned_gap.gap(last), GapSource::Learned),
             (
                 self.quota.interval(start).saturating_sub(last - start),
                 GapSource::RateLimit,
@@ -40,8 +40,8 @@ impl Advice {
     }
 
     pub fn merge(&mut self, other: &Self) {
-        if other.lesson.progress() > self.lesson.progress() {
-            self.lesson = other.lesson;
+        if other.learned_gap.progress() > self.learned_gap.progress() {
+            self.learned_gap = other.learned_gap;
         }
         if other.quota.revised > self.quota.revised {
             self.quota = other.quota;
@@ -50,7 +50,7 @@ impl Advice {
     }
 
     pub fn moments(&mut self) -> impl Iterator<Item = &mut Moment> {
-        self.lesson
+        self.learned_gap
             .moments()
             .into_iter()
             .chain(self.quota.moments())

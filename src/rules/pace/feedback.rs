@@ -6,8 +6,8 @@ use http::StatusCode;
 
 use super::UrlKey;
 use super::history::{History, PauseCause};
-use super::outcome::{Jitter, Outcome, Reading};
-use super::quota::{Allowance, Hearing};
+use super::outcome::{Jitter, Outcome, ResponseSignals};
+use super::quota::{Allowance, QuotaObservation};
 use crate::config::{BackoffPolicy, SitePolicy};
 use crate::support::clock::Moment;
 use crate::support::duration;
@@ -17,8 +17,8 @@ pub const FORBIDDEN_STREAK: u32 = 20;
 const MAX_LATENCY_GAP: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone, Copy)]
-pub struct Report {
-    pub reading: Reading,
+pub struct Feedback {
+    pub signals: ResponseSignals,
     /// Whether a 429 or 503 that names no time pauses the host.
     pub may_pause: bool,
     pub jitter: Jitter,
@@ -26,7 +26,7 @@ pub struct Report {
 
 /// How the attempt stood among the others.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Attempt {
+pub struct AttemptContext {
     /// None for robots.txt.
     pub page: Option<UrlKey>,
     pub is_probe: bool,
@@ -41,9 +41,9 @@ pub struct Attempt {
 
 /// What a report changed that the operator should hear of.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct News {
+pub struct HostEvents {
     pub paused: Option<(PauseCause, Duration)>,
-    pub learnt: Option<Duration>,
+    pub learned: Option<Duration>,
     pub breaker_opened: Option<Duration>,
     pub breaker_closed: bool,
     pub forbidden_streak: bool,
@@ -53,18 +53,18 @@ impl History {
     pub fn record(
         &mut self,
         now: Moment,
-        attempt: Attempt,
-        report: Report,
+        attempt: AttemptContext,
+        feedback: Feedback,
         policy: &SitePolicy,
-    ) -> News {
-        let Reading { outcome, allowance } = report.reading;
-        self.conduct.revised = now;
-        if allowance.is_some() || self.advice.is_some() {
+    ) -> HostEvents {
+        let ResponseSignals { outcome, allowance } = feedback.signals;
+        self.failures.revised = now;
+        if allowance.is_some() || self.adaptive_gaps.is_some() {
             let bounded = |allowance: Allowance| Allowance {
                 reset: allowance.reset.min(policy.backoff.max_pause),
                 ..allowance
             };
-            let hearing = Hearing {
+            let observation = QuotaObservation {
                 allowance: allowance.map(bounded),
                 is_refusal: matches!(
                     outcome,
@@ -76,69 +76,73 @@ impl History {
                 sent: attempt.sent.unwrap_or(now),
                 others: attempt.unanswered,
             };
-            self.advice.get_or_insert_default().quota.hear(now, hearing);
+            self.adaptive_gaps
+                .get_or_insert_default()
+                .quota
+                .observe(now, observation);
         }
-        let rest = self.rest(now, report, attempt, &policy.backoff);
-        let mut news = News {
-            paused: rest
+        let requested_pause = self.requested_pause(now, feedback, attempt, &policy.backoff);
+        let mut events = HostEvents {
+            paused: requested_pause
                 .filter(|(cause, length)| self.close(now, *length, *cause, attempt.is_straggler)),
-            ..News::default()
+            ..HostEvents::default()
         };
         let Some(url) = attempt.page else {
-            return news;
+            return events;
         };
-        news.learnt = self.learn(now, attempt, outcome, rest, policy);
+        events.learned = self.learn(now, attempt, outcome, requested_pause, policy);
 
-        let conduct = &mut self.conduct;
+        let failures = &mut self.failures;
         let is_forbidden = outcome == Outcome::Success(StatusCode::FORBIDDEN);
-        conduct.forbidden_streak = if is_forbidden {
-            conduct.forbidden_streak.saturating_add(1)
+        failures.forbidden_streak = if is_forbidden {
+            failures.forbidden_streak.saturating_add(1)
         } else {
             0
         };
-        news.forbidden_streak = conduct.forbidden_streak == FORBIDDEN_STREAK;
+        events.forbidden_streak = failures.forbidden_streak == FORBIDDEN_STREAK;
         if let Outcome::Success(_) = outcome {
             if !attempt.is_straggler {
-                conduct.strikes = [0; 2];
+                failures.strikes = [0; 2];
             }
-            conduct.breaker.succeed(attempt.is_probe);
-            news.breaker_closed = attempt.is_probe;
+            failures.breaker.succeed(attempt.is_probe);
+            events.breaker_closed = attempt.is_probe;
         } else if outcome.is_failure() {
-            news.breaker_opened = conduct
-                .breaker
-                .fail(now, url, attempt.is_probe, &policy.backoff);
+            events.breaker_opened =
+                failures
+                    .breaker
+                    .fail(now, url, attempt.is_probe, &policy.backoff);
         }
-        news
+        events
     }
 
     /// The pause that the report asks for, if it does.
-    fn rest(
+    fn requested_pause(
         &mut self,
         now: Moment,
-        report: Report,
-        attempt: Attempt,
+        feedback: Feedback,
+        attempt: AttemptContext,
         policy: &BackoffPolicy,
     ) -> Option<(PauseCause, Duration)> {
-        let outcome = report.reading.outcome.as_call_for_rest();
+        let outcome = feedback.signals.outcome.as_throttled();
         let Outcome::Throttled {
             status,
             retry_after,
         } = outcome
         else {
-            report.reading.allowance?.pause()?;
+            feedback.signals.allowance?.pause()?;
             return Some((
                 PauseCause::RateLimit,
-                self.advice.as_ref()?.quota.resets() - now,
+                self.adaptive_gaps.as_ref()?.quota.resets() - now,
             ));
         };
         let length = match retry_after {
             Some(asked) => asked.min(policy.max_pause),
-            None if report.may_pause => {
-                let strikes = &mut self.conduct.strikes[usize::from(outcome.is_failure())];
+            None if feedback.may_pause => {
+                let strikes = &mut self.failures.strikes[usize::from(outcome.is_failure())];
                 *strikes = strikes
                     .saturating_add(u32::from(!attempt.is_straggler))
                     .max(1);
-                outcome.backoff(policy, *strikes - 1, report.jitter)
+                outcome.backoff(policy, *strikes - 1, feedback.jitter)
             }
             None => return None,
         };
@@ -156,8 +160,8 @@ impl History {
         // Stragglers prolong a pause by moments; one that does so by much is news of its own.
         let extension = (now + length) - self.pause.until.max(now);
         self.pause(now, length, cause);
-        self.conduct.incidents = self
-            .conduct
+        self.failures.incidents = self
+            .failures
             .incidents
             .saturating_add(u64::from(!is_straggler));
         !extension.is_zero() && (!is_straggler || extension > length / 2)
@@ -167,32 +171,32 @@ impl History {
     fn learn(
         &mut self,
         now: Moment,
-        attempt: Attempt,
+        attempt: AttemptContext,
         outcome: Outcome,
-        rest: Option<(PauseCause, Duration)>,
+        requested_pause: Option<(PauseCause, Duration)>,
         policy: &SitePolicy,
     ) -> Option<Duration> {
         let latency_gap = attempt
             .sent
             .and_then(|sent| duration::scale(now - sent, policy.pace.latency_factor));
-        let rebuke = rest.filter(|(cause, _)| {
+        let rate_limited = requested_pause.filter(|(cause, _)| {
             *cause == PauseCause::Status(429) && policy.pace.learn && !attempt.is_straggler
         });
-        if rebuke.is_some() || latency_gap.is_some_and(|gap| !gap.is_zero()) {
-            self.advice.get_or_insert_default();
+        if rate_limited.is_some() || latency_gap.is_some_and(|gap| !gap.is_zero()) {
+            self.adaptive_gaps.get_or_insert_default();
         }
-        let advice = self.advice.as_mut()?;
+        let adaptive_gaps = self.adaptive_gaps.as_mut()?;
         if let Some(gap) = latency_gap {
-            advice.latency = (now, gap.min(MAX_LATENCY_GAP));
+            adaptive_gaps.latency = (now, gap.min(MAX_LATENCY_GAP));
         }
-        let lesson = &mut advice.lesson;
+        let learned_gap = &mut adaptive_gaps.learned_gap;
         if !policy.pace.learn {
-            lesson.forget();
-        } else if let Some((_, pause)) = rebuke {
-            lesson.widen(now, attempt.floor.max(lesson.gap(now)), pause);
-            return Some(lesson.gap(now)).filter(|gap| *gap > attempt.floor);
+            learned_gap.forget();
+        } else if let Some((_, pause)) = rate_limited {
+            learned_gap.widen(now, attempt.floor.max(learned_gap.gap(now)), pause);
+            return Some(learned_gap.gap(now)).filter(|gap| *gap > attempt.floor);
         } else if matches!(outcome, Outcome::Success(_)) && !attempt.is_straggler {
-            lesson.narrow(attempt.floor);
+            learned_gap.narrow(attempt.floor);
         }
         None
     }

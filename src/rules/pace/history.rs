@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::MEMORY;
-use super::adaptive_gaps::Advice;
+use super::IDLE_RETENTION;
+use super::adaptive_gaps::AdaptiveGaps;
 use super::breaker::Breaker;
-use crate::support::clock::{Moment, Shift};
+use crate::support::clock::{ClockOffset, Moment};
 
 /// Requests at a gap up to this leave no trace on disk. After a crash, every host waits one.
 pub const BRIEF_GAP: Duration = Duration::from_secs(10);
@@ -26,7 +26,7 @@ pub struct History {
     pub last_gap: Duration,
     /// Until then, requests at a brief gap may have gone unrecorded.
     #[serde(rename = "blind_until")]
-    pub blind_until: Moment,
+    pub unrecorded_until: Moment,
     /// What robots.txt asks of the top-level identity. It is only shown.
     #[serde(rename = "asked")]
     pub asked: Gap,
@@ -36,16 +36,16 @@ pub struct History {
     #[serde(rename = "resumed")]
     pub resumed: Moment,
     #[serde(rename = "conduct")]
-    pub conduct: Conduct,
+    pub failures: FailureState,
     /// Most hosts never give any.
     #[serde(rename = "advice", skip_serializing_if = "Option::is_none")]
-    pub advice: Option<Box<Advice>>,
+    pub adaptive_gaps: Option<Box<AdaptiveGaps>>,
 }
 
 /// What the host's answers have added up to.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Conduct {
+pub struct FailureState {
     #[serde(rename = "revised")]
     pub revised: Moment,
     /// Counts pauses. An answer to a request sent before the latest one belongs to it.
@@ -100,7 +100,7 @@ pub enum GapSource {
     #[serde(rename = "crawl_delay")]
     CrawlDelay,
     #[serde(rename = "learnt")]
-    Learnt,
+    Learned,
     #[serde(rename = "rate_limit")]
     RateLimit,
     #[serde(rename = "latency")]
@@ -110,41 +110,43 @@ pub enum GapSource {
 impl History {
     /// The end of the pause or of the open breaker, whichever is later.
     pub fn closed_until(&self) -> Moment {
-        self.pause.until.max(self.conduct.breaker.open_until())
+        self.pause.until.max(self.failures.breaker.open_until())
     }
 
     /// The gap that the host's answers call for after a request at `last`.
-    pub fn advised_gap(&self, last: Moment) -> Gap {
-        self.advice
+    pub fn adaptive_gap(&self, last: Moment) -> Gap {
+        self.adaptive_gaps
             .as_ref()
-            .map(|advice| advice.gap(self.last_start, last))
+            .map(|adaptive_gaps| adaptive_gaps.gap(self.last_start, last))
             .unwrap_or_default()
     }
 
     /// The gap that runs since the last page.
     pub fn running_gap(&self) -> Duration {
-        self.last_gap.max(self.advised_gap(self.last_end).length)
+        self.last_gap.max(self.adaptive_gap(self.last_end).length)
     }
 
     /// From when forgetting it would break no promise.
-    pub fn spent_from(&self) -> Moment {
+    pub fn obligations_end(&self) -> Moment {
         self.closed_until().max(self.last_end + self.running_gap())
     }
 
     /// Until when it says anything, what was learnt included.
     pub fn worth_keeping_until(&self) -> Moment {
-        self.spent_from().max(self.lesson_expires())
+        self.obligations_end().max(self.learned_gap_expires())
     }
 
-    pub fn lesson_expires(&self) -> Moment {
-        self.advice
+    pub fn learned_gap_expires(&self) -> Moment {
+        self.adaptive_gaps
             .as_ref()
-            .map_or(Moment::EPOCH, |advice| advice.lesson.expires())
+            .map_or(Moment::EPOCH, |adaptive_gaps| {
+                adaptive_gaps.learned_gap.expires()
+            })
     }
 
     /// How long a store keeps it.
     pub fn keep_for(&self, now: Moment) -> Duration {
-        (self.worth_keeping_until() - now).max(self.last_gap) + MEMORY
+        (self.worth_keeping_until() - now).max(self.last_gap) + IDLE_RETENTION
     }
 
     /// Of overlapping pauses, the later end holds.
@@ -160,10 +162,10 @@ impl History {
 
     pub fn resume(&mut self, now: Moment) {
         (self.pause, self.resumed) = (Pause::default(), now);
-        (self.conduct.strikes, self.conduct.revised) = ([0; 2], now);
-        self.conduct.breaker.reset();
-        if let Some(advice) = &mut self.advice {
-            advice.quota.forget(now);
+        (self.failures.strikes, self.failures.revised) = ([0; 2], now);
+        self.failures.breaker.reset();
+        if let Some(adaptive_gaps) = &mut self.adaptive_gaps {
+            adaptive_gaps.quota.forget(now);
         }
     }
 
@@ -177,7 +179,7 @@ impl History {
             self.asked = self.asked.max(other.asked);
         }
         self.last_start = self.last_start.max(other.last_start);
-        self.blind_until = self.blind_until.max(other.blind_until);
+        self.unrecorded_until = self.unrecorded_until.max(other.unrecorded_until);
         self.resumed = self.resumed.max(other.resumed);
 
         let standing = [other.pause, self.pause]
@@ -185,13 +187,15 @@ impl History {
             .filter(|pause| pause.since >= self.resumed);
         self.pause = standing.max_by_key(|pause| pause.until).unwrap_or_default();
 
-        if let Some(advice) = &other.advice {
-            self.advice.get_or_insert_default().merge(advice);
+        if let Some(adaptive_gaps) = &other.adaptive_gaps {
+            self.adaptive_gaps
+                .get_or_insert_default()
+                .merge(adaptive_gaps);
         }
-        if other.conduct.revised > self.conduct.revised {
-            std::mem::swap(&mut self.conduct, &mut other.conduct);
+        if other.failures.revised > self.failures.revised {
+            std::mem::swap(&mut self.failures, &mut other.failures);
         }
-        let (newer, older) = (&mut self.conduct, other.conduct);
+        let (newer, older) = (&mut self.failures, other.failures);
         newer.incidents = newer.incidents.max(older.incidents);
         // The newer answer came while the older breaker was open, so it was a straggler's.
         let outlasts = older.breaker.open_until() > newer.revised.max(newer.breaker.open_until());
@@ -201,23 +205,26 @@ impl History {
     }
 
     /// The same history on another clock.
-    pub fn shifted(mut self, shift: Shift) -> Self {
+    pub fn shifted(mut self, offset: ClockOffset) -> Self {
         let own = [
             &mut self.last_start,
             &mut self.last_end,
-            &mut self.blind_until,
+            &mut self.unrecorded_until,
             &mut self.pause.since,
             &mut self.pause.until,
             &mut self.resumed,
-            &mut self.conduct.revised,
+            &mut self.failures.revised,
         ];
-        let advised = self.advice.iter_mut().flat_map(|advice| advice.moments());
+        let adaptive = self
+            .adaptive_gaps
+            .iter_mut()
+            .flat_map(|adaptive_gaps| adaptive_gaps.moments());
         for moment in own
             .into_iter()
-            .chain(self.conduct.breaker.moments())
-            .chain(advised)
+            .chain(self.failures.breaker.moments())
+            .chain(adaptive)
         {
-            *moment = moment.shifted(shift);
+            *moment = moment.shifted(offset);
         }
         self
     }
@@ -248,20 +255,23 @@ mod tests {
     fn the_latest_closure_that_no_operator_has_ended_holds_in_any_order() {
         let mut resumed = History::default();
         resumed.resume(at(20));
-        for (accounts, closed_until) in [
+        for (replica_states, closed_until) in [
             (vec![paused(10, 900), paused(30, 60)], 910),
             (vec![paused(10, 900), resumed.clone()], 0),
             (vec![paused(10, 900), resumed, paused(30, 60)], 90),
         ] {
-            let merged = |accounts: &mut dyn Iterator<Item = &History>| {
-                accounts.fold(History::default(), |mut sum, account| {
-                    sum.merge(account.clone());
+            let merged = |replica_states: &mut dyn Iterator<Item = &History>| {
+                replica_states.fold(History::default(), |mut sum, replica_state| {
+                    sum.merge(replica_state.clone());
                     sum
                 })
             };
-            let once = merged(&mut accounts.iter());
+            let once = merged(&mut replica_states.iter());
             assert_eq!(once.closed_until(), at(closed_until));
-            assert_eq!(once, merged(&mut accounts.iter().rev().chain(&accounts)));
+            assert_eq!(
+                once,
+                merged(&mut replica_states.iter().rev().chain(&replica_states))
+            );
         }
     }
 }

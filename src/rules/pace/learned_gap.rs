@@ -34,7 +34,7 @@ const MOST_DOUBT: f64 = 0.05;
 /// Part of a stored format.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Lesson {
+pub struct LearnedGap {
     #[serde(rename = "gap")]
     gap: Duration,
     #[serde(rename = "failed_gap")]
@@ -51,7 +51,7 @@ pub struct Lesson {
     trust: u32,
 }
 
-impl Lesson {
+impl LearnedGap {
     /// The gap after a request at `last`.
     pub fn gap(&self, last: Moment) -> Duration {
         if last < self.expires() {

@@ -18,11 +18,11 @@ mod url_key;
 use std::time::Duration;
 
 pub use self::history::{Gap, GapSource, PauseCause};
-pub use self::outcome::{Outcome, Reading, date, is_challenge, site_time};
-pub use self::queue::{Cause, Denial};
+pub use self::outcome::{Outcome, ResponseSignals, date, is_challenge, site_time};
+pub use self::queue::{Denial, DenialCause};
 pub use self::state::Purpose;
 pub use self::url_key::UrlKey;
 use crate::support::duration::HOUR;
 
 /// How long an idle host's strikes and successes are remembered while there is room.
-pub const MEMORY: Duration = HOUR;
+pub const IDLE_RETENTION: Duration = HOUR;

@@ -19,12 +19,12 @@ const CHALLENGES: [(&str, &[&str]); 4] = [
 
 /// All that an attempt says about its host.
 #[derive(Debug, Clone, Copy)]
-pub struct Reading {
+pub struct ResponseSignals {
     pub outcome: Outcome,
     pub allowance: Option<Allowance>,
 }
 
-impl Reading {
+impl ResponseSignals {
     /// `now` stands in for the response's Date when it has none.
     pub fn of(status: StatusCode, headers: &HeaderMap, now: impl Fn() -> SystemTime) -> Self {
         let (mut outcome, mut allowance) = (
@@ -41,7 +41,7 @@ impl Reading {
     }
 }
 
-impl From<Outcome> for Reading {
+impl From<Outcome> for ResponseSignals {
     fn from(outcome: Outcome) -> Self {
         Self {
             outcome,
@@ -101,7 +101,7 @@ impl Outcome {
     }
 
     /// A challenge with the status of a call for rest is that too.
-    pub fn as_call_for_rest(self) -> Self {
+    pub fn as_throttled(self) -> Self {
         match self {
             Self::Challenge {
                 status,
@@ -190,7 +190,7 @@ pub fn date(text: &str) -> Option<SystemTime> {
 
 /// One request's attempts so far.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Tries {
+pub struct RetryState {
     made: u32,
     has_paused_host: bool,
 }
@@ -204,7 +204,7 @@ pub enum Retry {
     After(Duration),
 }
 
-impl Tries {
+impl RetryState {
     /// A request closes its host only once on its own say, so one bad URL can't starve the rest.
     pub fn may_pause_host(self) -> bool {
         !self.has_paused_host
@@ -291,11 +291,14 @@ mod tests {
     #[test]
     fn retries_double_with_at_most_a_tenth_of_jitter_and_then_end() {
         let policy = BackoffPolicy::default();
-        let mut tries = Tries::default();
+        let mut retry_state = RetryState::default();
         for millis in [1100, 2200, 4400, 8800, 17_600] {
-            let retry = tries.next(Outcome::Transient, &policy, Jitter(100));
+            let retry = retry_state.next(Outcome::Transient, &policy, Jitter(100));
             assert_eq!(retry, Some(Retry::After(Duration::from_millis(millis))));
         }
-        assert_eq!(tries.next(Outcome::Transient, &policy, Jitter(0)), None);
+        assert_eq!(
+            retry_state.next(Outcome::Transient, &policy, Jitter(0)),
+            None
+        );
     }
 }

@@ -6,7 +6,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use super::round_robin::{Rotation, Service};
+use super::round_robin::{Endpoint, RoundRobin};
 use super::state::{HostState, LeaseId, Pace, Purpose, Share};
 use crate::config::SitePolicy;
 use crate::support::clock::Moment;
@@ -26,7 +26,7 @@ pub enum Rank {
 #[derive(Debug, Clone)]
 pub struct Waiter {
     pub client: Arc<str>,
-    pub service: Service,
+    pub endpoint: Endpoint,
     pub purpose: Purpose,
     pub policy: Arc<SitePolicy>,
     pub rank: Rank,
@@ -36,7 +36,7 @@ pub struct Waiter {
     pub not_before: Moment,
     pub deadline: Moment,
     /// It has an answer to fall back on, so it leaves as soon as waiting is seen to be in vain.
-    pub impatient: bool,
+    pub has_fallback: bool,
 }
 
 impl Waiter {
@@ -53,7 +53,7 @@ impl Waiter {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Cause {
+pub enum DenialCause {
     Paused,
     Failing,
     StoreDown,
@@ -64,7 +64,7 @@ pub enum Cause {
 /// Why a request gets no turn.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Denial {
-    pub cause: Cause,
+    pub cause: DenialCause,
     /// When a new request could expect one.
     pub retry_after: Duration,
 }
@@ -88,7 +88,7 @@ impl LazyQueue {
     ) -> Result<TicketId, Denial> {
         if waiter.rank == Rank::InTurn && self.len() >= waiter.policy.pace.max_queue {
             return Err(Denial {
-                cause: Cause::QueueFull,
+                cause: DenialCause::QueueFull,
                 ..self.denial(now, host, waiter)
             });
         }
@@ -100,7 +100,7 @@ impl LazyQueue {
         self.queue.as_deref_mut()
     }
 
-    pub fn shed(&mut self) {
+    pub fn release_memory(&mut self) {
         self.queue.take_if(|queue| queue.is_empty());
     }
 }
@@ -124,11 +124,11 @@ impl DerefMut for LazyQueue {
 pub struct Queue {
     waiters: BTreeMap<TicketId, Waiter>,
     /// Each waiter is in one of these three.
-    asleep: BTreeSet<(Moment, TicketId)>,
-    urgent: BTreeSet<(Rank, TicketId)>,
-    rotation: Rotation,
+    delayed: BTreeSet<(Moment, TicketId)>,
+    priority: BTreeSet<(Rank, TicketId)>,
+    round_robin: RoundRobin,
     deadlines: BTreeSet<(Moment, TicketId)>,
-    impatient: BTreeSet<(Moment, TicketId)>,
+    has_fallback: BTreeSet<(Moment, TicketId)>,
 }
 
 impl Queue {
@@ -144,13 +144,13 @@ impl Queue {
     pub fn hold(&mut self, now: Moment, id: TicketId, waiter: Waiter) {
         self.remove(id);
         self.deadlines.insert((waiter.deadline, id));
-        if waiter.impatient {
-            self.impatient.insert((waiter.deadline, id));
+        if waiter.has_fallback {
+            self.has_fallback.insert((waiter.deadline, id));
         }
         let not_before = waiter.not_before;
         self.waiters.insert(id, waiter);
         if not_before > now {
-            self.asleep.insert((not_before, id));
+            self.delayed.insert((not_before, id));
         } else {
             self.line_up(id);
         }
@@ -159,16 +159,17 @@ impl Queue {
     pub fn remove(&mut self, id: TicketId) -> Option<Waiter> {
         let waiter = self.waiters.remove(&id)?;
         self.deadlines.remove(&(waiter.deadline, id));
-        self.impatient.remove(&(waiter.deadline, id));
-        if !self.asleep.remove(&(waiter.not_before, id)) && !self.urgent.remove(&(waiter.rank, id))
+        self.has_fallback.remove(&(waiter.deadline, id));
+        if !self.delayed.remove(&(waiter.not_before, id))
+            && !self.priority.remove(&(waiter.rank, id))
         {
-            self.rotation.remove(&waiter.client, waiter.service, id);
+            self.round_robin.remove(&waiter.client, waiter.endpoint, id);
         }
         Some(waiter)
     }
 
     /// Decides all that can be decided now, and says when time alone next changes something.
-    pub fn settle(
+    pub fn dispatch(
         &mut self,
         now: Moment,
         host: &mut HostState,
@@ -179,19 +180,19 @@ impl Queue {
         }
         let lease_expires = host.expire(now);
         while let Some((_, id)) = self
-            .asleep
+            .delayed
             .first()
             .copied()
             .filter(|(wakes, _)| *wakes <= now)
         {
-            self.asleep.pop_first();
+            self.delayed.pop_first();
             self.line_up(id);
         }
 
         let turn_comes = loop {
             if let Some((id, waiter, lease)) = self.grant(now, host) {
                 decide(id, waiter, Ok(lease));
-            } else if let Some(id) = self.hopeless(now, host)
+            } else if let Some(id) = self.next_to_refuse(now, host)
                 && let Some(waiter) = self.remove(id)
             {
                 let denial = self.denial(now, host, &waiter);
@@ -207,8 +208,8 @@ impl Queue {
         };
 
         let deadline = self.deadlines.first()?.0;
-        let wakes = self.asleep.first().map(|(wakes, _)| *wakes);
-        let dead = self.given_up_for_dead(now, host).map(|(moment, _)| moment);
+        let wakes = self.delayed.first().map(|(wakes, _)| *wakes);
+        let dead = self.dead_host_deadline(now, host).map(|(moment, _)| moment);
         [Some(deadline), turn_comes, wakes, dead, lease_expires]
             .into_iter()
             .flatten()
@@ -220,7 +221,7 @@ impl Queue {
         let lease = host.acquire(now, waiter.pace(), waiter.purpose)?;
         let waiter = self.remove(id)?;
         if waiter.rank == Rank::InTurn {
-            self.rotation.served(&waiter.client);
+            self.round_robin.served(&waiter.client);
         }
         Some((id, waiter, lease))
     }
@@ -233,9 +234,9 @@ impl Queue {
     pub fn first_in_turn(&self, host: &HostState) -> Option<(TicketId, &Waiter)> {
         let is_judged = |id| self.waiters[&id].gap.is_some();
         let first = |wanted: &dyn Fn(TicketId) -> bool| {
-            let mut urgent = self.urgent.iter().map(|(_, id)| *id);
-            (urgent.find(|id| is_judged(*id) && wanted(*id)))
-                .or_else(|| self.rotation.next(is_judged, wanted))
+            let mut priority = self.priority.iter().map(|(_, id)| *id);
+            (priority.find(|id| is_judged(*id) && wanted(*id)))
+                .or_else(|| self.round_robin.next(is_judged, wanted))
         };
         // A URL that is broken in itself would keep a healthy host closed for ever.
         let is_fair_probe = |id| match self.waiters[&id].purpose {
@@ -248,18 +249,18 @@ impl Queue {
     }
 
     /// A waiter that is to be turned away now.
-    fn hopeless(&self, now: Moment, host: &HostState) -> Option<TicketId> {
+    fn next_to_refuse(&self, now: Moment, host: &HostState) -> Option<TicketId> {
         let is_due = |(moment, _): &(Moment, TicketId)| *moment <= now;
         let is_in_vain =
             |(deadline, id): &(Moment, TicketId)| self.waiters[id].earliest_start(host) > *deadline;
         let found = (self.deadlines.first().copied().filter(is_due))
-            .or_else(|| self.impatient.first().copied().filter(is_in_vain))
-            .or_else(|| self.given_up_for_dead(now, host).filter(is_due));
+            .or_else(|| self.has_fallback.first().copied().filter(is_in_vain))
+            .or_else(|| self.dead_host_deadline(now, host).filter(is_due));
         found.map(|(_, id)| id)
     }
 
     /// When the oldest waiter stops waiting for a dead host.
-    fn given_up_for_dead(&self, now: Moment, host: &HostState) -> Option<(Moment, TicketId)> {
+    fn dead_host_deadline(&self, now: Moment, host: &HostState) -> Option<(Moment, TicketId)> {
         let dead_from = host.breaker().dead_from()?;
         let (id, waiter) = self.waiters.first_key_value()?;
         // The short wait keeps a scraper from burning its whole list in a second.
@@ -277,17 +278,17 @@ impl Queue {
     fn denial(&self, now: Moment, host: &HostState, waiter: &Waiter) -> Denial {
         let opens_in = waiter.earliest_start(host) - now;
         let (cause, retry_after) = if now < host.paused_until() {
-            (Cause::Paused, opens_in)
+            (DenialCause::Paused, opens_in)
         } else if host.share == Share::Nothing {
-            (Cause::StoreDown, opens_in)
+            (DenialCause::StoreDown, opens_in)
         } else if host.breaker().is_tripped() {
-            (Cause::Failing, opens_in)
+            (DenialCause::Failing, opens_in)
         } else {
             let is_busy = host.in_flight() + host.peers.load.in_flight > 0;
             let ahead =
                 u32::try_from(self.waiters.len() + usize::from(is_busy)).unwrap_or(u32::MAX);
             (
-                Cause::WaitExceeded,
+                DenialCause::WaitExceeded,
                 opens_in.saturating_add(host.gap(waiter.pace()).saturating_mul(ahead)),
             )
         };
@@ -297,9 +298,9 @@ impl Queue {
     fn line_up(&mut self, id: TicketId) {
         let waiter = &self.waiters[&id];
         if waiter.rank == Rank::InTurn {
-            self.rotation.insert(&waiter.client, waiter.service, id);
+            self.round_robin.insert(&waiter.client, waiter.endpoint, id);
         } else {
-            self.urgent.insert((waiter.rank, id));
+            self.priority.insert((waiter.rank, id));
         }
     }
 }

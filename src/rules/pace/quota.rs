@@ -139,7 +139,7 @@ enum Rounding {
 
 /// What an answer says of the quota.
 #[derive(Debug, Clone, Copy)]
-pub struct Hearing {
+pub struct QuotaObservation {
     pub allowance: Option<Allowance>,
     pub is_refusal: bool,
     /// When its request went out.
@@ -190,15 +190,15 @@ impl Quota {
         }
     }
 
-    pub fn hear(
+    pub fn observe(
         &mut self,
         now: Moment,
-        Hearing {
+        QuotaObservation {
             allowance,
             is_refusal,
             sent,
             others,
-        }: Hearing,
+        }: QuotaObservation,
     ) {
         if self.has_lapsed(sent) && sent < self.until + ROUNDING {
             if is_refusal || allowance.is_some_and(|allowance| allowance.remaining < self.left) {

@@ -7,48 +7,48 @@ use super::queue::TicketId;
 use crate::rules::target::Scheme;
 
 /// Where on a host a request goes. Each has its own robots.txt, so none waits for another's.
-pub type Service = (Scheme, u16);
+pub type Endpoint = (Scheme, u16);
 
 #[derive(Debug, Default)]
-pub struct Rotation {
+pub struct RoundRobin {
     /// The next to be served is in front.
-    clients: VecDeque<Client>,
+    clients: VecDeque<ClientQueue>,
 }
 
 #[derive(Debug)]
-struct Client {
+struct ClientQueue {
     name: Arc<str>,
-    lanes: BTreeMap<Service, BTreeSet<TicketId>>,
+    endpoints: BTreeMap<Endpoint, BTreeSet<TicketId>>,
 }
 
-impl Rotation {
-    pub fn insert(&mut self, name: &Arc<str>, service: Service, ticket: TicketId) {
+impl RoundRobin {
+    pub fn insert(&mut self, name: &Arc<str>, endpoint: Endpoint, ticket: TicketId) {
         let position = self.position(name).unwrap_or_else(|| {
-            self.clients.push_back(Client {
+            self.clients.push_back(ClientQueue {
                 name: name.clone(),
-                lanes: BTreeMap::new(),
+                endpoints: BTreeMap::new(),
             });
             self.clients.len() - 1
         });
         self.clients[position]
-            .lanes
-            .entry(service)
+            .endpoints
+            .entry(endpoint)
             .or_default()
             .insert(ticket);
     }
 
-    pub fn remove(&mut self, name: &str, service: Service, ticket: TicketId) {
+    pub fn remove(&mut self, name: &str, endpoint: Endpoint, ticket: TicketId) {
         let Some(position) = self.position(name) else {
             return;
         };
-        let lanes = &mut self.clients[position].lanes;
-        if lanes
-            .get_mut(&service)
-            .is_some_and(|lane| lane.remove(&ticket) && lane.is_empty())
+        let endpoints = &mut self.clients[position].endpoints;
+        if endpoints
+            .get_mut(&endpoint)
+            .is_some_and(|tickets| tickets.remove(&ticket) && tickets.is_empty())
         {
-            lanes.remove(&service);
+            endpoints.remove(&endpoint);
         }
-        if lanes.is_empty() {
+        if endpoints.is_empty() {
             self.clients.remove(position);
         }
     }
@@ -67,11 +67,11 @@ impl Rotation {
         ready: impl Fn(TicketId) -> bool,
         wanted: impl Fn(TicketId) -> bool,
     ) -> Option<TicketId> {
-        let first = |lane: &BTreeSet<TicketId>| {
-            let mut reachable = lane.iter().copied().take_while(|ticket| ready(*ticket));
+        let first = |tickets: &BTreeSet<TicketId>| {
+            let mut reachable = tickets.iter().copied().take_while(|ticket| ready(*ticket));
             reachable.find(|ticket| wanted(*ticket))
         };
-        (self.clients.iter()).find_map(|client| client.lanes.values().filter_map(first).min())
+        (self.clients.iter()).find_map(|client| client.endpoints.values().filter_map(first).min())
     }
 
     fn position(&self, name: &str) -> Option<usize> {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::UrlKey;
 use super::breaker::Breaker;
-use super::feedback::{Attempt, News, Report};
+use super::feedback::{AttemptContext, Feedback, HostEvents};
 use super::history::{BRIEF_GAP, History};
 use crate::config::SitePolicy;
 use crate::support::clock::Moment;
@@ -44,7 +44,7 @@ enum Stage {
 
 /// The right to one attempt.
 #[derive(Debug, Clone)]
-struct Lease {
+struct LeaseState {
     id: LeaseId,
     purpose: Purpose,
     stage: Stage,
@@ -109,7 +109,7 @@ impl Default for Share {
 pub struct HostState {
     pub peers: Peers,
     pub share: Share,
-    leases: Vec<Lease>,
+    leases: Vec<LeaseState>,
     leases_granted: u64,
     pub history: History,
 }
@@ -120,7 +120,7 @@ impl HostState {
     }
 
     pub fn breaker(&self) -> &Breaker {
-        &self.history.conduct.breaker
+        &self.history.failures.breaker
     }
 
     pub fn closed_until(&self) -> Moment {
@@ -135,7 +135,7 @@ impl HostState {
             self.history.last_start
         };
         pace.gap
-            .max(self.history.advised_gap(last).length)
+            .max(self.history.adaptive_gap(last).length)
             .saturating_mul(self.sharers())
     }
 
@@ -149,7 +149,7 @@ impl HostState {
             let margin = (gap / 20).min(Duration::from_millis(5));
             self.history.last_start + gap + margin
         };
-        let unrecorded_gap_ends = self.history.blind_until + gap.min(BRIEF_GAP);
+        let unrecorded_gap_ends = self.history.unrecorded_until + gap.min(BRIEF_GAP);
         self.closed_until().max(gap_ends).max(unrecorded_gap_ends)
     }
 
@@ -160,12 +160,12 @@ impl HostState {
             ahead,
         } = self.peers;
         // Until the site has named its next quota, one request finds out what it is.
-        let is_scouting = self
+        let awaits_new_quota = self
             .history
-            .advice
+            .adaptive_gaps
             .as_ref()
-            .is_some_and(|advice| advice.quota.has_lapsed(self.history.last_start));
-        let concurrency = if is_scouting {
+            .is_some_and(|adaptive_gaps| adaptive_gaps.quota.has_lapsed(self.history.last_start));
+        let concurrency = if awaits_new_quota {
             1
         } else {
             (pace.concurrency / self.sharers() as usize).max(1)
@@ -220,12 +220,12 @@ impl HostState {
         if purpose != Purpose::Robots {
             self.history.last_gap = pace.gap;
         }
-        self.leases.push(Lease {
+        self.leases.push(LeaseState {
             id,
             purpose,
             stage: Stage::Granted,
             is_probe: self.breaker().is_tripped() && purpose != Purpose::Robots,
-            incident: self.history.conduct.incidents,
+            incident: self.history.failures.incidents,
             sent: None,
             floor: pace.gap,
         });
@@ -240,7 +240,7 @@ impl HostState {
 
     /// Whether the request may still go: the host may have closed while it was dialling.
     pub fn confirm(&mut self, now: Moment, id: LeaseId) -> bool {
-        let incident = self.history.conduct.incidents;
+        let incident = self.history.failures.incidents;
         if let Some(lease) = self.lease(id) {
             (lease.incident, lease.sent) = (incident, Some(now));
         }
@@ -252,8 +252,8 @@ impl HostState {
             lease.stage = Stage::Written;
             if lease.purpose != Purpose::Robots {
                 self.history.last_start = self.history.last_start.max(now);
-                if let Some(advice) = &mut self.history.advice {
-                    advice.quota.spend(now);
+                if let Some(adaptive_gaps) = &mut self.history.adaptive_gaps {
+                    adaptive_gaps.quota.spend(now);
                 }
             }
         }
@@ -264,20 +264,20 @@ impl HostState {
         &mut self,
         now: Moment,
         id: Option<LeaseId>,
-        report: Report,
+        feedback: Feedback,
         policy: &SitePolicy,
-    ) -> News {
-        let mut attempt = Attempt::default();
+    ) -> HostEvents {
+        let mut attempt = AttemptContext::default();
         if let Some(id) = id {
             // Unless its writing was watched, it counts from when it was handed over.
             let sent = self.lease(id).and_then(|lease| lease.sent);
             self.written(sent.unwrap_or(now), id);
-            let incidents = self.history.conduct.incidents;
+            let incidents = self.history.failures.incidents;
             if let Some(lease) = self.lease(id) {
                 lease.stage = Stage::Streaming {
                     expires: now + STREAMING_LIMIT,
                 };
-                attempt = Attempt {
+                attempt = AttemptContext {
                     page: if let Purpose::Page(url) = lease.purpose {
                         Some(url)
                     } else {
@@ -291,8 +291,8 @@ impl HostState {
                 };
             }
         }
-        let is_unanswered = |lease: &&Lease| lease.stage == Stage::Written;
-        if report.reading.allowance.is_some() {
+        let is_unanswered = |lease: &&LeaseState| lease.stage == Stage::Written;
+        if feedback.signals.allowance.is_some() {
             attempt.unanswered = self
                 .leases
                 .iter()
@@ -300,7 +300,7 @@ impl HostState {
                 .count()
                 .saturating_add(self.peers.load.in_flight);
         }
-        self.history.record(now, attempt, report, policy)
+        self.history.record(now, attempt, feedback, policy)
     }
 
     /// However an attempt ends, the gap starts then.
@@ -333,10 +333,12 @@ impl HostState {
 
     /// Since when forgetting this host would break nothing, if ever.
     pub fn idle_from(&self) -> Option<Moment> {
-        self.leases.is_empty().then(|| self.history.spent_from())
+        self.leases
+            .is_empty()
+            .then(|| self.history.obligations_end())
     }
 
-    pub fn shed(&mut self) {
+    pub fn release_memory(&mut self) {
         self.leases.shrink_to_fit();
     }
 
@@ -350,7 +352,7 @@ impl HostState {
             .any(|lease| lease.purpose != Purpose::Robots && lease.stage > Stage::Granted)
     }
 
-    fn lease(&mut self, id: LeaseId) -> Option<&mut Lease> {
+    fn lease(&mut self, id: LeaseId) -> Option<&mut LeaseState> {
         self.leases.iter_mut().find(|lease| lease.id == id)
     }
 }

@@ -7,14 +7,14 @@ use super::pattern::{self, MatchPath};
 
 /// An Allow or Disallow line, before it is compiled.
 #[derive(Debug, Clone, Copy)]
-pub struct Line<'a> {
+pub struct RuleLine<'a> {
     pub allow: bool,
     pub pattern: &'a [u8],
     pub number: u32,
 }
 
 #[derive(Debug)]
-struct Entry {
+struct CompiledRule {
     /// Where the normal form of the pattern is in the arena.
     normal: Range<u32>,
     /// Where the pattern is as its author wrote it. Mostly the two are the same bytes.
@@ -26,7 +26,7 @@ struct Entry {
     anchored: bool,
 }
 
-impl Entry {
+impl CompiledRule {
     /// The longest pattern wins, then Allow (RFC 9309, section 2.2.2); the first such is cited.
     fn precedence(&self) -> (usize, bool, Reverse<u32>) {
         let length = self.normal.len() + usize::from(self.anchored);
@@ -35,14 +35,14 @@ impl Entry {
 }
 
 /// With fewer globs than this, trying each is quicker than sketching the path.
-const WORTH_SKETCHING: usize = 4;
+const MIN_GLOBS_TO_FILTER: usize = 4;
 
 /// The pairs of neighbouring bytes in a text, hashed into bits. A pattern can match only a path
 /// that has all of its pairs.
 #[derive(Debug, Clone, Copy, Default)]
-struct Sketch([u64; 2]);
+struct BigramFilter([u64; 2]);
 
-impl Sketch {
+impl BigramFilter {
     fn of(text: &[u8]) -> Self {
         let mut bits = [0; 2];
         for pair in text.windows(2).filter(|pair| !pattern::has_wildcard(pair)) {
@@ -59,21 +59,22 @@ impl Sketch {
 }
 
 #[derive(Debug, Default)]
-pub struct Index {
+pub struct RuleIndex {
     arena: Box<[u8]>,
     /// Rules without `*` or `$`, sorted by pattern.
-    prefixes: Box<[Entry]>,
+    prefixes: Box<[CompiledRule]>,
     /// The others, strongest first.
-    globs: Box<[Entry]>,
+    globs: Box<[CompiledRule]>,
     /// For each of those, if they are many.
-    sketches: Box<[Sketch]>,
+    filters: Box<[BigramFilter]>,
 }
 
-impl Index {
-    pub fn new(lines: &[Line<'_>]) -> Self {
+impl RuleIndex {
+    pub fn new(lines: &[RuleLine<'_>]) -> Self {
         let mut arena = Vec::new();
-        let entries: Vec<Entry> = lines.iter().map(|line| compile(line, &mut arena)).collect();
-        let normal = |entry: &Entry| slice(&arena, &entry.normal);
+        let entries: Vec<CompiledRule> =
+            lines.iter().map(|line| compile(line, &mut arena)).collect();
+        let normal = |entry: &CompiledRule| slice(&arena, &entry.normal);
         let (mut globs, mut prefixes): (Vec<_>, Vec<_>) = entries
             .into_iter()
             .partition(|entry| entry.anchored || pattern::has_wildcard(normal(entry)));
@@ -92,31 +93,33 @@ impl Index {
             ancestors.push((position, own));
         }
 
-        let sketched = globs.iter().filter(|_| globs.len() >= WORTH_SKETCHING);
+        let filtered = globs.iter().filter(|_| globs.len() >= MIN_GLOBS_TO_FILTER);
         Self {
-            sketches: sketched.map(|glob| Sketch::of(normal(glob))).collect(),
+            filters: filtered
+                .map(|glob| BigramFilter::of(normal(glob)))
+                .collect(),
             arena: arena.into(),
             prefixes: prefixes.into(),
             globs: globs.into(),
         }
     }
 
-    pub fn strongest_match(&self, path: &MatchPath<'_>) -> Option<Line<'_>> {
+    pub fn strongest_match(&self, path: &MatchPath<'_>) -> Option<RuleLine<'_>> {
         let path = path.as_bytes();
         let prefix = self.longest_prefix(path);
-        let to_beat = prefix.map(Entry::precedence);
-        let whole = Sketch::of(if self.sketches.is_empty() { b"" } else { path });
+        let to_beat = prefix.map(CompiledRule::precedence);
+        let whole = BigramFilter::of(if self.filters.is_empty() { b"" } else { path });
         let may_match = |index| {
-            self.sketches
+            self.filters
                 .get(index)
-                .is_none_or(|sketch: &Sketch| sketch.is_within(whole))
+                .is_none_or(|filter: &BigramFilter| filter.is_within(whole))
         };
         let glob = ((0..self.globs.len())
             .filter(|index| may_match(*index))
             .map(|index| &self.globs[index]))
         .take_while(|glob| Some(glob.precedence()) > to_beat)
         .find(|glob| pattern::matches(slice(&self.arena, &glob.normal), glob.anchored, path));
-        glob.or(prefix).map(|entry| Line {
+        glob.or(prefix).map(|entry| RuleLine {
             allow: entry.allow,
             pattern: slice(&self.arena, &entry.written),
             number: entry.line,
@@ -124,8 +127,8 @@ impl Index {
     }
 
     /// Every prefix of a path is also a prefix of the last pattern that sorts before that path.
-    fn longest_prefix(&self, path: &[u8]) -> Option<&Entry> {
-        let normal = |entry: &Entry| slice(&self.arena, &entry.normal);
+    fn longest_prefix(&self, path: &[u8]) -> Option<&CompiledRule> {
+        let normal = |entry: &CompiledRule| slice(&self.arena, &entry.normal);
         let after = self.prefixes.partition_point(|entry| normal(entry) <= path);
         let mut entry = self.prefixes.get(after.checked_sub(1)?)?;
         let shared = normal(entry).iter().zip(path);
@@ -137,7 +140,7 @@ impl Index {
     }
 }
 
-fn compile(line: &Line<'_>, arena: &mut Vec<u8>) -> Entry {
+fn compile(line: &RuleLine<'_>, arena: &mut Vec<u8>) -> CompiledRule {
     // The size limit on files keeps the arena far below 4 GiB.
     let end = |arena: &[u8]| u32::try_from(arena.len()).unwrap_or(u32::MAX);
     let start = end(arena);
@@ -149,7 +152,7 @@ fn compile(line: &Line<'_>, arena: &mut Vec<u8>) -> Entry {
         arena.extend(line.pattern);
         normal.end..end(arena)
     };
-    Entry {
+    CompiledRule {
         normal,
         written,
         line: line.number,

@@ -8,7 +8,7 @@ use crate::support::text;
 pub const MAX_SIZE: usize = 512 * 1024;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Key {
+pub enum DirectiveKind {
     UserAgent,
     Allow,
     Disallow,
@@ -20,32 +20,32 @@ pub enum Key {
     Unknown,
 }
 
-const SPELLINGS: &[(&str, Key)] = &[
-    ("disallow", Key::Disallow),
-    ("allow", Key::Allow),
-    ("user-agent", Key::UserAgent),
-    ("sitemap", Key::Sitemap),
-    ("crawl-delay", Key::CrawlDelay),
-    ("request-rate", Key::RequestRate),
-    ("visit-time", Key::VisitTime),
-    ("content-signal", Key::ContentSignal),
-    ("useragent", Key::UserAgent),
-    ("user agent", Key::UserAgent),
-    ("dissallow", Key::Disallow),
-    ("dissalow", Key::Disallow),
-    ("disalow", Key::Disallow),
-    ("diasllow", Key::Disallow),
-    ("disallaw", Key::Disallow),
-    ("site-map", Key::Sitemap),
-    ("crawldelay", Key::CrawlDelay),
-    ("crawl delay", Key::CrawlDelay),
+const SPELLINGS: &[(&str, DirectiveKind)] = &[
+    ("disallow", DirectiveKind::Disallow),
+    ("allow", DirectiveKind::Allow),
+    ("user-agent", DirectiveKind::UserAgent),
+    ("sitemap", DirectiveKind::Sitemap),
+    ("crawl-delay", DirectiveKind::CrawlDelay),
+    ("request-rate", DirectiveKind::RequestRate),
+    ("visit-time", DirectiveKind::VisitTime),
+    ("content-signal", DirectiveKind::ContentSignal),
+    ("useragent", DirectiveKind::UserAgent),
+    ("user agent", DirectiveKind::UserAgent),
+    ("dissallow", DirectiveKind::Disallow),
+    ("dissalow", DirectiveKind::Disallow),
+    ("disalow", DirectiveKind::Disallow),
+    ("diasllow", DirectiveKind::Disallow),
+    ("disallaw", DirectiveKind::Disallow),
+    ("site-map", DirectiveKind::Sitemap),
+    ("crawldelay", DirectiveKind::CrawlDelay),
+    ("crawl delay", DirectiveKind::CrawlDelay),
 ];
 
 #[derive(Debug, Clone, Copy)]
 pub struct Directive<'a> {
     /// Counted from 1, as an editor does.
     pub line: u32,
-    pub key: Key,
+    pub key: DirectiveKind,
     pub value: &'a [u8],
 }
 
@@ -85,12 +85,12 @@ pub fn split_lines(source: &[u8]) -> impl Iterator<Item = &[u8]> {
 pub fn directives(source: &[u8]) -> impl Iterator<Item = Directive<'_>> {
     split_lines(source).zip(1..).filter_map(|(text, line)| {
         let text = text.split(|byte| *byte == b'#').next()?.trim_ascii();
-        let (key, value) = split(text).unwrap_or((Key::Unknown, text));
+        let (key, value) = split(text).unwrap_or((DirectiveKind::Unknown, text));
         (!text.is_empty()).then_some(Directive { line, key, value })
     })
 }
 
-fn split(line: &[u8]) -> Option<(Key, &[u8])> {
+fn split(line: &[u8]) -> Option<(DirectiveKind, &[u8])> {
     let (key, rest) = SPELLINGS.iter().find_map(|(spelling, key)| {
         let (start, rest) = line.split_at_checked(spelling.len())?;
         let is_spelled = start.eq_ignore_ascii_case(spelling.as_bytes());

@@ -14,11 +14,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use self::index::{Index, Line};
-use self::lines::Key;
+use self::index::{RuleIndex, RuleLine};
+use self::lines::DirectiveKind;
 pub use self::lines::{MAX_SIZE, clip};
 pub use self::pattern::{MatchPath, Pattern};
-pub use self::signal::Signal;
+pub use self::signal::ContentSignal;
 use self::timing::Window;
 
 /// How many Visit-time lines of a group are read.
@@ -26,17 +26,17 @@ const MAX_WINDOWS: usize = 24;
 
 /// What one file asks of one crawler.
 #[derive(Debug, Default)]
-pub struct Rules {
-    index: Index,
+pub struct RobotsRules {
+    index: RuleIndex,
     pub crawl_delay: Option<Duration>,
     pub request_interval: Option<Duration>,
     windows: Box<[Window]>,
-    signals: Box<[Signal]>,
+    signals: Box<[ContentSignal]>,
 }
 
-impl Rules {
+impl RobotsRules {
     pub fn parse(file: &Bytes, agent: &str) -> Self {
-        Reader::over(&lines::readable(file), agent).finish()
+        Parser::over(&lines::readable(file), agent).finish()
     }
 
     /// The rule that decides a path. Where there is none, the path is allowed.
@@ -45,7 +45,7 @@ impl Rules {
     }
 
     /// The Content-Signal line that says no to using a path for `purpose`.
-    pub fn refusing_signal(&self, path: &MatchPath<'_>, purpose: &str) -> Option<&Signal> {
+    pub fn refusing_signal(&self, path: &MatchPath<'_>, purpose: &str) -> Option<&ContentSignal> {
         signal::refusal(&self.signals, path, purpose)
     }
 
@@ -61,7 +61,7 @@ impl Rules {
 
 /// An Allow or Disallow line. It displays as `Disallow: /cart`.
 #[derive(Debug, Clone, Copy)]
-pub struct Rule<'a>(Line<'a>);
+pub struct Rule<'a>(RuleLine<'a>);
 
 impl Rule<'_> {
     pub fn allows(&self) -> bool {
@@ -83,14 +83,14 @@ impl fmt::Display for Rule<'_> {
 /// A file's lines as they are numbered, each with whether it binds `agent`.
 pub fn annotated(file: &Bytes, agent: &str) -> Vec<(String, bool)> {
     let source = lines::readable(file);
-    let Reader {
+    let Parser {
         is_named,
         ours,
         everyones,
         ..
-    } = Reader::over(&source, agent);
+    } = Parser::over(&source, agent);
     let Group { rules, signals, .. } = if is_named { &ours } else { &everyones };
-    let own_keys: HashSet<Key> = ours.timing_lines.iter().map(|(key, _)| *key).collect();
+    let own_keys: HashSet<DirectiveKind> = ours.timing_lines.iter().map(|(key, _)| *key).collect();
     let inherited = everyones
         .timing_lines
         .iter()
@@ -119,7 +119,7 @@ pub fn annotated(file: &Bytes, agent: &str) -> Vec<(String, bool)> {
 
 /// Whether a file allows `agent` a path, as a function of the path.
 pub fn matcher(file: &[u8], agent: &str) -> impl Fn(&str) -> bool + use<> {
-    let rules = Rules::parse(&Bytes::copy_from_slice(file), agent);
+    let rules = RobotsRules::parse(&Bytes::copy_from_slice(file), agent);
     move |path| {
         rules
             .deciding_rule(&MatchPath::new(path))
@@ -130,7 +130,7 @@ pub fn matcher(file: &[u8], agent: &str) -> impl Fn(&str) -> bool + use<> {
 /// The Sitemap lines of a file, wherever they stand.
 pub fn sitemaps(file: &Bytes) -> Vec<String> {
     lines::directives(&lines::readable(file))
-        .filter(|directive| directive.key == Key::Sitemap && !directive.value.is_empty())
+        .filter(|directive| directive.key == DirectiveKind::Sitemap && !directive.value.is_empty())
         .map(|directive| String::from_utf8_lossy(directive.value).into_owned())
         .collect()
 }
@@ -138,7 +138,10 @@ pub fn sitemaps(file: &Bytes) -> Vec<String> {
 /// Whether a file asks anything of any crawler.
 pub fn has_rules(file: &Bytes) -> bool {
     lines::directives(&lines::readable(file)).any(|directive| {
-        let asks = !matches!(directive.key, Key::UserAgent | Key::Sitemap | Key::Unknown);
+        let asks = !matches!(
+            directive.key,
+            DirectiveKind::UserAgent | DirectiveKind::Sitemap | DirectiveKind::Unknown
+        );
         asks && !directive.value.is_empty()
     })
 }
@@ -168,15 +171,15 @@ impl Audience {
 /// All the groups that speak to one audience, merged.
 #[derive(Default)]
 struct Group<'a> {
-    rules: Vec<Line<'a>>,
-    signals: Vec<Signal>,
+    rules: Vec<RuleLine<'a>>,
+    signals: Vec<ContentSignal>,
     crawl_delay: Option<Duration>,
     request_interval: Option<Duration>,
     windows: Vec<Window>,
-    timing_lines: Vec<(Key, u32)>,
+    timing_lines: Vec<(DirectiveKind, u32)>,
 }
 
-struct Reader<'a> {
+struct Parser<'a> {
     agent: &'a str,
     is_named: bool,
     ours: Group<'a>,
@@ -190,9 +193,9 @@ struct Reader<'a> {
     timing_run_is_open: bool,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> Parser<'a> {
     fn over(source: &'a [u8], agent: &'a str) -> Self {
-        let mut reader = Self {
+        let mut parser = Self {
             agent,
             is_named: false,
             ours: Group::default(),
@@ -206,46 +209,49 @@ impl<'a> Reader<'a> {
             timing_run_is_open: false,
         };
         for directive in lines::directives(source) {
-            reader.read(directive);
+            parser.read(directive);
         }
-        reader
+        parser
     }
 
     fn read(&mut self, lines::Directive { line, key, value }: lines::Directive<'a>) {
         let text = || String::from_utf8_lossy(value);
         match key {
-            Key::UserAgent => self.read_agent(value),
-            Key::Allow | Key::Disallow => {
+            DirectiveKind::UserAgent => self.read_agent(value),
+            DirectiveKind::Allow | DirectiveKind::Disallow => {
                 self.rule_run_is_open = false;
-                let rule = (!value.is_empty()).then_some(Line {
-                    allow: key == Key::Allow,
+                let rule = (!value.is_empty()).then_some(RuleLine {
+                    allow: key == DirectiveKind::Allow,
                     pattern: value,
                     number: line,
                 });
                 self.update(self.rule_audience, |group| group.rules.extend(rule));
             }
-            Key::CrawlDelay => self.update(self.timing_audience, |group| {
+            DirectiveKind::CrawlDelay => self.update(self.timing_audience, |group| {
                 group.crawl_delay = group.crawl_delay.max(timing::crawl_delay(&text()));
             }),
-            Key::RequestRate => self.update(self.timing_audience, |group| {
+            DirectiveKind::RequestRate => self.update(self.timing_audience, |group| {
                 let interval = timing::request_interval(&text());
                 group.request_interval = group.request_interval.max(interval);
             }),
-            Key::VisitTime => self.update(self.timing_audience, |group| {
+            DirectiveKind::VisitTime => self.update(self.timing_audience, |group| {
                 group.windows.extend(Window::parse(&text()));
                 group.windows.truncate(MAX_WINDOWS);
             }),
-            Key::ContentSignal => self.update(self.rule_audience, |group| {
-                group.signals.push(Signal::new(line, value));
+            DirectiveKind::ContentSignal => self.update(self.rule_audience, |group| {
+                group.signals.push(ContentSignal::new(line, value));
             }),
-            Key::Sitemap | Key::Unknown => {}
+            DirectiveKind::Sitemap | DirectiveKind::Unknown => {}
         }
-        if matches!(key, Key::CrawlDelay | Key::RequestRate | Key::VisitTime) {
+        if matches!(
+            key,
+            DirectiveKind::CrawlDelay | DirectiveKind::RequestRate | DirectiveKind::VisitTime
+        ) {
             self.update(self.timing_audience, |group| {
                 group.timing_lines.push((key, line));
             });
         }
-        self.timing_run_is_open = key == Key::UserAgent;
+        self.timing_run_is_open = key == DirectiveKind::UserAgent;
     }
 
     fn read_agent(&mut self, value: &[u8]) {
@@ -270,7 +276,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn finish(self) -> Rules {
+    fn finish(self) -> RobotsRules {
         let (ours, everyones) = (self.ours, self.everyones);
         let (rules, signals) = if self.is_named {
             (ours.rules, ours.signals)
@@ -282,8 +288,8 @@ impl<'a> Reader<'a> {
         } else {
             ours.windows
         };
-        Rules {
-            index: Index::new(&rules),
+        RobotsRules {
+            index: RuleIndex::new(&rules),
             crawl_delay: ours.crawl_delay.or(everyones.crawl_delay),
             request_interval: ours.request_interval.or(everyones.request_interval),
             windows: windows.into(),

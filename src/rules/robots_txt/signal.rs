@@ -7,14 +7,14 @@ use super::pattern::{MatchPath, Pattern};
 
 /// One such line. It displays as it was written.
 #[derive(Debug)]
-pub struct Signal {
+pub struct ContentSignal {
     pub line: u32,
     text: Box<str>,
     /// With its length as written. Without one, the line is about every path.
     scope: Option<(usize, Pattern)>,
 }
 
-impl Signal {
+impl ContentSignal {
     pub fn new(line: u32, value: &[u8]) -> Self {
         let text = String::from_utf8_lossy(value);
         let path = text
@@ -52,7 +52,7 @@ impl Signal {
     }
 }
 
-impl fmt::Display for Signal {
+impl fmt::Display for ContentSignal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Content-Signal: {}", self.text)
     }
@@ -60,11 +60,11 @@ impl fmt::Display for Signal {
 
 /// The line that says no to `purpose` on `path`. The longest path decides, and no wins a tie.
 pub fn refusal<'a>(
-    signals: &'a [Signal],
+    signals: &'a [ContentSignal],
     path: &MatchPath<'_>,
     purpose: &str,
-) -> Option<&'a Signal> {
-    let covers_path = |signal: &&Signal| {
+) -> Option<&'a ContentSignal> {
+    let covers_path = |signal: &&ContentSignal| {
         signal
             .scope
             .as_ref()
@@ -81,7 +81,7 @@ pub fn refusal<'a>(
 
 #[cfg(test)]
 mod tests {
-    use crate::rules::robots_txt::{MatchPath, Rules};
+    use crate::rules::robots_txt::{MatchPath, RobotsRules};
 
     #[test]
     fn the_matching_groups_most_specific_line_decides() {
@@ -133,7 +133,7 @@ mod tests {
             ),
             ("Content-Signal: ai-train=no\nUser-agent: *", "/", None),
         ] {
-            let rules = Rules::parse(&file.into(), "bot");
+            let rules = RobotsRules::parse(&file.into(), "bot");
             assert_eq!(
                 rules
                     .refusing_signal(&MatchPath::new(path), "ai-train")

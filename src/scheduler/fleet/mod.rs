@@ -5,39 +5,43 @@ mod sync;
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
-pub use self::sync::Uplink;
-use super::{Gate, Pacer, Status};
-use crate::rules::pace::fleet::replica_state::Others;
-use crate::rules::pace_key::Unit;
+pub use self::sync::FleetSync;
+use super::{HostScheduler, HostStatus, Pacer};
+use crate::rules::pace::fleet::replica_state::PeerStates;
+use crate::rules::pace_key::PaceKey;
 use crate::rules::target::Target;
-use crate::store::{Accounts, Link, Valkey};
+use crate::store::{Link, ReplicaStates, Valkey};
 use crate::support::clock::Moment;
 
 /// What the other replicas know of each host. Empty outside a fleet.
 #[derive(Default)]
-pub struct Survey(HashMap<Unit, Accounts>);
+pub struct FleetSnapshot(HashMap<PaceKey, ReplicaStates>);
 
 impl Pacer {
     /// A host as the whole fleet sees it, if any replica knows it.
-    pub async fn look_up(&self, unit: &Unit) -> Option<Status> {
-        let own = self.find(unit).map(|gate| gate.status());
-        let accounts = match &self.store.valkey {
-            Some(valkey) => valkey.accounts(unit.as_str()).await.unwrap_or_default(),
-            None => Accounts::new(),
+    pub async fn look_up(&self, pace_key: &PaceKey) -> Option<HostStatus> {
+        let own = self.find(pace_key).map(|scheduler| scheduler.status());
+        let replica_states = match &self.store.valkey {
+            Some(valkey) => valkey
+                .replica_states(pace_key.as_str())
+                .await
+                .unwrap_or_default(),
+            None => ReplicaStates::new(),
         };
-        let known =
-            own.or_else(|| (!accounts.is_empty()).then(|| Status::unasked(unit.clone())))?;
-        Some(self.with_others(known, Some(accounts)))
+        let known = own.or_else(|| {
+            (!replica_states.is_empty()).then(|| HostStatus::empty(pace_key.clone()))
+        })?;
+        Some(self.with_others(known, Some(replica_states)))
     }
 
-    pub async fn survey(&self) -> Survey {
+    pub async fn survey(&self) -> FleetSnapshot {
         let Some(valkey) = &self.store.valkey else {
-            return Survey::default();
+            return FleetSnapshot::default();
         };
         let hosts = valkey.survey().await.into_iter();
-        Survey(
+        FleetSnapshot(
             hosts
-                .map(|(name, accounts)| (Unit::named(&name), accounts))
+                .map(|(name, replica_states)| (PaceKey::named(&name), replica_states))
                 .collect(),
         )
     }
@@ -45,25 +49,35 @@ impl Pacer {
     /// Every host that is `wanted`, as the whole fleet sees it.
     pub fn each_status(
         &self,
-        Survey(mut hosts): Survey,
-        wanted: impl Fn(&Unit) -> bool,
-        mut visit: impl FnMut(Status),
+        FleetSnapshot(mut hosts): FleetSnapshot,
+        wanted: impl Fn(&PaceKey) -> bool,
+        mut visit: impl FnMut(HostStatus),
     ) {
-        self.each_gate(|gate| {
-            if wanted(&gate.unit) {
-                visit(self.with_others(gate.status(), hosts.remove(&gate.unit)));
+        self.each_scheduler(|scheduler| {
+            if wanted(&scheduler.pace_key) {
+                visit(self.with_others(scheduler.status(), hosts.remove(&scheduler.pace_key)));
             }
         });
-        for (unit, accounts) in hosts.into_iter().filter(|(unit, _)| wanted(unit)) {
-            visit(self.with_others(Status::unasked(unit), Some(accounts)));
+        for (pace_key, replica_states) in hosts.into_iter().filter(|(pace_key, _)| wanted(pace_key))
+        {
+            visit(self.with_others(HostStatus::empty(pace_key), Some(replica_states)));
         }
     }
 
-    fn with_others(&self, mut status: Status, accounts: Option<Accounts>) -> Status {
-        let Some((valkey, accounts)) = self.store.valkey.as_ref().zip(accounts) else {
+    fn with_others(
+        &self,
+        mut status: HostStatus,
+        replica_states: Option<ReplicaStates>,
+    ) -> HostStatus {
+        let Some((valkey, replica_states)) = self.store.valkey.as_ref().zip(replica_states) else {
             return status;
         };
-        let others = Others::read(accounts, &valkey.name, Moment::now(), -valkey.shift());
+        let others = PeerStates::read(
+            replica_states,
+            &valkey.name,
+            Moment::now(),
+            -valkey.offset(),
+        );
         status.history.merge(others.history);
         status.waiting = status.waiting.saturating_add(others.waiting);
         status.in_flight = status.in_flight.saturating_add(others.load.in_flight);
@@ -80,17 +94,17 @@ impl Pacer {
     }
 
     /// Files again the account of each host that is owed anything.
-    pub(super) async fn tell_fleet(&self) {
-        let (now, mut gates) = (Moment::now(), Vec::<Arc<Gate>>::new());
-        for gate in &self.gates {
-            gates.extend(gate.has_something_to_say(now).then(|| gate.clone()));
+    pub(super) async fn publish_to_fleet(&self) {
+        let (now, mut schedulers) = (Moment::now(), Vec::<Arc<HostScheduler>>::new());
+        for scheduler in &self.schedulers {
+            schedulers.extend(scheduler.needs_publishing(now).then(|| scheduler.clone()));
         }
         // Closed hosts first, since the others wait only a moment for this.
-        gates.sort_by_cached_key(|gate| gate.closed_until() <= now);
-        for batch in gates.chunks(1000) {
+        schedulers.sort_by_cached_key(|scheduler| scheduler.closed_until() <= now);
+        for batch in schedulers.chunks(1000) {
             for done in batch
                 .iter()
-                .filter_map(Gate::call_exchange)
+                .filter_map(HostScheduler::request_sync)
                 .collect::<Vec<_>>()
             {
                 done.await.ok();
@@ -107,7 +121,7 @@ pub(super) async fn refill_after_outages(pacer: Weak<Pacer>, valkey: Arc<Valkey>
         && let Some(pacer) = pacer.upgrade()
     {
         if matches!(valkey.link(), Link::Up(_)) {
-            pacer.tell_fleet().await;
+            pacer.publish_to_fleet().await;
         }
     }
 }

@@ -4,17 +4,17 @@ use std::sync::Arc;
 
 use tokio::sync::{Notify, oneshot};
 
-use crate::config::Outage;
-use crate::rules::pace::fleet::member::Member;
-use crate::rules::pace::fleet::replica_state::{Account, Others};
+use crate::config::OnOutage;
+use crate::rules::pace::fleet::member::FleetMember;
+use crate::rules::pace::fleet::replica_state::{PeerStates, ReplicaState};
 use crate::rules::pace::state::{HostState, Share};
-use crate::scheduler::host::{Gate, Inner};
-use crate::store::{Accounts, Link, Valkey};
+use crate::scheduler::host::{HostScheduler, Inner};
+use crate::store::{Link, ReplicaStates, Valkey};
 use crate::support::clock::Moment;
 
 /// A gate's line to the fleet.
-pub struct Uplink {
-    pub member: Member,
+pub struct FleetSync {
+    pub member: FleetMember,
     valkey: Arc<Valkey>,
     /// Wakes the task that exchanges accounts, while there is one.
     task: Option<Arc<Notify>>,
@@ -24,16 +24,16 @@ pub struct Uplink {
     is_behind: bool,
 }
 
-enum Plan {
-    Exchange(Box<Account>, Vec<oneshot::Sender<()>>),
+enum SyncStep {
+    Exchange(Box<ReplicaState>, Vec<oneshot::Sender<()>>),
     WaitUntil(Moment),
     End,
 }
 
-impl Uplink {
+impl FleetSync {
     pub fn new(valkey: Arc<Valkey>) -> Box<Self> {
         Box::new(Self {
-            member: Member::default(),
+            member: FleetMember::default(),
             valkey,
             task: None,
             listeners: Vec::new(),
@@ -42,29 +42,29 @@ impl Uplink {
     }
 
     /// Tells the state how things stand with the store and the other replicas.
-    pub fn brief(&mut self, now: Moment, state: &mut HostState) {
+    pub fn update_peers(&mut self, now: Moment, state: &mut HostState) {
         let settings = &self.valkey.settings;
-        let (share, blind_until) = match self.valkey.link() {
+        let (share, unrecorded_until) = match self.valkey.link() {
             Link::Up(session) if now >= session.trusted_from && !self.is_behind => {
-                (Share::Agreed, session.blind_until)
+                (Share::Agreed, session.unrecorded_until)
             }
-            Link::Down { since } if settings.on_outage == Outage::Local => {
+            Link::Down { since } if settings.on_outage == OnOutage::Local => {
                 self.member.forget_others(state);
                 (Share::OneOf(settings.replicas), since)
             }
             _ => (Share::Nothing, Moment::EPOCH),
         };
         state.share = share;
-        state.history.blind_until = state.history.blind_until.max(blind_until);
-        self.member.brief(state);
+        state.history.unrecorded_until = state.history.unrecorded_until.max(unrecorded_until);
+        self.member.update_peers(state);
     }
 }
 
-impl Gate {
+impl HostScheduler {
     /// Sets off an exchange, if a change has called for one.
-    pub(in crate::scheduler) fn follow_up(self: &Arc<Self>, inner: &mut Inner, now: Moment) {
+    pub(in crate::scheduler) fn schedule_sync(self: &Arc<Self>, inner: &mut Inner, now: Moment) {
         let Inner {
-            uplink: Some(uplink),
+            fleet_sync: Some(fleet_sync),
             state,
             queue,
             ..
@@ -72,55 +72,57 @@ impl Gate {
         else {
             return;
         };
-        uplink.member.line_up(now, state, queue);
-        if !uplink.member.has_news(state, queue) && uplink.listeners.is_empty() {
+        fleet_sync.member.line_up(now, state, queue);
+        if !fleet_sync.member.has_changes(state, queue) && fleet_sync.listeners.is_empty() {
             return;
         }
-        if let Some(task) = &uplink.task {
+        if let Some(task) = &fleet_sync.task {
             task.notify_one();
         } else if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            let wake = uplink.task.insert(Arc::default()).clone();
-            runtime.spawn(self.clone().keep_in_step(uplink.valkey.clone(), wake));
+            let wake = fleet_sync.task.insert(Arc::default()).clone();
+            runtime.spawn(self.clone().run_sync(fleet_sync.valkey.clone(), wake));
         }
     }
 
     /// In a fleet, returns once the others know what we know now, and we what they do.
-    pub async fn catch_up(self: &Arc<Self>) {
-        if let Some(done) = self.call_exchange() {
+    pub async fn sync_with_fleet(self: &Arc<Self>) {
+        if let Some(done) = self.request_sync() {
             done.await.ok();
         }
     }
 
-    pub(in crate::scheduler) fn call_exchange(self: &Arc<Self>) -> Option<oneshot::Receiver<()>> {
+    pub(in crate::scheduler) fn request_sync(self: &Arc<Self>) -> Option<oneshot::Receiver<()>> {
         self.store.valkey.as_ref()?;
         let (listener, done) = oneshot::channel();
         self.change(|inner, _| {
             inner
-                .uplink
+                .fleet_sync
                 .as_mut()
-                .map(|uplink| uplink.listeners.push(listener))
+                .map(|fleet_sync| fleet_sync.listeners.push(listener))
         });
         Some(done)
     }
 
     /// Whether a store that has lost our writes, or is about to lose us, needs to hear from it.
-    pub(in crate::scheduler) fn has_something_to_say(&self, now: Moment) -> bool {
+    pub(in crate::scheduler) fn needs_publishing(&self, now: Moment) -> bool {
         self.inspect(|inner| {
-            let is_unsaid = |uplink: &Uplink| uplink.is_behind || uplink.task.is_some();
-            inner.uplink.as_deref().is_some_and(is_unsaid)
+            let is_unpublished =
+                |fleet_sync: &FleetSync| fleet_sync.is_behind || fleet_sync.task.is_some();
+            inner.fleet_sync.as_deref().is_some_and(is_unpublished)
                 || inner.state.history.worth_keeping_until() > now
         })
     }
 
-    async fn keep_in_step(self: Arc<Self>, valkey: Arc<Valkey>, wake: Arc<Notify>) {
-        let (mut links, mut taken_over) = (valkey.links(), Accounts::new());
+    async fn run_sync(self: Arc<Self>, valkey: Arc<Valkey>, wake: Arc<Notify>) {
+        let (mut links, mut taken_over) = (valkey.links(), ReplicaStates::new());
         loop {
-            match self.inspect(|inner| plan(inner, Moment::now())) {
-                Plan::End => return,
-                Plan::Exchange(account, _listeners) => {
-                    self.exchange(&valkey, *account, &mut taken_over).await;
+            match self.inspect(|inner| next_sync_step(inner, Moment::now())) {
+                SyncStep::End => return,
+                SyncStep::Exchange(replica_state, _listeners) => {
+                    self.exchange(&valkey, *replica_state, &mut taken_over)
+                        .await;
                 }
-                Plan::WaitUntil(due) => tokio::select! {
+                SyncStep::WaitUntil(due) => tokio::select! {
                     () = due.reached() => {}
                     () = wake.notified() => {}
                     _ = links.changed() => self.change(|_, _| ()),
@@ -132,72 +134,81 @@ impl Gate {
     async fn exchange(
         self: &Arc<Self>,
         valkey: &Valkey,
-        account: Account,
-        taken_over: &mut Accounts,
+        replica_state: ReplicaState,
+        taken_over: &mut ReplicaStates,
     ) {
-        let keep = account.history.keep_for(account.written);
-        let text = serde_json::to_vec(&account.shifted(valkey.shift())).unwrap_or_default();
-        let accounts = valkey
-            .exchange(self.unit.as_str(), &text, keep, taken_over)
+        let keep = replica_state.history.keep_for(replica_state.written);
+        let text = serde_json::to_vec(&replica_state.shifted(valkey.offset())).unwrap_or_default();
+        let replica_states = valkey
+            .exchange(self.pace_key.as_str(), &text, keep, taken_over)
             .await;
-        let mut others = accounts
-            .map(|accounts| Others::read(accounts, &valkey.name, Moment::now(), -valkey.shift()));
+        let mut others = replica_states.map(|replica_states| {
+            PeerStates::read(
+                replica_states,
+                &valkey.name,
+                Moment::now(),
+                -valkey.offset(),
+            )
+        });
         *taken_over = others
             .as_mut()
             .map(|others| std::mem::take(&mut others.spent))
             .unwrap_or_default();
         self.change(|inner, now| {
-            let Some(uplink) = &mut inner.uplink else {
+            let Some(fleet_sync) = &mut inner.fleet_sync else {
                 return;
             };
-            uplink.is_behind = others.is_none();
-            uplink.brief(now, &mut inner.state);
+            fleet_sync.is_behind = others.is_none();
+            fleet_sync.update_peers(now, &mut inner.state);
             for (ticket, lease) in
-                uplink
+                fleet_sync
                     .member
-                    .hear(now, others, &mut inner.state, &mut inner.queue)
+                    .apply_peer_states(now, others, &mut inner.state, &mut inner.queue)
             {
-                inner.mail.deliver(ticket, Ok(lease));
+                inner.grants.deliver(ticket, Ok(lease));
             }
         });
     }
 }
 
-fn plan(inner: &mut Inner, now: Moment) -> Plan {
+fn next_sync_step(inner: &mut Inner, now: Moment) -> SyncStep {
     let Inner {
-        uplink: Some(uplink),
+        fleet_sync: Some(fleet_sync),
         state,
         queue,
         origins,
         ..
     } = inner
     else {
-        return Plan::End;
+        return SyncStep::End;
     };
     state.expire(now);
-    if uplink.listeners.is_empty() && !uplink.member.has_news(state, queue) {
-        let Some(mut due) = uplink.member.next_exchange(state, queue) else {
-            uplink.member.forget_others(state);
-            uplink.task = None;
-            return Plan::End;
+    if fleet_sync.listeners.is_empty() && !fleet_sync.member.has_changes(state, queue) {
+        let Some(mut due) = fleet_sync.member.next_exchange(state, queue) else {
+            fleet_sync.member.forget_others(state);
+            fleet_sync.task = None;
+            return SyncStep::End;
         };
-        if let Link::Up(session) = uplink.valkey.link()
+        if let Link::Up(session) = fleet_sync.valkey.link()
             && state.share == Share::Nothing
-            && !uplink.is_behind
+            && !fleet_sync.is_behind
             && !queue.is_empty()
         {
             due = due.min(session.trusted_from);
         }
         if due > now {
-            return Plan::WaitUntil(due);
+            return SyncStep::WaitUntil(due);
         }
     }
-    let account = Account {
+    let replica_state = ReplicaState {
         origins: origins
             .iter()
             .map(|(origin, _)| origin.to_string())
             .collect(),
-        ..uplink.member.file(now, state, queue)
+        ..fleet_sync.member.publish(now, state, queue)
     };
-    Plan::Exchange(account.into(), std::mem::take(&mut uplink.listeners))
+    SyncStep::Exchange(
+        replica_state.into(),
+        std::mem::take(&mut fleet_sync.listeners),
+    )
 }

@@ -4,7 +4,7 @@ mod simulation;
 use self::simulation::{Ending, OK, Script, run, throttled};
 use super::*;
 use crate::config::SitePolicy;
-use crate::rules::pace::{Cause, Outcome};
+use crate::rules::pace::{DenialCause, Outcome};
 
 const MINUTE: u64 = 60_000;
 
@@ -99,7 +99,10 @@ fn a_long_pause_refuses_new_requests_only_at_max_wait() {
         &[at(0, &[day]), at(5, &[]), at(24 * 60 * MINUTE, &[])],
     );
     assert_eq!(record.endings[0], (Ending::Answered(day), 0));
-    assert_eq!(record.endings[1], (Ending::Refused(Cause::Paused), 150_005));
+    assert_eq!(
+        record.endings[1],
+        (Ending::Refused(DenialCause::Paused), 150_005)
+    );
     assert_eq!(record.endings[2], (Ending::Answered(OK), 24 * 60 * MINUTE));
 }
 
@@ -207,7 +210,10 @@ fn a_host_that_never_answered_is_soon_taken_for_dead() {
         policy(|p| p.backoff.breaker_urls = 1),
         &[failing(0), at(10, &[]), at(MINUTE, &[])],
     );
-    assert_eq!(record.endings[1], (Ending::Refused(Cause::Failing), 1010));
+    assert_eq!(
+        record.endings[1],
+        (Ending::Refused(DenialCause::Failing), 1010)
+    );
     assert_eq!(record.endings[2].0, Ending::Answered(OK));
 }
 
@@ -226,11 +232,11 @@ fn a_host_that_has_failed_for_fifteen_minutes_is_taken_for_dead() {
     );
     assert_eq!(
         record.endings[2],
-        (Ending::Refused(Cause::Failing), 15 * MINUTE + 1000)
+        (Ending::Refused(DenialCause::Failing), 15 * MINUTE + 1000)
     );
     assert_eq!(
         record.endings[3],
-        (Ending::Refused(Cause::Failing), 20 * MINUTE + 1000)
+        (Ending::Refused(DenialCause::Failing), 20 * MINUTE + 1000)
     );
 }
 
@@ -251,21 +257,27 @@ fn a_dead_host_that_is_also_paused_holds_its_requests() {
         policy,
         &[dies, at(1, &[throttled(429, Some(20_000))]), at(6000, &[])],
     );
-    assert_eq!(record.endings[2], (Ending::Refused(Cause::Failing), 21_005));
+    assert_eq!(
+        record.endings[2],
+        (Ending::Refused(DenialCause::Failing), 21_005)
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn only_idle_hosts_make_room_for_new_ones() {
-    let pacer = Pacer::new(1, Arc::default(), Legacy::default());
-    let gate = |name| pacer.gate(Unit::named(name));
-    gate("a.test")
+    let pacer = Pacer::new(1, Arc::default(), RestoredState::default());
+    let scheduler = |name| pacer.scheduler(PaceKey::named(name));
+    scheduler("a.test")
         .unwrap()
-        .overhear(throttled(429, Some(MINUTE)).into(), &SitePolicy::default());
-    assert_eq!(gate("b.test").err().unwrap().reason, Reason::Overloaded);
+        .record_without_lease(throttled(429, Some(MINUTE)).into(), &SitePolicy::default());
+    assert_eq!(
+        scheduler("b.test").err().unwrap().reason,
+        Reason::Overloaded
+    );
     tokio::time::sleep(HOUR).await;
-    let in_use = gate("b.test").unwrap();
-    assert!(gate("c.test").is_err());
+    let in_use = scheduler("b.test").unwrap();
+    assert!(scheduler("c.test").is_err());
     drop(in_use);
     tokio::time::sleep(HOUR).await;
-    assert!(gate("c.test").is_ok());
+    assert!(scheduler("c.test").is_ok());
 }

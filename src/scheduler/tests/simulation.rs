@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::config::SitePolicy;
-use crate::rules::pace::{Cause, Outcome, Purpose, UrlKey};
+use crate::rules::pace::{DenialCause, Outcome, Purpose, UrlKey};
 use crate::rules::target::Target;
-use crate::scheduler::{Application, Gate, Terms, Ticket};
+use crate::scheduler::{HostScheduler, QueueRequest, RobotsTiming, Ticket};
 
 pub const OK: Outcome = Outcome::Success(StatusCode::OK);
 
@@ -50,12 +50,12 @@ pub struct Hit {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
     Answered(Outcome),
-    Refused(Cause),
+    Refused(DenialCause),
     Left,
 }
 
 #[derive(Debug, Default)]
-pub struct Record {
+pub struct SiteLog {
     pub hits: Vec<Hit>,
     /// For each script: how it ended, and when.
     pub endings: Vec<(Ending, u64)>,
@@ -63,7 +63,7 @@ pub struct Record {
     pub held: Vec<u64>,
 }
 
-impl Record {
+impl SiteLog {
     /// `(request, sent)` in the order that the site saw.
     pub fn order(&self) -> Vec<(usize, u64)> {
         self.hits
@@ -74,19 +74,22 @@ impl Record {
 }
 
 struct World {
-    gate: Arc<Gate>,
+    scheduler: Arc<HostScheduler>,
     policy: Arc<SitePolicy>,
     start: Instant,
-    record: Mutex<Record>,
+    record: Mutex<SiteLog>,
 }
 
-pub fn run(policy: SitePolicy, scripts: &[Script]) -> Record {
+pub fn run(policy: SitePolicy, scripts: &[Script]) -> SiteLog {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let runtime = runtime.enable_time().start_paused(true).build().unwrap();
     runtime.block_on(async {
         sleep(Duration::from_hours(1)).await;
         let world = Arc::new(World {
-            gate: Arc::new(Gate::new((&target().origin.host).into(), Arc::default())),
+            scheduler: Arc::new(HostScheduler::new(
+                (&target().origin.host).into(),
+                Arc::default(),
+            )),
             policy: Arc::new(policy),
             start: Instant::now(),
             record: Mutex::default(),
@@ -99,11 +102,11 @@ pub fn run(policy: SitePolicy, scripts: &[Script]) -> Record {
             world.record.lock().endings.push(ending);
         }
         sleep(Duration::from_hours(1)).await;
-        world.gate.inspect(|inner| {
+        world.scheduler.inspect(|inner| {
             assert!(
                 inner.queue.is_empty()
-                    && inner.mail.decided.is_empty()
-                    && inner.mail.wakers.is_empty()
+                    && inner.grants.decided.is_empty()
+                    && inner.grants.wakers.is_empty()
             );
             assert!(
                 inner.state.idle_from().is_some(),
@@ -111,7 +114,7 @@ pub fn run(policy: SitePolicy, scripts: &[Script]) -> Record {
             );
         });
         assert_eq!(
-            Arc::strong_count(&world.gate),
+            Arc::strong_count(&world.scheduler),
             1,
             "the timer outlived the queue"
         );
@@ -125,32 +128,32 @@ fn target() -> Target {
 
 async fn scrape(world: Arc<World>, index: usize, script: Script) -> (Ending, u64) {
     pause(script.arrives).await;
-    let patience = Duration::from_millis(script.gives_up_after.unwrap_or(1_000_000_000));
-    let ending = timeout(patience, request(&world, index, &script)).await;
+    let time_limit = Duration::from_millis(script.gives_up_after.unwrap_or(1_000_000_000));
+    let ending = timeout(time_limit, request(&world, index, &script)).await;
     (ending.unwrap_or(Ending::Left), world.now())
 }
 
 async fn request(world: &Arc<World>, index: usize, script: &Script) -> Ending {
-    let terms = Terms {
+    let timing = RobotsTiming {
         gap: world.policy.pace.delay,
-        ..Terms::default()
+        ..RobotsTiming::default()
     };
-    let application = Application {
+    let request = QueueRequest {
         client: script.client.to_string().into(),
         origin: &target().origin,
         purpose: Purpose::Page(UrlKey(script.url)),
         policy: world.policy.clone(),
         max_wait: world.policy.pace.max_wait,
-        terms: (script.judged_after == 0).then_some(terms),
+        timing: (script.judged_after == 0).then_some(timing),
     };
-    let mut ticket = match Ticket::join(world.gate.clone(), application) {
+    let mut ticket = match Ticket::join(world.scheduler.clone(), request) {
         Ok(ticket) => ticket,
         Err(denial) => return Ending::Refused(denial.cause),
     };
     let mut held_since = world.now();
     if script.judged_after > 0 {
         pause(script.judged_after).await;
-        ticket.set_terms(Some(terms));
+        ticket.set_timing(Some(timing));
     }
     let mut answers = script.answers.iter().copied();
     let mut last = None;

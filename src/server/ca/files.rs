@@ -12,12 +12,12 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use super::{CaError, certificates};
 use crate::support::text;
 
-pub struct Files {
+pub struct CaFiles {
     pub certificate: PathBuf,
     pub key: PathBuf,
 }
 
-impl Files {
+impl CaFiles {
     /// The files in `folder`, created if there are none.
     pub fn ensure(folder: &Path) -> Result<Self, CaError> {
         let files = Self {

@@ -23,7 +23,7 @@ use rustls::sign::{CertifiedKey, SigningKey, SingleCertAndKey};
 use tokio::time::sleep;
 use x509_parser::parse_x509_certificate;
 
-use self::files::Files;
+use self::files::CaFiles;
 pub use self::files::read_certificates;
 use crate::rules::target::Host;
 use crate::support::clock::Moment;
@@ -65,7 +65,7 @@ pub enum CaError {
     Tls(#[from] rustls::Error),
 }
 
-pub struct Authority {
+pub struct CertificateAuthority {
     path: PathBuf,
     pem: String,
     /// In seconds since the epoch.
@@ -87,10 +87,10 @@ struct Leaf {
     minted: SystemTime,
 }
 
-impl Authority {
+impl CertificateAuthority {
     /// Opens the CA in `folder`, creating one if there is none.
     pub fn open(folder: &Path) -> Result<Self, CaError> {
-        let files = Files::ensure(folder)?;
+        let files = CaFiles::ensure(folder)?;
         let mut chain = read_certificates(&files.certificate)?;
         let key = files.read_key()?;
         let unfit = |why| CaError::Unfit(files.certificate.clone(), why);

@@ -6,13 +6,16 @@ use x509_parser::extensions::ParsedExtension;
 use super::*;
 use crate::support::duration::DAY;
 
-fn bring(params: &CertificateParams, edit: impl Fn(&str) -> String) -> Result<Authority, CaError> {
+fn bring(
+    params: &CertificateParams,
+    edit: impl Fn(&str) -> String,
+) -> Result<CertificateAuthority, CaError> {
     let folder = tempfile::tempdir().unwrap();
     let key = KeyPair::generate().unwrap();
     let certificate = params.self_signed(&key).unwrap().pem();
     fs::write(folder.path().join("ca.pem"), edit(&certificate)).unwrap();
     fs::write(folder.path().join("ca.key"), edit(&key.serialize_pem())).unwrap();
-    Authority::open(folder.path())
+    CertificateAuthority::open(folder.path())
 }
 
 fn ca_params() -> CertificateParams {
@@ -24,7 +27,7 @@ fn ca_params() -> CertificateParams {
 #[test]
 fn first_starts_that_race_agree_on_one_ca() {
     let folder = tempfile::tempdir().unwrap();
-    let open = || Authority::open(folder.path()).unwrap().pem;
+    let open = || CertificateAuthority::open(folder.path()).unwrap().pem;
     let pems = std::thread::scope(|scope| {
         [(); 8]
             .map(|()| scope.spawn(open))
@@ -37,14 +40,14 @@ fn first_starts_that_race_agree_on_one_ca() {
 fn a_start_that_died_halfway_is_finished_and_a_lone_key_is_left_alone() {
     let folder = tempfile::tempdir().unwrap();
     let path = |name| folder.path().join(name);
-    let pem = Authority::open(folder.path()).unwrap().pem;
+    let pem = CertificateAuthority::open(folder.path()).unwrap().pem;
     fs::rename(path("ca.pem"), path(".ca.pem.new")).unwrap();
-    assert_eq!(Authority::open(folder.path()).unwrap().pem, pem);
+    assert_eq!(CertificateAuthority::open(folder.path()).unwrap().pem, pem);
 
     let key = fs::read(path("ca.key")).unwrap();
     fs::remove_file(path("ca.pem")).unwrap();
     assert!(matches!(
-        Authority::open(folder.path()),
+        CertificateAuthority::open(folder.path()),
         Err(CaError::Half { .. })
     ));
     assert_eq!(fs::read(path("ca.key")).unwrap(), key);

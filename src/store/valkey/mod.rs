@@ -3,7 +3,7 @@
 //! A replica writes only its own account, and reads the others in the same step. So no write can
 //! conflict, and of two replicas that claim a turn together, the later always sees the earlier.
 
-mod finder;
+mod locator;
 mod session;
 
 use std::sync::{Arc, LazyLock};
@@ -15,13 +15,13 @@ use rustls::pki_types::CertificateDer;
 use tokio::sync::watch;
 use tracing::error;
 
-use self::finder::Finder;
+use self::locator::ServerLocator;
 pub use self::session::Link;
-use self::session::{PATIENCE, in_time};
-use super::{Kept, ROBOTS_LIFE};
+use self::session::{STORE_TIMEOUT, in_time};
+use super::{MAX_ROBOTS_AGE, StoredValue};
 use crate::config::{StoreSettings, StoreUrl};
-use crate::support::clock::{Moment, OtherClock, Shift};
-use crate::support::log_throttle::Throttle;
+use crate::support::clock::{ClockOffset, Moment, RemoteClock};
+use crate::support::log_throttle::LogThrottle;
 use crate::support::text::printable;
 use crate::telemetry::metrics::METRICS;
 
@@ -31,12 +31,13 @@ const FORMAT: &str = "v1";
 const MAX_SURVEYED: usize = 10_000;
 const CLOCK_STEP: Duration = Duration::from_secs(1);
 
-static EXCHANGE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("exchange.lua")));
+static EXCHANGE_SCRIPT: LazyLock<Script> =
+    LazyLock::new(|| Script::new(include_str!("exchange.lua")));
 
 /// The store's clock: seconds and microseconds.
 type Time = (u64, u64);
 /// Each with the name of its replica.
-pub type Accounts = Vec<(String, Vec<u8>)>;
+pub type ReplicaStates = Vec<(String, Vec<u8>)>;
 
 pub struct Valkey {
     pub settings: StoreSettings,
@@ -44,8 +45,8 @@ pub struct Valkey {
     pub name: String,
     url: StoreUrl,
     link: watch::Sender<Link>,
-    clock: OtherClock,
-    mentioned: Throttle,
+    clock: RemoteClock,
+    log_throttle: LogThrottle,
 }
 
 impl Valkey {
@@ -57,22 +58,24 @@ impl Valkey {
         let Some(url) = settings.url.clone() else {
             return Ok(None);
         };
-        let finder = Finder::new(&url, extra_roots)?;
+        let locator = ServerLocator::new(&url, extra_roots)?;
         let valkey = Arc::new(Self {
             settings: settings.clone(),
             name: format!(
                 "{:08x}{:x}",
                 fastrand::u32(..),
-                Moment::now().date(Shift::to_wall()).subsec_microsecond()
+                Moment::now()
+                    .date(ClockOffset::to_wall())
+                    .subsec_microsecond()
             ),
             url,
             link: watch::Sender::new(Link::Down {
                 since: Moment::now(),
             }),
-            clock: OtherClock::default(),
-            mentioned: Throttle::default(),
+            clock: RemoteClock::default(),
+            log_throttle: LogThrottle::default(),
         });
-        tokio::spawn(valkey.clone().stay_connected(finder));
+        tokio::spawn(valkey.clone().stay_connected(locator));
         Ok(Some(valkey))
     }
 
@@ -91,53 +94,56 @@ impl Valkey {
     /// Returns once the store can be relied on, or has had time enough.
     pub async fn settled(&self) {
         let mut links = self.links();
-        tokio::time::timeout(PATIENCE, links.wait_for(|link| matches!(link, Link::Up(_))))
-            .await
-            .ok();
+        tokio::time::timeout(
+            STORE_TIMEOUT,
+            links.wait_for(|link| matches!(link, Link::Up(_))),
+        )
+        .await
+        .ok();
         if let Link::Up(session) = self.link() {
             session.trusted_from.reached().await;
         }
     }
 
     /// From our clock to the store's.
-    pub fn shift(&self) -> Shift {
-        self.clock.shift()
+    pub fn offset(&self) -> ClockOffset {
+        self.clock.offset()
     }
 
     /// Files our account of a host for `keep`, drops those `taken_over` unless they have changed,
     /// and returns all that were there.
     pub async fn exchange(
         &self,
-        unit: &str,
-        account: &[u8],
+        pace_key: &str,
+        replica_state: &[u8],
         keep: Duration,
-        taken_over: &Accounts,
-    ) -> Option<Accounts> {
+        taken_over: &ReplicaStates,
+    ) -> Option<ReplicaStates> {
         let before = Moment::now();
-        let exchange = async |mut connection, birth| {
-            let mut script = EXCHANGE.key(self.key("host:", unit));
+        let exchange = async |mut connection, store_epoch| {
+            let mut script = EXCHANGE_SCRIPT.key(self.key("host:", pace_key));
             script
                 .key(self.key("birth", ""))
-                .arg(birth)
+                .arg(store_epoch)
                 .arg(&self.name)
-                .arg(account)
+                .arg(replica_state)
                 .arg(millis(keep))
                 .arg(taken_over);
             script.invoke_async(&mut connection).await
         };
-        let (time, accounts) = self.ask(exchange).await?;
-        self.observe(before, time).then_some(accounts)
+        let (time, replica_states) = self.query(exchange).await?;
+        self.observe(before, time).then_some(replica_states)
     }
 
-    pub async fn accounts(&self, unit: &str) -> Option<Accounts> {
-        let command = redis::Cmd::hgetall(self.key("host:", unit));
-        self.ask(async |mut connection, _| command.query_async(&mut connection).await)
+    pub async fn replica_states(&self, pace_key: &str) -> Option<ReplicaStates> {
+        let command = redis::Cmd::hgetall(self.key("host:", pace_key));
+        self.query(async |mut connection, _| command.query_async(&mut connection).await)
             .await
     }
 
     /// The accounts of as many hosts as can be had quickly.
-    pub async fn survey(&self) -> Vec<(String, Accounts)> {
-        let (start, gives_up) = (self.key("host:", ""), Moment::now() + PATIENCE);
+    pub async fn survey(&self) -> Vec<(String, ReplicaStates)> {
+        let (start, gives_up) = (self.key("host:", ""), Moment::now() + STORE_TIMEOUT);
         let page = async |mut connection: MultiplexedConnection, cursor: u64| {
             let mut scan = redis::cmd("SCAN");
             scan.arg(cursor)
@@ -150,16 +156,16 @@ impl Valkey {
             for key in &keys {
                 reads.hgetall(key);
             }
-            let accounts: Vec<Accounts> = if keys.is_empty() {
+            let replica_states: Vec<ReplicaStates> = if keys.is_empty() {
                 Vec::new()
             } else {
                 reads.query_async(&mut connection).await?
             };
-            let units = keys.into_iter().map(|mut key| key.split_off(start.len()));
-            Ok((cursor, units.zip(accounts).collect::<Vec<_>>()))
+            let pace_keys = keys.into_iter().map(|mut key| key.split_off(start.len()));
+            Ok((cursor, pace_keys.zip(replica_states).collect::<Vec<_>>()))
         };
         let (mut hosts, mut cursor) = (Vec::new(), 0);
-        while let Some((next, found)) = self.ask(|connection, _| page(connection, cursor)).await {
+        while let Some((next, found)) = self.query(|connection, _| page(connection, cursor)).await {
             hosts.extend(found);
             cursor = next;
             if cursor == 0 || hosts.len() >= MAX_SURVEYED || Moment::now() > gives_up {
@@ -169,21 +175,22 @@ impl Valkey {
         hosts
     }
 
-    pub async fn load_robots(&self, origin: &str) -> Option<Kept> {
+    pub async fn load_robots(&self, origin: &str) -> Option<StoredValue> {
         let (key, mut reads) = (self.key("robots:", origin), redis::pipe());
         reads.atomic().get(&key).pttl(&key);
         let (value, left): (Option<Vec<u8>>, i64) = self
-            .ask(async |mut connection, _| reads.query_async(&mut connection).await)
+            .query(async |mut connection, _| reads.query_async(&mut connection).await)
             .await?;
-        Some(Kept {
+        Some(StoredValue {
             value: value?,
-            age: ROBOTS_LIFE.saturating_sub(Duration::from_millis(left.try_into().ok()?)),
+            age: MAX_ROBOTS_AGE.saturating_sub(Duration::from_millis(left.try_into().ok()?)),
         })
     }
 
     pub async fn save_robots(&self, origin: &str, value: &[u8]) {
-        let command = redis::Cmd::pset_ex(self.key("robots:", origin), value, millis(ROBOTS_LIFE));
-        self.ask(async |mut connection, _| command.exec_async(&mut connection).await)
+        let command =
+            redis::Cmd::pset_ex(self.key("robots:", origin), value, millis(MAX_ROBOTS_AGE));
+        self.query(async |mut connection, _| command.exec_async(&mut connection).await)
             .await;
     }
 
@@ -191,7 +198,7 @@ impl Valkey {
     pub async fn restore_robots(&self, origin: &str, value: &[u8], age: Duration) {
         let (mut command, left) = (
             redis::cmd("SET"),
-            millis(ROBOTS_LIFE.saturating_sub(age)).max(1),
+            millis(MAX_ROBOTS_AGE.saturating_sub(age)).max(1),
         );
         command
             .arg(self.key("robots:", origin))
@@ -199,19 +206,22 @@ impl Valkey {
             .arg("NX")
             .arg("PX")
             .arg(left);
-        self.ask(async |mut connection, _| command.exec_async(&mut connection).await)
+        self.query(async |mut connection, _| command.exec_async(&mut connection).await)
             .await;
     }
 
     /// A failure ends the session, since a write may have been lost, unless it is one key's or command's.
-    async fn ask<T, F>(&self, operation: impl FnOnce(MultiplexedConnection, u64) -> F) -> Option<T>
+    async fn query<T, F>(
+        &self,
+        operation: impl FnOnce(MultiplexedConnection, u64) -> F,
+    ) -> Option<T>
     where
         F: Future<Output = RedisResult<T>>,
     {
         let Link::Up(session) = self.link() else {
             return None;
         };
-        match in_time(operation(session.connection.clone(), session.birth)).await {
+        match in_time(operation(session.connection.clone(), session.store_epoch)).await {
             Ok(value) => Some(value),
             Err(cause)
                 if let Some(kind) = ["WRONGTYPE", "NOPERM"]
@@ -219,7 +229,7 @@ impl Valkey {
                     .find(|kind| cause.to_ascii_uppercase().contains(kind)) =>
             {
                 METRICS.store_errors.inc();
-                if self.mentioned.is_news(kind) {
+                if self.log_throttle.allow(kind) {
                     error!(
                         "the store {} refuses an operation: {}. Check its ACL, and that store.prefix is ours alone",
                         self.url,
@@ -242,10 +252,10 @@ impl Valkey {
 
     /// Says whether the store's clock still runs as it did. If not, what it holds must be filed anew.
     fn observe(&self, before: Moment, (seconds, micros): Time) -> bool {
-        let reading = Moment::EPOCH + Duration::from_secs(seconds) + Duration::from_micros(micros);
-        let shift = self.clock.observe(before, reading, Moment::now());
+        let signals = Moment::EPOCH + Duration::from_secs(seconds) + Duration::from_micros(micros);
+        let offset = self.clock.observe(before, signals, Moment::now());
         match self.link() {
-            Link::Up(session) if session.shift.distance(shift) > CLOCK_STEP => {
+            Link::Up(session) if session.offset.distance(offset) > CLOCK_STEP => {
                 session
                     .failures
                     .try_send("its clock has jumped".into())

@@ -10,60 +10,62 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tracing::{error, info};
 
-use super::finder::Finder;
+use super::locator::ServerLocator;
 use super::{Time, Valkey};
-use crate::config::Outage;
-use crate::support::clock::{Moment, Shift};
+use crate::config::OnOutage;
+use crate::support::clock::{ClockOffset, Moment};
 use crate::support::duration::{HOUR, Human};
 use crate::support::text::printable;
 use crate::telemetry::metrics::METRICS;
 
 /// How long the store may take over anything before it counts as down.
-pub(super) const PATIENCE: Duration = Duration::from_secs(2);
+pub(super) const STORE_TIMEOUT: Duration = Duration::from_secs(2);
 const PING_INTERVAL: Duration = Duration::from_millis(250);
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(100);
 /// After the store may have lost writes, every replica gets this long to notice, even one whose
 /// connection has gone silent, and to repeat what it knows.
-const SETTLING: Duration = PATIENCE.saturating_add(Duration::from_secs(1));
+const RESYNC_TIME: Duration = STORE_TIMEOUT.saturating_add(Duration::from_secs(1));
 /// A store that is new to us is most likely new to everyone.
-const FIRST_SETTLING: Duration = Duration::from_secs(1);
+const FIRST_RESYNC_TIME: Duration = Duration::from_secs(1);
 
-static BIRTH: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("birth.lua")));
+static EPOCH_SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("epoch.lua")));
 
 #[derive(Clone)]
 pub enum Link {
     Down { since: Moment },
-    Up(Arc<Session>),
+    Up(Arc<StoreSession>),
 }
 
-pub struct Session {
+pub struct StoreSession {
     /// Before this, what the store holds may be incomplete.
     pub trusted_from: Moment,
     /// Requests of other replicas before this may have left no trace.
-    pub blind_until: Moment,
+    pub unrecorded_until: Moment,
     /// When the store last began empty, by its own clock.
-    pub birth: u64,
+    pub store_epoch: u64,
     pub(super) connection: MultiplexedConnection,
     pub(super) failures: mpsc::Sender<String>,
     /// To the store's clock, as the session began.
-    pub(super) shift: Shift,
+    pub(super) offset: ClockOffset,
 }
 
 /// An operation's result, or why there is none.
 pub(super) async fn in_time<T>(
     operation: impl Future<Output = RedisResult<T>>,
 ) -> Result<T, String> {
-    match timeout(PATIENCE, operation).await {
+    match timeout(STORE_TIMEOUT, operation).await {
         Ok(result) => result.map_err(|error| error.to_string()),
-        Err(_) => Err(format!("no answer within {}", Human(PATIENCE))),
+        Err(_) => Err(format!("no answer within {}", Human(STORE_TIMEOUT))),
     }
 }
 
 impl Valkey {
-    pub(super) async fn stay_connected(self: Arc<Self>, mut finder: Finder) {
+    pub(super) async fn stay_connected(self: Arc<Self>, mut locator: ServerLocator) {
         let mut has_served = false;
         for attempt in 0u64.. {
-            let Err(cause) = self.attend(&mut finder, has_served, attempt > 0).await;
+            let Err(cause) = self
+                .run_session(&mut locator, has_served, attempt > 0)
+                .await;
             METRICS.store_errors.inc();
             let was_up = self.is_up();
             if was_up {
@@ -74,8 +76,8 @@ impl Valkey {
             }
             if was_up || attempt == 0 {
                 let meanwhile = match self.settings.on_outage {
-                    Outage::Hold => "Requests are held",
-                    Outage::Local => "Hosts are paced locally",
+                    OnOutage::Hold => "Requests are held",
+                    OnOutage::Local => "Hosts are paced locally",
                 };
                 let (url, cause) = (&self.url, printable(&cause));
                 error!(
@@ -87,39 +89,39 @@ impl Valkey {
     }
 
     /// One connection, until it fails.
-    async fn attend(
+    async fn run_session(
         &self,
-        finder: &mut Finder,
+        locator: &mut ServerLocator,
         has_served: bool,
-        is_news: bool,
+        is_reconnect: bool,
     ) -> Result<Infallible, String> {
-        let client = in_time(finder.find()).await?;
+        let client = in_time(locator.find()).await?;
         let config = AsyncConnectionConfig::new()
             .set_connection_timeout(None)
             .set_response_timeout(None);
         let mut connection =
             in_time(client.get_multiplexed_async_connection_with_config(&config)).await?;
-        let (birth, born) = self.birth(&mut connection).await?;
-        let blind_until = if has_served {
+        let (store_epoch, emptied_at) = self.store_epoch(&mut connection).await?;
+        let unrecorded_until = if has_served {
             Moment::now()
         } else {
             Moment::EPOCH
         };
         let (failures, mut failure) = mpsc::channel(1);
-        self.link.send_replace(Link::Up(Arc::new(Session {
-            trusted_from: (born + FIRST_SETTLING).max(blind_until + SETTLING),
-            blind_until,
-            birth,
+        self.link.send_replace(Link::Up(Arc::new(StoreSession {
+            trusted_from: (emptied_at + FIRST_RESYNC_TIME).max(unrecorded_until + RESYNC_TIME),
+            unrecorded_until,
+            store_epoch,
             connection: connection.clone(),
             failures,
-            shift: self.shift(),
+            offset: self.offset(),
         })));
-        if is_news {
+        if is_reconnect {
             info!("the store {} is up", self.url);
         }
 
         let pinging = async {
-            while self.birth(&mut connection).await?.0 == birth {
+            while self.store_epoch(&mut connection).await?.0 == store_epoch {
                 sleep(PING_INTERVAL).await;
             }
             Err("it has lost its keys".to_owned())
@@ -129,7 +131,7 @@ impl Valkey {
             let is_other = |found: redis::Client| {
                 found.get_connection_info().addr() != client.get_connection_info().addr()
             };
-            while !in_time(finder.find()).await.is_ok_and(is_other) {
+            while !in_time(locator.find()).await.is_ok_and(is_other) {
                 sleep(PING_INTERVAL).await;
             }
         };
@@ -141,13 +143,17 @@ impl Valkey {
     }
 
     /// When the store last began empty: as it says, and on our clock.
-    async fn birth(&self, connection: &mut MultiplexedConnection) -> Result<(u64, Moment), String> {
-        let mut script = BIRTH.key(self.key("birth", ""));
+    async fn store_epoch(
+        &self,
+        connection: &mut MultiplexedConnection,
+    ) -> Result<(u64, Moment), String> {
+        let mut script = EPOCH_SCRIPT.key(self.key("birth", ""));
         let before = Moment::now();
-        let (time, birth): (Time, u64) =
+        let (time, store_epoch): (Time, u64) =
             in_time(script.arg(super::millis(HOUR)).invoke_async(connection)).await?;
         self.observe(before, time);
-        let born = (Moment::EPOCH + Duration::from_micros(birth)).shifted(-self.shift());
-        Ok((birth, born.min(Moment::now())))
+        let emptied_at =
+            (Moment::EPOCH + Duration::from_micros(store_epoch)).shifted(-self.offset());
+        Ok((store_epoch, emptied_at.min(Moment::now())))
     }
 }

@@ -12,7 +12,7 @@ use hyper::body::{Body as HttpBody, Frame, Incoming, SizeHint};
 use tokio::sync::mpsc;
 
 use crate::support::duration::Human;
-use crate::support::idle_timeout::Silence;
+use crate::support::idle_timeout::IdleTimeout;
 
 pub type Body = UnsyncBoxBody<Bytes, BodyError>;
 
@@ -43,19 +43,19 @@ pub fn edit_trailers(body: Body, edit: impl Fn(&mut http::HeaderMap) + Send + 's
 }
 
 /// A body from the network that fails when its sender falls silent.
-pub struct Timed {
+pub struct IdleTimeoutBody {
     body: Incoming,
-    silence: Silence,
+    idle_timeout: IdleTimeout,
 }
 
-impl Timed {
+impl IdleTimeoutBody {
     pub fn new(body: Incoming, limit: Duration) -> Self {
-        let silence = Silence::new(limit);
-        Self { body, silence }
+        let idle_timeout = IdleTimeout::new(limit);
+        Self { body, idle_timeout }
     }
 }
 
-impl HttpBody for Timed {
+impl HttpBody for IdleTimeoutBody {
     type Data = Bytes;
     type Error = BodyError;
 
@@ -64,7 +64,7 @@ impl HttpBody for Timed {
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
         let polled = Pin::new(&mut self.body).poll_frame(context);
-        Poll::Ready(match ready!(self.silence.watch(context, polled)) {
+        Poll::Ready(match ready!(self.idle_timeout.watch(context, polled)) {
             Ok(frame) => frame.map(|frame| frame.map_err(BodyError::Broken)),
             Err(limit) => Some(Err(BodyError::Silent(limit))),
         })
@@ -81,12 +81,12 @@ impl HttpBody for Timed {
 
 /// A body that runs `at_end` once its last byte is out. If it breaks or is abandoned, `at_end` is
 /// dropped instead, and with it whatever it holds.
-pub struct Finishing<B, F> {
+pub struct OnEnd<B, F> {
     body: B,
     at_end: Option<F>,
 }
 
-impl<B: HttpBody, F: FnOnce()> Finishing<B, F> {
+impl<B: HttpBody, F: FnOnce()> OnEnd<B, F> {
     pub fn new(body: B, at_end: F) -> Self {
         let at_end = Some(at_end);
         let mut this = Self { body, at_end };
@@ -104,7 +104,7 @@ impl<B: HttpBody, F: FnOnce()> Finishing<B, F> {
     }
 }
 
-impl<B: HttpBody + Unpin, F: FnOnce() + Unpin> HttpBody for Finishing<B, F> {
+impl<B: HttpBody + Unpin, F: FnOnce() + Unpin> HttpBody for OnEnd<B, F> {
     type Data = B::Data;
     type Error = B::Error;
 
@@ -199,15 +199,18 @@ impl HttpBody for Resumed {
 type Piece = Option<Result<Frame<Bytes>, BodyError>>;
 
 /// A body that a task feeds. It fails if its feed is dropped before the end.
-pub fn channel() -> (Feed, Body) {
+pub fn channel() -> (BodySender, Body) {
     let (sender, receiver) = mpsc::channel(1);
-    (Feed(sender), Fed(Some(receiver)).boxed_unsync())
+    (
+        BodySender(sender),
+        ChannelBody(Some(receiver)).boxed_unsync(),
+    )
 }
 
 /// Each step gives None once nobody reads the body.
-pub struct Feed(mpsc::Sender<Piece>);
+pub struct BodySender(mpsc::Sender<Piece>);
 
-impl Feed {
+impl BodySender {
     pub async fn while_wanted<T>(&self, wait: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;
@@ -227,9 +230,9 @@ impl Feed {
     }
 }
 
-struct Fed(Option<mpsc::Receiver<Piece>>);
+struct ChannelBody(Option<mpsc::Receiver<Piece>>);
 
-impl HttpBody for Fed {
+impl HttpBody for ChannelBody {
     type Data = Bytes;
     type Error = BodyError;
 

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::warn;
 
-use crate::support::log_throttle::Throttle;
+use crate::support::log_throttle::LogThrottle;
 
 /// A scraper opens its connections all at once.
 const BACKLOG: u32 = 4096;
@@ -64,7 +64,7 @@ impl Listener {
     ) where
         F: Future<Output = ()> + Send + 'static,
     {
-        let mentioned = Throttle::default();
+        let log_throttle = LogThrottle::default();
         while let Some(accepted) = stopping.run_until_cancelled(self.socket.accept()).await {
             match accepted {
                 Ok((tcp, client)) => {
@@ -74,7 +74,7 @@ impl Listener {
                 }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
-                    if mentioned.is_news(error.kind()) {
+                    if log_throttle.allow(error.kind()) {
                         warn!("can't accept connections on {}: {error}", self.address);
                     }
                     tokio::time::sleep(ACCEPT_PAUSE).await;

@@ -13,7 +13,7 @@ const REDACTED: &str = "REDACTED";
 
 /// One request of a client.
 #[derive(Serialize)]
-pub struct Line<'a> {
+pub struct AuditLine<'a> {
     pub v: u32,
     pub time: Timestamp,
     pub client: &'a str,
@@ -25,12 +25,12 @@ pub struct Line<'a> {
     pub reason: Option<&'a str>,
     pub rule: Option<&'a str>,
     pub waited: f64,
-    pub attempts: &'a [Attempt],
+    pub attempts: &'a [AuditAttempt],
 }
 
 /// One request as the site got it.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct Attempt {
+pub struct AuditAttempt {
     pub sent: Timestamp,
     pub ended: Timestamp,
     pub status: Option<u16>,
@@ -41,7 +41,7 @@ pub struct Attempt {
 
 /// An operator's override.
 #[derive(Serialize)]
-pub struct Action<'a> {
+pub struct AuditAction<'a> {
     pub v: u32,
     pub time: Timestamp,
     pub client: &'a str,
@@ -54,7 +54,7 @@ pub struct Action<'a> {
 
 /// What the report reads of either kind of line.
 #[derive(Deserialize)]
-pub struct Read<'a> {
+pub struct ParsedLine<'a> {
     #[serde(default)]
     pub v: u32,
     pub time: Timestamp,
@@ -65,7 +65,7 @@ pub struct Read<'a> {
     pub action: Option<String>,
     pub reason: Option<String>,
     #[serde(default)]
-    pub attempts: Vec<Attempt>,
+    pub attempts: Vec<AuditAttempt>,
 }
 
 /// The URL without its query's values, which is where keys and sessions travel.

@@ -4,6 +4,6 @@ mod line;
 mod report;
 mod writer;
 
-pub use self::line::{Action, Attempt, Line, VERSION, redacted};
-pub use self::report::Reader;
+pub use self::line::{AuditAction, AuditAttempt, AuditLine, VERSION, redacted};
+pub use self::report::ReportBuilder;
 pub use self::writer::AuditLog;

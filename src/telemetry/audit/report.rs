@@ -7,22 +7,22 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::line::{Attempt, Read, VERSION};
+use super::line::{AuditAttempt, ParsedLine, VERSION};
 use crate::rules::target::Host;
 use crate::support::duration::Human;
 use crate::support::text::printable;
 
 /// Takes lines in any order.
 #[derive(Default)]
-pub struct Reader {
+pub struct ReportBuilder {
     only: Option<Host>,
-    hosts: BTreeMap<String, Gathered>,
+    hosts: BTreeMap<String, HostLines>,
 }
 
 #[derive(Default)]
-struct Gathered {
+struct HostLines {
     report: HostReport,
-    attempts: Vec<Attempt>,
+    attempts: Vec<AuditAttempt>,
     resumes: Vec<Timestamp>,
 }
 
@@ -46,7 +46,7 @@ pub struct HostReport {
     clients: BTreeMap<String, u64>,
 }
 
-impl Reader {
+impl ReportBuilder {
     pub fn new(only: Option<Host>) -> Self {
         Self {
             only,
@@ -56,7 +56,7 @@ impl Reader {
 
     /// Says why, if the line is of no use.
     pub fn read(&mut self, line: &[u8]) -> Result<(), &'static str> {
-        let line: Read<'_> =
+        let line: ParsedLine<'_> =
             serde_json::from_slice(line).map_err(|_| "not a whole line of an audit log")?;
         if line.v > VERSION {
             return Err("written by a newer Courtesy");
@@ -65,7 +65,7 @@ impl Reader {
         let Some(host) = line.host.as_deref().filter(is_wanted) else {
             return Ok(());
         };
-        let Gathered {
+        let HostLines {
             report,
             attempts,
             resumes,
@@ -86,11 +86,11 @@ impl Reader {
     pub fn reports(self) -> impl Iterator<Item = HostReport> {
         self.hosts
             .into_iter()
-            .map(|(host, gathered)| gathered.finish(host))
+            .map(|(host, lines)| lines.finish(host))
     }
 }
 
-impl Gathered {
+impl HostLines {
     fn finish(self, host: String) -> HostReport {
         let Self {
             mut report,
@@ -99,7 +99,7 @@ impl Gathered {
         } = self;
         attempts.sort_unstable_by_key(|attempt| attempt.sent);
         resumes.sort_unstable();
-        let smallest = |from: fn(&Attempt) -> Timestamp| {
+        let smallest = |from: fn(&AuditAttempt) -> Timestamp| {
             let spans = attempts
                 .array_windows()
                 .map(|[one, next]| next.sent.duration_since(from(one)));

@@ -14,12 +14,12 @@ use serde::Serialize;
 use tracing::{error, info};
 
 use crate::app::Error;
-use crate::support::log_throttle::Throttle;
+use crate::support::log_throttle::LogThrottle;
 use crate::telemetry::metrics::METRICS;
 
 const MAX_BACKLOG: usize = 16 * 1024 * 1024;
 /// After a write, lines gather for this long.
-const GATHERING: Duration = Duration::from_millis(10);
+const BATCH_INTERVAL: Duration = Duration::from_millis(10);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct AuditLog {
@@ -31,7 +31,7 @@ pub struct AuditLog {
 struct Shared {
     backlog: Mutex<Backlog>,
     changed: Condvar,
-    mentioned: Throttle,
+    log_throttle: LogThrottle,
 }
 
 #[derive(Default)]
@@ -68,7 +68,9 @@ impl AuditLog {
         if before > MAX_BACKLOG || serde_json::to_writer(&mut backlog.lines, line).is_err() {
             backlog.lines.truncate(before);
             drop(backlog);
-            return self.shared.lose(1, &self.path, &"it is written too slowly");
+            return self
+                .shared
+                .count_lost(1, &self.path, &"it is written too slowly");
         }
         backlog.lines.push(b'\n');
         if before == 0 {
@@ -106,7 +108,7 @@ impl Shared {
                 Ok(()) => {}
                 Err(error) => {
                     is_failing = true;
-                    self.lose(
+                    self.count_lost(
                         memchr::memchr_iter(b'\n', rest).count(),
                         &output.path,
                         &error,
@@ -114,7 +116,7 @@ impl Shared {
                 }
             }
             lines.clear();
-            thread::sleep(GATHERING);
+            thread::sleep(BATCH_INTERVAL);
         }
     }
 
@@ -131,9 +133,9 @@ impl Shared {
         backlog.is_writing
     }
 
-    fn lose(&self, lines: usize, path: &Path, cause: &dyn std::fmt::Display) {
+    fn count_lost(&self, lines: usize, path: &Path, cause: &dyn std::fmt::Display) {
         METRICS.audit_lines_lost.inc_by(lines as u64);
-        if self.mentioned.is_news(cause.to_string()) {
+        if self.log_throttle.allow(cause.to_string()) {
             error!(
                 "the audit log {} is losing lines: {cause}. Requests go on; courtesy_audit_lines_lost_total counts the loss",
                 path.display()

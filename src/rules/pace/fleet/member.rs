@@ -5,28 +5,28 @@
 
 use std::time::Duration;
 
-use super::replica_state::{Account, LEASE_LIFE, Others};
+use super::replica_state::{PeerStates, REPLICA_TIMEOUT, ReplicaState};
 use crate::rules::pace::queue::{Queue, Rank, TicketId, Waiter};
 use crate::rules::pace::state::{HostState, LeaseId, Load, Peers};
 use crate::support::clock::Moment;
 
 /// While anything is held or in flight, the account is filed at least this often.
-const RENEWAL: Duration = Duration::from_secs(1);
+const PUBLISH_INTERVAL: Duration = Duration::from_secs(1);
 const SHORTEST_POLL: Duration = Duration::from_millis(2);
 
 #[derive(Default)]
-pub struct Member {
+pub struct FleetMember {
     claims: Vec<Claim>,
     /// What the account last filed says that can't wait for a renewal.
-    filed: Gist,
-    filed_at: Moment,
+    published: PublishedSummary,
+    published_at: Moment,
     in_line_since: Option<Moment>,
     /// The others' places in it.
     line: Vec<Moment>,
     /// When the others last did anything.
-    stirred: Moment,
+    peers_last_active: Moment,
     /// Until then the others respect our leases.
-    assured_until: Moment,
+    leases_valid_until: Moment,
     /// The host's closure and last resumption, as the store is known to have them.
     closure: (Moment, Moment),
     is_spaced_by_start: bool,
@@ -38,26 +38,26 @@ struct Claim {
     lease: LeaseId,
     made: Moment,
     place: Moment,
-    is_filed: bool,
+    is_published: bool,
 }
 
 #[derive(Default, PartialEq)]
-struct Gist {
+struct PublishedSummary {
     load: Load,
-    marks: Marks,
+    watermarks: Watermarks,
     in_line_since: Option<Moment>,
     is_waiting: bool,
 }
 
 /// The part of it that the others' accounts can move.
 #[derive(Default, PartialEq)]
-struct Marks {
+struct Watermarks {
     last_end: Moment,
     /// When the host reopens, and when an operator last reopened it.
     closure: (Moment, Moment),
 }
 
-impl Marks {
+impl Watermarks {
     fn of(state: &HostState) -> Self {
         Self {
             last_end: state.history.last_end,
@@ -66,9 +66,9 @@ impl Marks {
     }
 }
 
-impl Member {
+impl FleetMember {
     /// Tells the state how many replicas go before us.
-    pub fn brief(&self, state: &mut HostState) {
+    pub fn update_peers(&self, state: &mut HostState) {
         let is_ahead = |theirs: &&Moment| self.in_line_since.is_none_or(|ours| **theirs < ours);
         state.peers.ahead = self.line.iter().filter(is_ahead).count();
     }
@@ -82,7 +82,7 @@ impl Member {
             lease,
             made: now,
             place,
-            is_filed: false,
+            is_published: false,
         });
     }
 
@@ -101,40 +101,41 @@ impl Member {
             .map(|_| self.in_line_since.unwrap_or(now));
     }
 
-    pub fn has_news(&self, state: &HostState, queue: &Queue) -> bool {
-        self.claims.iter().any(|claim| !claim.is_filed) || self.gist(state, queue) != self.filed
+    pub fn has_changes(&self, state: &HostState, queue: &Queue) -> bool {
+        self.claims.iter().any(|claim| !claim.is_published)
+            || self.summary(state, queue) != self.published
     }
 
     /// Whether the others have yet to hear that the host is closed, or open again.
-    pub fn has_news_of_closure(&self, state: &HostState) -> bool {
-        Marks::of(state).closure != self.closure
+    pub fn has_unpublished_closure(&self, state: &HostState) -> bool {
+        Watermarks::of(state).closure != self.closure
     }
 
-    pub fn is_assured(&self, now: Moment) -> bool {
-        now < self.assured_until
+    pub fn leases_are_valid(&self, now: Moment) -> bool {
+        now < self.leases_valid_until
     }
 
     /// When to hear from the others again, without news of our own. None if nothing is going on.
     pub fn next_exchange(&self, state: &HostState, queue: &Queue) -> Option<Moment> {
-        let renewal = self.filed_at + RENEWAL;
+        let renewal = self.published_at + PUBLISH_INTERVAL;
         match queue.first_in_turn(state).map(|(_, waiter)| waiter.pace()) {
             // Twice in a gap is soon enough to start on time after another replica's request.
             Some(pace) if state.peers.load.in_flight + state.peers.ahead > 0 => {
                 let poll = (state.gap(pace) / 2)
                     .max(SHORTEST_POLL)
-                    .max((self.filed_at - self.stirred) / 16);
-                Some(renewal.min(self.filed_at.max(state.earliest_start(pace)) + poll))
+                    .max((self.published_at - self.peers_last_active) / 16);
+                Some(renewal.min(self.published_at.max(state.earliest_start(pace)) + poll))
             }
             _ => (!queue.is_empty() || state.in_flight() > 0).then_some(renewal),
         }
     }
 
-    pub fn file(&mut self, now: Moment, state: &HostState, queue: &Queue) -> Account {
-        (self.filed, self.filed_at) = (self.gist(state, queue), now);
+    pub fn publish(&mut self, now: Moment, state: &HostState, queue: &Queue) -> ReplicaState {
+        (self.published, self.published_at) = (self.summary(state, queue), now);
         for claim in &mut self.claims {
-            claim.is_filed = true;
+            claim.is_published = true;
         }
-        Account {
+        ReplicaState {
             written: now,
             history: state.history.clone(),
             load: state.load(),
@@ -146,10 +147,10 @@ impl Member {
 
     /// Takes in the store's answer, if there was one, and returns the claims that hold.
     /// The others wait again, first in turn.
-    pub fn hear(
+    pub fn apply_peer_states(
         &mut self,
         now: Moment,
-        others: Option<Others>,
+        others: Option<PeerStates>,
         state: &mut HostState,
         queue: &mut Queue,
     ) -> Vec<(TicketId, LeaseId)> {
@@ -160,7 +161,7 @@ impl Member {
         let was_tripped = state.breaker().is_tripped();
         // A claim that has become a probe was not filed as one.
         let may_hold = others
-            .map(|others| self.take_in(now, others, state))
+            .map(|others| self.merge_peers(now, others, state))
             .is_some()
             && state.breaker().is_tripped() == was_tripped;
 
@@ -170,14 +171,14 @@ impl Member {
             mut waiter,
             made,
             place: claimed_from,
-            is_filed,
+            is_published,
             ..
         } in claims
         {
             self.in_line_since = Some(claimed_from);
-            self.brief(state);
+            self.update_peers(state);
             if may_hold
-                && is_filed
+                && is_published
                 && let Some(lease) = state.acquire(made, waiter.pace(), waiter.purpose)
             {
                 held.push((ticket, lease));
@@ -196,27 +197,28 @@ impl Member {
         (self.line, state.peers) = (Vec::new(), Peers::default());
     }
 
-    fn take_in(&mut self, now: Moment, others: Others, state: &mut HostState) {
+    fn merge_peers(&mut self, now: Moment, others: PeerStates, state: &mut HostState) {
         if (others.load, &others.line) != (state.peers.load, &self.line) {
-            self.stirred = now;
+            self.peers_last_active = now;
         }
         // What came from the others is no news to them.
-        let was_filed = Marks::of(state) == self.filed.marks;
+        let was_published = Watermarks::of(state) == self.published.watermarks;
         state.history.merge(others.history);
-        if was_filed {
-            self.filed.marks = Marks::of(state);
+        if was_published {
+            self.published.watermarks = Watermarks::of(state);
         }
-        self.closure = self.filed.marks.closure;
+        self.closure = self.published.watermarks.closure;
         (self.line, state.peers.load) = (others.line, others.load);
-        self.assured_until = self.filed_at + LEASE_LIFE.saturating_sub(RENEWAL);
+        self.leases_valid_until =
+            self.published_at + REPLICA_TIMEOUT.saturating_sub(PUBLISH_INTERVAL);
     }
 
-    fn gist(&self, state: &HostState, queue: &Queue) -> Gist {
+    fn summary(&self, state: &HostState, queue: &Queue) -> PublishedSummary {
         let mut load = state.load();
         load.has_unwritten &= self.is_spaced_by_start;
-        Gist {
+        PublishedSummary {
             load,
-            marks: Marks::of(state),
+            watermarks: Watermarks::of(state),
             in_line_since: self.in_line_since,
             is_waiting: !queue.is_empty(),
         }

@@ -6,18 +6,18 @@ use serde::{Deserialize, Serialize};
 
 use crate::rules::pace::history::History;
 use crate::rules::pace::state::Load;
-use crate::store::Accounts;
-use crate::support::clock::{Moment, Shift};
+use crate::store::ReplicaStates;
+use crate::support::clock::{ClockOffset, Moment};
 
 /// A replica that is silent for this long is taken for dead, and its requests for ended.
-pub const LEASE_LIFE: Duration = Duration::from_secs(10);
+pub const REPLICA_TIMEOUT: Duration = Duration::from_secs(10);
 /// After this long it loses its place in the line.
-const PLACE_LIFE: Duration = Duration::from_secs(3);
+const PLACE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A stored format: a field may be added, but none renamed or removed.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Account {
+pub struct ReplicaState {
     #[serde(rename = "written")]
     pub written: Moment,
     #[serde(rename = "history")]
@@ -33,12 +33,12 @@ pub struct Account {
     pub origins: Vec<String>,
 }
 
-impl Account {
-    pub fn shifted(self, shift: Shift) -> Self {
+impl ReplicaState {
+    pub fn shifted(self, offset: ClockOffset) -> Self {
         Self {
-            written: self.written.shifted(shift),
-            history: self.history.shifted(shift),
-            in_line_since: self.in_line_since.map(|since| since.shifted(shift)),
+            written: self.written.shifted(offset),
+            history: self.history.shifted(offset),
+            in_line_since: self.in_line_since.map(|since| since.shifted(offset)),
             ..self
         }
     }
@@ -46,41 +46,49 @@ impl Account {
 
 /// The other replicas, taken together.
 #[derive(Debug, Default)]
-pub struct Others {
+pub struct PeerStates {
     pub history: History,
     pub load: Load,
     pub line: Vec<Moment>,
     pub waiting: usize,
     pub origins: Vec<String>,
     /// Accounts that say nothing beyond their history, and so can go once ours has that.
-    pub spent: Accounts,
+    pub spent: ReplicaStates,
 }
 
-impl Others {
-    /// `shift` leads from the store's clock to ours.
-    pub fn read(accounts: Accounts, own_name: &str, now: Moment, shift: Shift) -> Self {
+impl PeerStates {
+    /// `offset` leads from the store's clock to ours.
+    pub fn read(
+        replica_states: ReplicaStates,
+        own_name: &str,
+        now: Moment,
+        offset: ClockOffset,
+    ) -> Self {
         let mut others = Self::default();
-        for (name, text) in accounts {
-            let mut account = serde_json::from_slice::<Account>(&text)
+        for (name, text) in replica_states {
+            let mut replica_state = serde_json::from_slice::<ReplicaState>(&text)
                 .unwrap_or_default()
-                .shifted(shift);
-            let expires = account.written + LEASE_LIFE;
+                .shifted(offset);
+            let expires = replica_state.written + REPLICA_TIMEOUT;
             if name == own_name {
                 // It may remember more than we do, if the host was dropped from memory.
             } else if expires <= now {
-                if account.load.in_flight > 0 {
-                    (account.history.last_start, account.history.last_end) = (expires, expires);
+                if replica_state.load.in_flight > 0 {
+                    (
+                        replica_state.history.last_start,
+                        replica_state.history.last_end,
+                    ) = (expires, expires);
                 }
                 others.spent.push((name, text));
             } else {
-                others.load += account.load;
-                if now < account.written + PLACE_LIFE {
-                    others.line.extend(account.in_line_since);
-                    others.waiting = others.waiting.saturating_add(account.waiting);
+                others.load += replica_state.load;
+                if now < replica_state.written + PLACE_TIMEOUT {
+                    others.line.extend(replica_state.in_line_since);
+                    others.waiting = others.waiting.saturating_add(replica_state.waiting);
                 }
             }
-            others.history.merge(account.history);
-            others.origins.append(&mut account.origins);
+            others.history.merge(replica_state.history);
+            others.origins.append(&mut replica_state.origins);
         }
         others
     }
@@ -89,16 +97,16 @@ impl Others {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::support::clock::OtherClock;
+    use crate::support::clock::RemoteClock;
 
     fn at(seconds: u64) -> Moment {
         Moment::EPOCH + Duration::from_secs(seconds)
     }
 
     /// A replica that was busy at 1000 on our clock, read through a store that is an hour ahead.
-    fn read_at(now: u64) -> Others {
-        let shift = OtherClock::default().observe(at(1000), at(4600), at(1000));
-        let account = Account {
+    fn read_at(now: u64) -> PeerStates {
+        let offset = RemoteClock::default().observe(at(1000), at(4600), at(1000));
+        let replica_state = ReplicaState {
             written: at(1000),
             load: Load {
                 in_flight: 1,
@@ -106,20 +114,20 @@ mod tests {
             },
             in_line_since: Some(at(990)),
             waiting: 5,
-            ..Account::default()
+            ..ReplicaState::default()
         };
-        let text = serde_json::to_vec(&account.shifted(shift)).unwrap();
-        let accounts = vec![
+        let text = serde_json::to_vec(&replica_state.shifted(offset)).unwrap();
+        let replica_states = vec![
             ("us".into(), text.clone()),
             ("other".into(), text),
             ("garbled".into(), b"?".into()),
         ];
-        Others::read(accounts, "us", at(now), -shift)
+        PeerStates::read(replica_states, "us", at(now), -offset)
     }
 
     #[test]
     fn a_silent_replica_loses_its_place_and_then_its_lease() {
-        let seen = |others: Others| {
+        let seen = |others: PeerStates| {
             (
                 others.line,
                 others.waiting,

@@ -6,8 +6,8 @@ use std::time::Duration;
 use http::StatusCode;
 
 use crate::config::SitePolicy;
-use crate::rules::pace::feedback::Report;
-use crate::rules::pace::outcome::{Jitter, Outcome, Reading};
+use crate::rules::pace::feedback::Feedback;
+use crate::rules::pace::outcome::{Jitter, Outcome, ResponseSignals};
 use crate::rules::pace::quota::Allowance;
 use crate::rules::pace::state::{HostState, Pace};
 use crate::rules::pace::{Purpose, UrlKey};
@@ -124,21 +124,21 @@ impl Crawl {
         }
     }
 
-    fn request(&mut self, answer: impl FnOnce(Moment) -> Reading) {
+    fn request(&mut self, answer: impl FnOnce(Moment) -> ResponseSignals) {
         self.now = self.now.max(self.state.earliest_start(self.pace()));
         let lease = self
             .state
             .acquire(self.now, self.pace(), Purpose::Page(UrlKey(0)))
             .unwrap();
         assert!(self.state.confirm(self.now, lease));
-        let report = Report {
-            reading: answer(self.now),
+        let feedback = Feedback {
+            signals: answer(self.now),
             may_pause: true,
             jitter: Jitter::default(),
         };
         self.now = self.now + LATENCY;
         self.state
-            .record(self.now, Some(lease), report, &self.policy);
+            .record(self.now, Some(lease), feedback, &self.policy);
         self.state.release(self.now, lease);
     }
 
@@ -148,7 +148,7 @@ impl Crawl {
         mut self,
         mut limiter: Limiter,
         intervals: [Duration; 2],
-        read: impl Fn(bool, Allowance) -> Reading,
+        read: impl Fn(bool, Allowance) -> ResponseSignals,
     ) -> (u32, f64) {
         let (start, mut refused, mut earned) = (self.now, 0, Duration::ZERO);
         for index in 0..REQUESTS {
@@ -164,7 +164,7 @@ impl Crawl {
     }
 }
 
-fn too_many(retry_after: Option<Duration>) -> Reading {
+fn too_many(retry_after: Option<Duration>) -> ResponseSignals {
     Outcome::Throttled {
         status: StatusCode::TOO_MANY_REQUESTS,
         retry_after,
@@ -242,7 +242,7 @@ fn against_advertised(
     (burst, window): (u32, u64),
     round: fn(f64) -> f64,
 ) -> (u32, f64) {
-    let read = |is_in, allowance: Allowance| Reading {
+    let read = |is_in, allowance: Allowance| ResponseSignals {
         outcome: if is_in {
             OK
         } else {

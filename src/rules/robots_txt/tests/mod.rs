@@ -3,11 +3,11 @@ mod properties;
 
 use super::*;
 
-fn rules(file: impl AsRef<[u8]>, agent: &str) -> Rules {
-    Rules::parse(&Bytes::copy_from_slice(file.as_ref()), agent)
+fn rules(file: impl AsRef<[u8]>, agent: &str) -> RobotsRules {
+    RobotsRules::parse(&Bytes::copy_from_slice(file.as_ref()), agent)
 }
 
-fn allows(rules: &Rules, path: &str) -> bool {
+fn allows(rules: &RobotsRules, path: &str) -> bool {
     let rule = rules.deciding_rule(&MatchPath::new(path));
     rule.is_none_or(|rule| rule.allows())
 }

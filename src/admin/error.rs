@@ -5,12 +5,12 @@ use http::{StatusCode, header};
 
 use crate::rules::refusal::Refusal;
 
-pub struct Problem {
+pub struct ApiError {
     pub status: StatusCode,
     detail: String,
 }
 
-impl Problem {
+impl ApiError {
     pub fn new(status: StatusCode, detail: impl Into<String>) -> Self {
         Self {
             status,
@@ -23,13 +23,13 @@ impl Problem {
     }
 }
 
-impl From<Refusal> for Problem {
+impl From<Refusal> for ApiError {
     fn from(refusal: Refusal) -> Self {
         Self::new(refusal.reason.status(), refusal.detail)
     }
 }
 
-impl IntoResponse for Problem {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let Self { status, detail } = self;
         let body = serde_json::json!({ "title": status.canonical_reason(), "status": status.as_u16(), "detail": detail });

@@ -7,26 +7,26 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use hyper::body::{Frame, SizeHint};
 
-use super::wire::{Phase, Progress};
+use super::client_io::{ConnectionState, Phase};
 use crate::support::http::body::{Body, BodyError};
 
-pub struct Reply {
+pub struct ResponseBody {
     body: Body,
-    progress: Arc<Progress>,
+    state: Arc<ConnectionState>,
     failure: Option<BodyError>,
 }
 
-impl Reply {
-    pub fn new(body: Body, progress: Arc<Progress>) -> Self {
+impl ResponseBody {
+    pub fn new(body: Body, state: Arc<ConnectionState>) -> Self {
         Self {
             body,
-            progress,
+            state,
             failure: None,
         }
     }
 }
 
-impl hyper::body::Body for Reply {
+impl hyper::body::Body for ResponseBody {
     type Data = Bytes;
     type Error = BodyError;
 
@@ -58,8 +58,8 @@ impl hyper::body::Body for Reply {
     }
 }
 
-impl Drop for Reply {
+impl Drop for ResponseBody {
     fn drop(&mut self) {
-        self.progress.set(Phase::Finishing);
+        self.state.set(Phase::Finishing);
     }
 }

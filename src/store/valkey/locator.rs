@@ -8,12 +8,12 @@ use rustls::pki_types::CertificateDer;
 use crate::config::StoreUrl;
 use crate::server::ca;
 
-pub enum Finder {
+pub enum ServerLocator {
     Fixed(Client),
     Sentinel(SentinelClient),
 }
 
-impl Finder {
+impl ServerLocator {
     pub fn new(url: &StoreUrl, extra_roots: &[CertificateDer<'static>]) -> RedisResult<Self> {
         let (server, tcp) = (url.server.clone(), TcpSettings::default().set_nodelay(true));
         let tls =

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, Sleep, sleep};
 
-use super::heartbeat::{self, Style};
+use super::heartbeat::{self, HeartbeatStyle};
 use super::socket::Transport;
 
 /// How long a request's head may take, from its first byte or from the connection's start.
@@ -28,7 +28,7 @@ pub enum Phase {
     ReadingHead,
     Serving {
         since: Instant,
-        heartbeat: Option<Style>,
+        heartbeat: Option<HeartbeatStyle>,
     },
     /// The response is complete, but may not have left hyper's buffer.
     Finishing,
@@ -36,12 +36,12 @@ pub enum Phase {
 
 /// Where a connection is in its current request. The service moves it on, and the wire acts on it.
 #[derive(Default)]
-pub struct Progress {
+pub struct ConnectionState {
     phase: Mutex<Phase>,
     pub wants_heartbeat: AtomicBool,
 }
 
-impl Progress {
+impl ConnectionState {
     pub fn get(&self) -> Phase {
         *self.phase.lock()
     }
@@ -51,26 +51,26 @@ impl Progress {
     }
 }
 
-pub struct Wire<T> {
+pub struct ClientIo<T> {
     pub transport: T,
-    progress: Arc<Progress>,
+    state: Arc<ConnectionState>,
     /// Times the wait for a request, or for the next beat.
     timer: Pin<Box<Sleep>>,
     /// Whether hyper has tried to answer a request that it could not parse.
     pub owes_refusal: bool,
     /// The beats sent ahead of the response that is awaited.
-    beats: Option<(Style, usize)>,
+    beats: Option<(HeartbeatStyle, usize)>,
     /// Our own bytes, which go before any more of hyper's.
     unsent: &'static [u8],
     /// How many of hyper's next bytes the client has had already.
     sent_early: usize,
 }
 
-impl<T: Transport> Wire<T> {
-    pub fn new(transport: T, progress: Arc<Progress>) -> Self {
+impl<T: Transport> ClientIo<T> {
+    pub fn new(transport: T, state: Arc<ConnectionState>) -> Self {
         Self {
             transport,
-            progress,
+            state,
             timer: Box::pin(sleep(HEAD_TIMEOUT)),
             owes_refusal: false,
             beats: None,
@@ -80,7 +80,7 @@ impl<T: Transport> Wire<T> {
     }
 
     fn enter(&mut self, phase: Phase, limit: Duration) {
-        self.progress.set(phase);
+        self.state.set(phase);
         self.timer.as_mut().reset(Instant::now() + limit);
     }
 
@@ -96,8 +96,8 @@ impl<T: Transport> Wire<T> {
 
     /// Lines up a beat if one is due. Beats start only while the request is held, but then go on
     /// until its response.
-    fn line_up_beat(&mut self, context: &mut Context<'_>) -> bool {
-        let (style, sent) = match (self.beats, self.progress.get()) {
+    fn queue_heartbeat(&mut self, context: &mut Context<'_>) -> bool {
+        let (style, sent) = match (self.beats, self.state.get()) {
             (Some(beats), _) => beats,
             (
                 None,
@@ -105,7 +105,7 @@ impl<T: Transport> Wire<T> {
                     since,
                     heartbeat: Some(style),
                 },
-            ) if self.progress.wants_heartbeat.load(Ordering::Relaxed) => {
+            ) if self.state.wants_heartbeat.load(Ordering::Relaxed) => {
                 if self.timer.deadline() != since + heartbeat::INTERVAL {
                     self.timer.as_mut().reset(since + heartbeat::INTERVAL);
                 }
@@ -127,7 +127,7 @@ impl<T: Transport> Wire<T> {
     }
 }
 
-impl<T: Transport> AsyncRead for Wire<T> {
+impl<T: Transport> AsyncRead for ClientIo<T> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -135,7 +135,7 @@ impl<T: Transport> AsyncRead for Wire<T> {
     ) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
         let polled = Pin::new(&mut self.transport).poll_read(context, buffer);
-        match self.progress.get() {
+        match self.state.get() {
             Phase::Idle if buffer.filled().len() > before => {
                 self.enter(Phase::ReadingHead, HEAD_TIMEOUT);
             }
@@ -150,7 +150,7 @@ impl<T: Transport> AsyncRead for Wire<T> {
     }
 }
 
-impl<T: Transport> AsyncWrite for Wire<T> {
+impl<T: Transport> AsyncWrite for ClientIo<T> {
     fn poll_write(
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -165,7 +165,7 @@ impl<T: Transport> AsyncWrite for Wire<T> {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let offered = || slices.iter().map(|slice| slice.len()).sum();
-        if matches!(self.progress.get(), Phase::Idle | Phase::ReadingHead) {
+        if matches!(self.state.get(), Phase::Idle | Phase::ReadingHead) {
             self.owes_refusal = true;
             return Poll::Ready(Ok(offered()));
         }
@@ -190,11 +190,11 @@ impl<T: Transport> AsyncWrite for Wire<T> {
     /// that it had buffered. So here nothing of its own can be cut into.
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         ready!(self.poll_unsent(context))?;
-        while self.line_up_beat(context) {
+        while self.queue_heartbeat(context) {
             ready!(self.poll_unsent(context))?;
         }
         ready!(Pin::new(&mut self.transport).poll_flush(context))?;
-        if self.progress.get() == Phase::Finishing {
+        if self.state.get() == Phase::Finishing {
             self.enter(Phase::Idle, IDLE_TIMEOUT);
             // Only registers the task: the read that it wakes is what fails.
             let _ = self.timer.as_mut().poll(context);
@@ -221,11 +221,11 @@ mod tests {
         let _client = TcpStream::connect(listener.local_addr().unwrap())
             .await
             .unwrap();
-        let mut wire = Wire::new(
+        let mut wire = ClientIo::new(
             Socket::new(listener.accept().await.unwrap().0),
             Arc::default(),
         );
-        wire.progress.set(Phase::Finishing);
+        wire.state.set(Phase::Finishing);
         wire.flush().await.unwrap();
 
         let start = Instant::now();
