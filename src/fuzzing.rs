@@ -7,13 +7,13 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
 use crate::config::Settings;
 use crate::proxy::Credentials;
-use crate::robots;
 use crate::rules::http_cache::{CacheRules, CachedHead};
 use crate::rules::pace::ResponseSignals;
 use crate::rules::robots_txt::{self, MatchPath, RobotsRules};
 use crate::rules::target::Target;
 use crate::support::duration::{self, Human};
 use crate::telemetry::audit;
+use crate::{app, robots};
 
 /// A path on the first line, then the file.
 pub fn robots_txt(bytes: &[u8]) {
@@ -40,7 +40,7 @@ pub fn settings(bytes: &[u8]) {
     if !text.to_lowercase().contains("extra_roots")
         && let Ok(settings) = Settings::from_text(&text)
     {
-        settings.check_for_serving().ok();
+        app::check_for_serving(&settings).ok();
         crate::proxy::Clients::new(&settings).ok();
     }
 }

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use prometheus::{GaugeVec, IntCounterVec, IntGauge};
 
-use crate::config::Sites;
 use crate::rules::pace_key::PaceKey;
-use crate::scheduler::{HostStatus, Pacer, Usage};
+use crate::rules::sites::Sites;
+use crate::scheduler::{HostStatus, Pacer};
 use crate::support::clock::Moment;
+use crate::telemetry::Usage;
 use crate::telemetry::metrics::MetricFactory;
 
 const MAX_LABELS: usize = 200;
@@ -204,6 +205,7 @@ mod tests {
     use super::*;
     use crate::store::RestoredState;
     use crate::support::duration::HOUR;
+    use crate::telemetry::MeteredHost;
 
     #[tokio::test(start_paused = true)]
     async fn of_a_hundred_thousand_hosts_the_busy_and_troubled_have_labels_until_they_are_idle() {
@@ -216,9 +218,7 @@ mod tests {
         let mut metrics = HostMetrics::new(&factory);
         let mut scrape = || {
             metrics.survey(&pacer, &Sites::default());
-            prometheus::TextEncoder
-                .encode_to_string(&factory.0.gather())
-                .unwrap()
+            factory.encode()
         };
         let scheduler = |name: &str| pacer.scheduler(PaceKey::named(name)).unwrap();
         for index in 0..100_000 {

@@ -4,12 +4,12 @@ mod access;
 mod api;
 mod dashboard;
 mod error;
-pub mod host_metrics;
+mod host_metrics;
 mod listing;
 mod view;
 
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use axum::extract::{DefaultBodyLimit, State};
@@ -20,14 +20,15 @@ use http::{StatusCode, header};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use self::error::ApiError;
+use self::host_metrics::HostMetrics;
 use crate::proxy::Proxy;
 use crate::rules::refusal::Refusal;
-use crate::server::ca::CertificateAuthority;
 use crate::telemetry::RecordSinks;
 use crate::telemetry::metrics::METRICS;
 
@@ -42,7 +43,8 @@ const MAX_HEAD: usize = 128 * 1024;
 static SLOTS: Semaphore = Semaphore::const_new(256);
 
 pub struct Admin {
-    pub authority: Arc<CertificateAuthority>,
+    /// The CA's certificate, as PEM.
+    pub ca_pem: String,
     pub stopping: CancellationToken,
     pub proxy: Arc<Proxy>,
     pub proxy_address: SocketAddr,
@@ -52,7 +54,6 @@ pub struct Admin {
 
 impl Admin {
     pub fn into_routes(self) -> Router {
-        METRICS.ca_expiry.set(self.authority.expires);
         let admin = Arc::new(self);
         Router::new()
             .route("/api/v1/hosts", get(api::hosts))
@@ -118,12 +119,18 @@ async fn readiness(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
 async fn metrics(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
     let snapshot = admin.proxy.snapshot.load_full();
     let text = admin
-        .survey(move |_| METRICS.render(&snapshot.pacer, &snapshot.sites))
+        .survey(move |_| {
+            static HOSTS: LazyLock<Mutex<HostMetrics>> =
+                LazyLock::new(|| HostMetrics::new(&METRICS.factory).into());
+            HOSTS.lock().survey(&snapshot.pacer, &snapshot.sites);
+            METRICS.store_up.set(snapshot.pacer.store.is_up().into());
+            METRICS.encode()
+        })
         .await;
     text.map(|text| ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
 }
 
 async fn certificate(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
-    let pem = admin.authority.certificate_pem().to_owned();
+    let pem = admin.ca_pem.clone();
     ([(header::CONTENT_TYPE, "application/x-pem-file")], pem)
 }

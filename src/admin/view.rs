@@ -3,10 +3,10 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::config::Sites;
 use crate::robots::RobotsCopy;
 use crate::rules::pace::{GapSource, PauseCause};
 use crate::rules::robots_txt;
+use crate::rules::sites::Sites;
 use crate::rules::target::Origin;
 use crate::scheduler::HostStatus;
 use crate::support::clock::{ClockOffset, Moment};

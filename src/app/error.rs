@@ -1,13 +1,17 @@
 //! What ends a command early. Each reads as one sentence that names the cause and the mend.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
+use crate::cache::CacheError;
 use crate::config::ConfigError;
 use crate::identity::KeyError;
+use crate::launcher::LaunchError;
 use crate::server::ca::CaError;
 use crate::store::DatabaseError;
+use crate::support::files::StateFolderError;
 use crate::support::net::listener::ListenError;
+use crate::telemetry::audit::AuditLogError;
 use crate::telemetry::log::LevelError;
 
 /// The exit code for wrong input, which clap uses too.
@@ -29,44 +33,44 @@ pub enum Error {
     Database(#[from] DatabaseError),
     #[error("the store can't be used: {0}; check store.url")]
     Store(#[from] redis::RedisError),
-    #[error("can't write the audit log to {path}: {source}; name another file in server.audit_log")]
-    AuditLog { path: PathBuf, source: io::Error },
+    #[error(transparent)]
+    Cache(#[from] CacheError),
+    #[error(transparent)]
+    AuditLog(#[from] AuditLogError),
     #[error(transparent)]
     Listen(#[from] ListenError),
     #[error(
         "sites' certificates can't be verified: {0}; install the system's CA certificates, or list some in upstream.extra_roots"
     )]
     Roots(#[from] rustls::Error),
-    #[error(
-        "can't write to {path}: {source}; name a folder that you may write to with --state-dir"
-    )]
-    StateFolder { path: PathBuf, source: io::Error },
+    #[error(transparent)]
+    StateFolder(#[from] StateFolderError),
     #[error(
         "another Courtesy is using the state folder {0}; stop it, or give this one its own with --state-dir"
     )]
     FolderInUse(PathBuf),
     #[error("the Courtesy that owns the state folder can't take this run in: {0}")]
     GuestRefused(String),
-    #[error("can't run {program}: {source}; check its name and your PATH")]
-    Spawn { program: PathBuf, source: io::Error },
+    #[error(transparent)]
+    Launch(#[from] LaunchError),
     #[error(transparent)]
     Io(#[from] io::Error),
 }
 
 impl Error {
-    pub fn writing(path: &Path) -> impl Fn(io::Error) -> Self {
-        move |source| Self::StateFolder {
-            path: path.to_owned(),
-            source,
-        }
-    }
-
     pub fn exit_code(&self) -> u8 {
         match self {
-            Self::Config(_) | Self::LogLevel(_) | Self::Usage(_) => USAGE,
+            Self::Config(_)
+            | Self::Launch(LaunchError::Config(_))
+            | Self::LogLevel(_)
+            | Self::Usage(_) => USAGE,
             // As shells do.
-            Self::Spawn { source, .. } if source.kind() == io::ErrorKind::NotFound => 127,
-            Self::Spawn { .. } => 126,
+            Self::Launch(LaunchError::Spawn { source, .. })
+                if source.kind() == io::ErrorKind::NotFound =>
+            {
+                127
+            }
+            Self::Launch(LaunchError::Spawn { .. }) => 126,
             _ => 1,
         }
     }

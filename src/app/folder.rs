@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::Error;
+use crate::support::files::StateFolderError;
 
 const LOCK: &str = "owner.lock";
 const OWNER_INFO: &str = "owner.json";
@@ -34,10 +35,10 @@ pub struct FolderLock {
 impl FolderLock {
     pub fn acquire(folder: &Path) -> Result<Self, Error> {
         let open = || fs::create_dir_all(folder).and_then(|()| File::create(folder.join(LOCK)));
-        let lock = open().map_err(Error::writing(folder))?;
+        let lock = open().map_err(StateFolderError::at(folder))?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => Error::FolderInUse(folder.to_owned()),
-            TryLockError::Error(error) => Error::writing(folder)(error),
+            TryLockError::Error(error) => StateFolderError::at(folder)(error).into(),
         })?;
         let folder_lock = Self {
             folder: folder.to_owned(),
@@ -54,7 +55,7 @@ impl FolderLock {
             file.persist(self.folder.join(OWNER_INFO))?;
             Ok(())
         };
-        write().map_err(Error::writing(&self.folder))
+        Ok(write().map_err(StateFolderError::at(&self.folder))?)
     }
 
     fn remove_owner_info(&self) {

@@ -22,11 +22,13 @@ use self::listener::ProxyListener;
 pub use self::run_role::RunRole;
 use self::services::ProcessServices;
 use crate::admin::{self, Admin};
-use crate::config::Settings;
+use crate::config::{ConfigError, Settings};
+use crate::identity::Identity;
 use crate::support::duration::Human;
 use crate::support::net::listener::{ListenError, Listener};
 use crate::support::secret::{self, Sha256};
 use crate::telemetry::RunStats;
+use crate::telemetry::metrics::METRICS;
 
 /// How often a `run` hears of its tally.
 const UPDATE_INTERVAL: Duration = Duration::from_millis(250);
@@ -44,7 +46,7 @@ pub struct App {
 impl App {
     /// Starts the proxy that the settings describe.
     pub fn serve(settings: Settings) -> Result<Self, Error> {
-        settings.check_for_serving()?;
+        check_for_serving(&settings)?;
         let listener = Listener::bind(settings.server.listen, "--listen")?;
         let admin_listener = Listener::bind(settings.server.admin_listen, "--admin-listen")?;
         let folder_lock = FolderLock::acquire(&settings.server.state_dir()?)?;
@@ -66,9 +68,11 @@ impl App {
         )?);
         let proxy_listener = ProxyListener::open(&services, &settings, listener, stats)?;
 
+        METRICS.ca_expiry.set(proxy_listener.authority.expires);
+
         // It answers through the drain, and ends with the process.
         let routes = Admin {
-            authority: proxy_listener.authority.clone(),
+            ca_pem: proxy_listener.authority.certificate_pem().to_owned(),
             stopping: services.stopping.clone(),
             proxy: proxy_listener.proxy.clone(),
             proxy_address: proxy_listener.address,
@@ -92,7 +96,7 @@ impl App {
     /// Puts new settings in force, or on any error leaves the old ones whole.
     pub fn reload(&self, mut settings: Settings) -> Result<(), Error> {
         let unchanged = settings.keep_fixed(&self.services.settings());
-        settings.check_for_serving()?;
+        check_for_serving(&settings)?;
         let snapshot = self
             .services
             .snapshot(&settings, Some(&self.proxy_listener.proxy.snapshot.load()))?;
@@ -150,6 +154,15 @@ impl App {
             );
         }
     }
+}
+
+/// The checks that only a proxy that is about to listen needs of its settings.
+pub fn check_for_serving(settings: &Settings) -> Result<(), ConfigError> {
+    Identity::from_settings(&settings.identity)?;
+    for client in &settings.clients {
+        Identity::from_settings(&client.identity)?;
+    }
+    settings.check_listener()
 }
 
 fn accept_guests(

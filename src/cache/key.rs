@@ -2,7 +2,6 @@
 
 use http::header::{self, HeaderMap, HeaderValue};
 
-use crate::proxy::Client;
 use crate::rules::target::Target;
 use crate::support::http::header_list;
 use crate::support::secret::Sha256;
@@ -30,12 +29,9 @@ pub struct CacheKey {
 }
 
 impl CacheKey {
-    pub fn new(client: &Client, target: &Target, request: &HeaderMap) -> Self {
-        let names = [
-            client.proven_name().unwrap_or_default(),
-            client.identity.name(),
-        ]
-        .map(str::as_bytes);
+    /// `client` is the name that the client authenticated as, and `agent` the one that it crawls under.
+    pub fn new(client: Option<&str>, agent: &str, target: &Target, request: &HeaderMap) -> Self {
+        let names = [client.unwrap_or_default(), agent].map(str::as_bytes);
         Self {
             url: hash([target.to_string().as_bytes()]),
             owner: hash(

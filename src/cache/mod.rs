@@ -21,11 +21,19 @@ pub use self::index::CacheEntry;
 use self::index::CacheIndex;
 pub use self::key::CacheKey;
 use self::transfer::EntryWriter;
-use crate::app::Error;
 use crate::rules::http_cache::CachedHead;
-use crate::store::Database;
+use crate::store::{Database, DatabaseError};
+use crate::support::files::StateFolderError;
 use crate::support::log_throttle::LogThrottle;
 use crate::telemetry::metrics::METRICS;
+
+#[derive(Debug, thiserror::Error)]
+pub enum CacheError {
+    #[error(transparent)]
+    Folder(#[from] StateFolderError),
+    #[error(transparent)]
+    Index(#[from] DatabaseError),
+}
 
 pub struct Cache {
     pub flights: Flights,
@@ -46,7 +54,7 @@ pub enum CacheMatch {
 }
 
 impl Cache {
-    pub fn open(state_dir: &Path, max_size: u64) -> Result<Self, Error> {
+    pub fn open(state_dir: &Path, max_size: u64) -> Result<Self, CacheError> {
         let folder = state_dir.join("cache");
         let [bodies, incoming] = ["bodies", "incoming"].map(|name| folder.join(name));
         let create = |path| {
@@ -54,7 +62,7 @@ impl Cache {
                 .recursive(true)
                 .mode(0o700)
                 .create(path)
-                .map_err(Error::writing(path))
+                .map_err(StateFolderError::at(path))
         };
         create(&folder)?;
         let (database, size) =

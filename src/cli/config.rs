@@ -4,8 +4,9 @@ use std::io::{self, Write};
 
 use tracing::warn;
 
-use crate::app::Error;
+use crate::app::{self, Error};
 use crate::config::{DEFAULT_FILE, Flags, Settings};
+use crate::identity::Identity;
 
 #[derive(Clone, Copy, clap::Subcommand)]
 pub enum Action {
@@ -20,8 +21,8 @@ pub fn run(action: Action, flags: &Flags) -> Result<(), Error> {
         Action::Default => io::stdout().write_all(DEFAULT_FILE.as_bytes())?,
         Action::Check => {
             let settings = Settings::load(flags)?;
-            let identity = settings.identity.build()?;
-            settings.check_for_serving()?;
+            let identity = Identity::from_settings(&settings.identity)?;
+            app::check_for_serving(&settings)?;
             if let Some(warning) = identity.warning() {
                 warn!("{warning}");
             }

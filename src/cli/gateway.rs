@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use crate::app::Error;
 use crate::launcher::Gateway;
 use crate::rules::target::{Scheme, Target};
-use crate::server::ca;
+use crate::support::net::pem;
 
 #[derive(clap::Args)]
 pub struct GatewayFlags {
@@ -44,7 +44,7 @@ impl GatewayFlags {
             origin: origin
                 .ok_or_else(|| usage("--proxy takes a URL like http://NAME:TOKEN@gateway:3128"))?,
             url: url.trim().trim_end_matches('/').to_owned(),
-            certificates: ca::read_certificates(&path)
+            certificates: pem::read_certificates(&path)
                 .map_err(|error| usage(&format!("--ca: {error}")))?,
         }))
     }

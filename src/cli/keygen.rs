@@ -15,7 +15,7 @@ const DIRECTORY_PATH: &str = "/.well-known/http-message-signatures-directory";
 const DAYS_VALID: u32 = 365;
 
 pub fn run(settings: &Settings) -> Result<(), Error> {
-    let key = SigningKey::read_or_create(&SigningKey::path_in(&settings.server.ca_dir()?))?;
+    let key = SigningKey::read_or_create(&settings.server.signing_key_file()?)?;
     let directory = key.directory() + "\n";
     io::stdout().write_all(directory.as_bytes())?;
 

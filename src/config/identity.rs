@@ -5,8 +5,6 @@ use std::path::PathBuf;
 use super::table::Table;
 use super::values::{self, choice, many, one};
 use super::{ConfigError, Flags, flags};
-use crate::identity::signing::{SignatureForm, Signer};
-use crate::identity::{DeclaredIdentity, Identity, IdentityField, SigningKey};
 use crate::rules::robots_txt::is_name_char;
 use crate::rules::target::{Scheme, Target};
 
@@ -15,22 +13,79 @@ const PURPOSES: [&str; 3] = ["search", "ai-input", "ai-train"];
 
 #[derive(Debug, Clone, Default)]
 pub struct IdentitySettings {
-    declared: DeclaredIdentity,
+    pub declared: DeclaredIdentity,
     places: Vec<(IdentityField, String)>,
     pub purposes: Vec<String>,
     pub signing: Option<Signing>,
     /// Where the signing key is, if there is a folder for it.
-    pub(super) key_file: Option<PathBuf>,
+    pub key_file: Option<PathBuf>,
+}
+
+/// An identity as the operator wrote it down.
+#[derive(Debug, Clone, PartialEq)]
+pub struct DeclaredIdentity {
+    pub name: String,
+    pub version: String,
+    pub contact: Option<String>,
+    pub user_agent: Option<String>,
+}
+
+impl Default for DeclaredIdentity {
+    fn default() -> Self {
+        Self {
+            name: "CourtesyBot".into(),
+            version: "1.0".into(),
+            contact: None,
+            user_agent: None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum IdentityField {
+    Name,
+    Version,
+    Contact,
+    UserAgent,
+}
+
+impl IdentityField {
+    pub const ALL: [Self; 4] = [Self::Name, Self::Version, Self::Contact, Self::UserAgent];
+
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Name => "name",
+            Self::Version => "version",
+            Self::Contact => "contact",
+            Self::UserAgent => "user_agent",
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default)]
 pub struct Signing {
     pub agent: String,
-    form: SignatureForm,
+    pub form: SignatureForm,
     place: String,
 }
 
+/// How `Signature-Agent` is spelled.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum SignatureForm {
+    #[default]
+    String,
+    Dictionary,
+}
+
 impl Signing {
+    /// An error about signing, at the line that turned it on.
+    pub fn error(&self, problem: String) -> ConfigError {
+        ConfigError {
+            place: self.place.clone(),
+            problem,
+        }
+    }
+
     fn read(&mut self, table: &mut Table<'_>) -> Result<(), ConfigError> {
         table.set("agent", &mut self.agent, one(agent))?;
         table.set(
@@ -134,24 +189,13 @@ impl IdentitySettings {
         &self.declared.name
     }
 
-    pub fn build(&self) -> Result<Identity, ConfigError> {
-        let mut identity = Identity::new(&self.declared).map_err(|error| {
-            let place = self.places.iter().rfind(|(field, _)| *field == error.field);
-            let key = || format!("identity.{}", error.field.key());
-            ConfigError {
-                place: place.map_or_else(key, |(_, place)| place.clone()),
-                problem: error.problem,
-            }
-        })?;
-        identity.purposes.clone_from(&self.purposes);
-        if let Some(Signing { agent, form, place }) = self.signing.clone() {
-            let key = SigningKey::read(&self.key_file.clone().unwrap_or_default());
-            let key = key.map_err(|error| ConfigError {
-                place,
-                problem: error.to_string(),
-            })?;
-            identity.signer = Some(Signer { key, agent, form });
+    /// An error about `field`, at the line or the flag that set it last.
+    pub fn error(&self, field: IdentityField, problem: String) -> ConfigError {
+        let place = self.places.iter().rfind(|(set, _)| *set == field);
+        let key = || format!("identity.{}", field.key());
+        ConfigError {
+            place: place.map_or_else(key, |(_, place)| place.clone()),
+            problem,
         }
-        Ok(identity)
     }
 }

@@ -1,6 +1,5 @@
 //! Settings: a flag beats a variable, which beats the file, which beats the default.
 
-mod cache;
 mod clients;
 mod flags;
 
@@ -19,16 +18,16 @@ use std::sync::Arc;
 
 pub use self::clients::ClientSettings;
 pub use self::flags::Flags;
-use self::identity::IdentitySettings;
+pub use self::identity::{DeclaredIdentity, IdentityField, IdentitySettings, SignatureForm};
 use self::server::ServerSettings;
-pub use self::site::{AllowOrDeny, BackoffPolicy, Grouping, PacePolicy, SitePolicy, Sites};
 pub use self::store::{OnOutage, StoreSettings, StoreUrl};
 use self::table::{SettingsFile, Table};
 pub use self::upstream::{ParentProxy, UpstreamSettings};
 pub use self::values::LONGEST;
 use self::values::{ANY_DURATION, duration, number, socket_address};
-use crate::identity::SigningKey;
-use crate::support::text;
+use crate::rules::policy::SitePolicy;
+use crate::rules::sites::Sites;
+use crate::support::files;
 
 /// What `courtesy config default` prints.
 pub const DEFAULT_FILE: &str = include_str!("../../config/courtesy.toml");
@@ -117,7 +116,7 @@ impl Settings {
     pub fn hosted_by(mut self, host: &Self, port: u16) -> Self {
         // No client's name has a colon.
         self.guest_fairness_key = Some(format!("guest:{port}").into());
-        self.sites.host = Some(host.sites.clone().into());
+        self.sites.owner = Some(host.sites.clone().into());
         self.upstream.add_routes(&host.upstream);
         self
     }
@@ -137,11 +136,11 @@ impl Settings {
             })?;
             file.section("upstream", |table| settings.upstream.read(table))?;
             file.section("store", |table| settings.store.read(table))?;
-            policy.read(file, true)?;
+            site::read_policy(file, &mut policy, true)?;
             // Flags come before the sites, which inherit from what they set.
             settings.apply(flags, &mut policy)?;
-            settings.identity.key_file = settings.server.ca_dir().ok().as_deref().map(SigningKey::path_in);
-            settings.sites = Sites::read(file, policy)?;
+            settings.identity.key_file = settings.server.signing_key_file().ok();
+            settings.sites = site::read_sites(file, policy)?;
             settings.clients = clients::read(file, &settings.identity)?;
             if settings.server.anonymous && settings.sites.caches().any(|cache| !cache.keep.is_zero()) {
                 let problem = "with cache.keep (or --keep), strangers would be served each other's pages; remove one of the two, and give each user a [[client]]";
@@ -240,17 +239,8 @@ impl Settings {
             .collect()
     }
 
-    /// What only a proxy that is to listen asks of the settings.
-    pub fn check_for_serving(&self) -> Result<(), ConfigError> {
-        self.identity.build()?;
-        for client in &self.clients {
-            client.identity.build()?;
-        }
-        self.check_listener()
-    }
-
     /// Refuses to become an open proxy by accident.
-    fn check_listener(&self) -> Result<(), ConfigError> {
+    pub fn check_listener(&self) -> Result<(), ConfigError> {
         let listen = self.server.listen;
         if listen.ip().to_canonical().is_loopback()
             || self.server.anonymous
@@ -269,7 +259,7 @@ impl Settings {
 }
 
 fn read_file(path: &Path) -> Result<String, ConfigError> {
-    text::read(path).map_err(|error| ConfigError {
+    files::read_text(path).map_err(|error| ConfigError {
         place: path.display().to_string(),
         problem: format!(
             "the settings file can't be read: {error}; \

@@ -83,6 +83,10 @@ impl ServerSettings {
         })
     }
 
+    pub fn signing_key_file(&self) -> Result<PathBuf, ConfigError> {
+        Ok(self.ca_dir()?.join("signing.key"))
+    }
+
     pub fn ca_dir(&self) -> Result<PathBuf, ConfigError> {
         match &self.ca_dir {
             Some(folder) => Ok(folder.clone()),

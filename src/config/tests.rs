@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use super::*;
+use crate::identity::Identity;
 use crate::rules::target::Host;
 
 fn load(text: &str, flags: &Flags) -> Result<Settings, ConfigError> {
@@ -162,10 +163,7 @@ fn each_mistake_names_its_line_its_key_and_the_mend() {
 fn a_wrong_identity_names_where_it_was_set() {
     let file = "[identity]\ncontact = 'a@b.test'\nname = 'Googlebot'";
     let place = |flags: &Flags| {
-        load(file, flags)
-            .unwrap()
-            .identity
-            .build()
+        Identity::from_settings(&load(file, flags).unwrap().identity)
             .unwrap_err()
             .place
     };

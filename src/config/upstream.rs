@@ -17,8 +17,8 @@ use super::table::Table;
 use super::values::{self, ABOVE_ZERO, duration, many, one};
 use crate::rules::host_pattern;
 use crate::rules::target::{Host, Origin, Scheme, Target};
-use crate::server::ca;
 use crate::support::duration::MINUTE;
+use crate::support::net::pem;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct UpstreamSettings {
@@ -111,7 +111,7 @@ impl UpstreamSettings {
 }
 
 fn roots(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
-    ca::read_certificates(path).map_err(|error| error.to_string())
+    pem::read_certificates(path).map_err(|error| error.to_string())
 }
 
 fn fixed_address(name: &str, value: &DeValue<'_>) -> Result<(Host, IpAddr), String> {

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 
+use crate::support::files;
 use crate::support::secret::Sha256;
-use crate::support::text;
 
 #[derive(Debug, thiserror::Error)]
 pub enum KeyError {
@@ -31,12 +31,8 @@ pub struct SigningKey {
 }
 
 impl SigningKey {
-    pub fn path_in(ca_dir: &Path) -> PathBuf {
-        ca_dir.join("signing.key")
-    }
-
     pub fn read(path: &Path) -> Result<Self, KeyError> {
-        let text = text::read(path).map_err(|source| KeyError::Read {
+        let text = files::read_text(path).map_err(|source| KeyError::Read {
             path: path.to_owned(),
             source,
         })?;

@@ -8,62 +8,24 @@ use http::header::{self, HeaderMap, HeaderValue};
 
 pub use self::key::{KeyError, SigningKey};
 use self::signing::Signer;
+use crate::config::{ConfigError, DeclaredIdentity, IdentityField, IdentitySettings};
 use crate::rules::robots_txt::is_name_char;
 use crate::rules::target::{Host, Scheme};
 use crate::support::clock;
 
-/// An identity as the operator wrote it down.
-#[derive(Debug, Clone, PartialEq)]
-pub struct DeclaredIdentity {
-    pub name: String,
-    pub version: String,
-    pub contact: Option<String>,
-    pub user_agent: Option<String>,
+#[derive(Debug)]
+struct IdentityError {
+    field: IdentityField,
+    problem: String,
 }
 
-impl Default for DeclaredIdentity {
-    fn default() -> Self {
+impl IdentityError {
+    fn new(field: IdentityField, problem: impl Into<String>) -> Self {
         Self {
-            name: "CourtesyBot".into(),
-            version: "1.0".into(),
-            contact: None,
-            user_agent: None,
-        }
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum IdentityField {
-    Name,
-    Version,
-    Contact,
-    UserAgent,
-}
-
-impl IdentityField {
-    pub const ALL: [Self; 4] = [Self::Name, Self::Version, Self::Contact, Self::UserAgent];
-
-    pub fn key(self) -> &'static str {
-        match self {
-            Self::Name => "name",
-            Self::Version => "version",
-            Self::Contact => "contact",
-            Self::UserAgent => "user_agent",
-        }
-    }
-
-    fn error(self, problem: impl Into<String>) -> IdentityError {
-        IdentityError {
-            field: self,
+            field,
             problem: problem.into(),
         }
     }
-}
-
-#[derive(Debug)]
-pub struct IdentityError {
-    pub field: IdentityField,
-    pub problem: String,
 }
 
 /// A claim that is fit to be sent: it has a contact and poses as nobody else.
@@ -71,7 +33,7 @@ pub struct IdentityError {
 pub struct Identity {
     /// What the crawl is for, in the words of Content-Signal.
     pub purposes: Vec<String>,
-    pub signer: Option<Signer>,
+    signer: Option<Signer>,
     name: String,
     contact: Contact,
     user_agent: HeaderValue,
@@ -79,17 +41,36 @@ pub struct Identity {
 }
 
 impl Identity {
-    pub fn new(declared: &DeclaredIdentity) -> Result<Self, IdentityError> {
+    /// Checks the identity in the settings, and reads its signing key if it has one.
+    pub fn from_settings(settings: &IdentitySettings) -> Result<Self, ConfigError> {
+        let mut identity = Self::new(&settings.declared)
+            .map_err(|error| settings.error(error.field, error.problem))?;
+        identity.purposes.clone_from(&settings.purposes);
+        if let Some(signing) = &settings.signing {
+            let key = SigningKey::read(&settings.key_file.clone().unwrap_or_default());
+            identity.signer = Some(Signer {
+                key: key.map_err(|error| signing.error(error.to_string()))?,
+                agent: signing.agent.clone(),
+                form: signing.form,
+            });
+        }
+        Ok(identity)
+    }
+
+    fn new(declared: &DeclaredIdentity) -> Result<Self, IdentityError> {
         let DeclaredIdentity { name, version, .. } = declared;
         if name.is_empty() || !name.chars().all(is_name_char) {
             let mend = "use letters, digits, _ and -, like AcmeBot";
-            return Err(
-                IdentityField::Name.error(format!("robots.txt can't name {name:?}; {mend}"))
-            );
+            return Err(IdentityError::new(
+                IdentityField::Name,
+                format!("robots.txt can't name {name:?}; {mend}"),
+            ));
         }
         if version.is_empty() || !version.chars().all(|c| is_name_char(c) || ".+".contains(c)) {
-            return Err(IdentityField::Version
-                .error(format!("{version:?} is no version; write it like 1.0")));
+            return Err(IdentityError::new(
+                IdentityField::Version,
+                format!("{version:?} is no version; write it like 1.0"),
+            ));
         }
         for (field, text) in [
             (IdentityField::Name, name),
@@ -108,7 +89,7 @@ impl Identity {
             }
             Some(_) => {
                 let problem = format!("add the name {name} and the contact {} to it", contact.text);
-                return Err(IdentityField::UserAgent.error(problem));
+                return Err(IdentityError::new(IdentityField::UserAgent, problem));
             }
         };
         Ok(Self {
@@ -161,14 +142,17 @@ impl Identity {
 fn refuse_posing(field: IdentityField, posed_as: Option<&str>) -> Result<(), IdentityError> {
     posed_as.map_or(Ok(()), |other| {
         let problem = format!("this poses as {other}; choose a name of your own, like AcmeBot");
-        Err(field.error(problem))
+        Err(IdentityError::new(field, problem))
     })
 }
 
 fn header_value(text: &str) -> Result<HeaderValue, IdentityError> {
     let value = HeaderValue::from_str(text).ok().filter(|_| text.is_ascii());
     value.ok_or_else(|| {
-        IdentityField::UserAgent.error("a header can't carry this; keep to printable ASCII")
+        IdentityError::new(
+            IdentityField::UserAgent,
+            "a header can't carry this; keep to printable ASCII",
+        )
     })
 }
 
@@ -183,18 +167,24 @@ impl Contact {
     fn parse(text: Option<&str>) -> Result<Self, IdentityError> {
         let mend = "give a URL (https://…) or an email address";
         let Some(text) = text.map(str::trim) else {
-            return Err(IdentityField::Contact.error(format!(
-                "no contact is set, and site owners must be able to reach you; {mend} \
+            return Err(IdentityError::new(
+                IdentityField::Contact,
+                format!(
+                    "no contact is set, and site owners must be able to reach you; {mend} \
                  with --contact, COURTESY_CONTACT, or contact under [identity]"
-            )));
+                ),
+            ));
         };
         // It goes inside a header's parentheses.
         let fits = |c: char| c.is_ascii_graphic() && !r#"()<>\""#.contains(c);
         let contact = Self::url(text).or_else(|| Self::email(text));
         contact.filter(|_| text.chars().all(fits)).ok_or_else(|| {
-            IdentityField::Contact.error(format!(
-                "this is no contact; {mend}, in ASCII, with no spaces, brackets or password"
-            ))
+            IdentityError::new(
+                IdentityField::Contact,
+                format!(
+                    "this is no contact; {mend}, in ASCII, with no spaces, brackets or password"
+                ),
+            )
         })
     }
 

@@ -7,6 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http::header::{self, HeaderMap, HeaderName};
 
 use super::key::SigningKey;
+use crate::config::SignatureForm;
 use crate::rules::target::{Origin, Scheme};
 use crate::support::secret::Sha256;
 
@@ -14,14 +15,6 @@ pub const HEADERS: [&str; 3] = ["signature-agent", "signature-input", "signature
 const LABEL: &str = "sig1";
 /// Short, since a signature can be replayed to the same site until then.
 const LIFE: Duration = Duration::from_mins(5);
-
-/// How `Signature-Agent` is spelled.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum SignatureForm {
-    #[default]
-    String,
-    Dictionary,
-}
 
 #[derive(Debug)]
 pub struct Signer {

@@ -7,9 +7,8 @@ use std::process::{ExitCode, ExitStatus};
 
 use tokio::process::Command;
 
-use super::Environment;
 use super::relay::SignalRelay;
-use crate::app::Error;
+use super::{Environment, LaunchError};
 
 pub struct Child {
     process: tokio::process::Child,
@@ -17,7 +16,7 @@ pub struct Child {
 }
 
 impl Child {
-    pub fn spawn(command: &[OsString], environment: &Environment) -> Result<Self, Error> {
+    pub fn spawn(command: &[OsString], environment: &Environment) -> Result<Self, LaunchError> {
         let (program, arguments) = command
             .split_first()
             .ok_or(io::Error::from(io::ErrorKind::InvalidInput))?;
@@ -26,7 +25,7 @@ impl Child {
             .args(arguments)
             .envs(environment.0.iter().cloned())
             .spawn();
-        let process = process.map_err(|source| Error::Spawn {
+        let process = process.map_err(|source| LaunchError::Spawn {
             program: program.into(),
             source,
         })?;

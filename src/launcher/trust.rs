@@ -8,7 +8,7 @@ use rustls::pki_types::CertificateDer;
 use yasna::models::ObjectIdentifier;
 use yasna::{DERWriter, Tag};
 
-use crate::server::ca;
+use crate::support::net::pem;
 
 /// Each of these names a PEM file, and most replace the trust store rather than add to it.
 pub const BUNDLE_VARIABLES: [&str; 4] = [
@@ -21,7 +21,7 @@ pub const BUNDLE_VARIABLES: [&str; 4] = [
 /// The system's roots, the user's own bundles and `ours`: each once, in a stable order.
 pub fn roots(ours: Vec<CertificateDer<'static>>) -> Vec<CertificateDer<'static>> {
     // A bundle that can't be read gave its user no trust either.
-    let read = |path: &Path| ca::read_certificates(path).unwrap_or_default();
+    let read = |path: &Path| pem::read_certificates(path).unwrap_or_default();
     let users = BUNDLE_VARIABLES
         .iter()
         .filter_map(env::var_os)

@@ -38,7 +38,12 @@ pub async fn answer(
     outgoing: Outgoing,
     max_wait: Duration,
 ) -> Answer {
-    let key = CacheKey::new(case.client, case.target, &outgoing.head.headers);
+    let key = CacheKey::new(
+        case.client.proven_name(),
+        case.client.identity.name(),
+        case.target,
+        &outgoing.head.headers,
+    );
     let Some(why) = bypass(&outgoing) else {
         let rules = CacheRules {
             keep: case.site.policy.cache.keep,

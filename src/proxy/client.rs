@@ -16,10 +16,8 @@ use crate::rules::host_pattern::HostPattern;
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::target::Host;
 use crate::support::secret::Sha256;
+use crate::telemetry::ANONYMOUS;
 use crate::telemetry::metrics::METRICS;
-
-/// Everyone, where no client is configured; elsewhere, whoever fails to prove a name.
-pub const ANONYMOUS: &str = "anonymous";
 
 /// What a request or its tunnel came with. It is checked anew for each request.
 #[derive(Debug, Clone)]
@@ -60,7 +58,7 @@ impl Client {
         Ok(Self {
             name: settings.name.clone(),
             fairness_key: settings.name.clone(),
-            identity: settings.identity.build()?,
+            identity: Identity::from_settings(&settings.identity)?,
             has_token: true,
             allow_hosts: settings.allow_hosts.clone(),
             rate: (settings.requests_per_second)
@@ -127,7 +125,7 @@ impl Clients {
             return Ok(Self::Anyone(Box::new(Client {
                 fairness_key: settings.guest_fairness_key.clone().unwrap_or(name.clone()),
                 name,
-                identity: settings.identity.build()?,
+                identity: Identity::from_settings(&settings.identity)?,
                 has_token: false,
                 allow_hosts: None,
                 rate: None,

@@ -23,7 +23,7 @@ use hyper::body::Incoming;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-pub use self::client::{ANONYMOUS, Client, Clients, Credentials};
+pub use self::client::{Client, Clients, Credentials};
 use self::context::Case;
 use self::outgoing::Outgoing;
 pub use self::settings::{AuthorizedTarget, SettingsSnapshot, Site};
@@ -114,7 +114,7 @@ impl Proxy {
         }
 
         let site = &snapshot.site(target.origin.clone()).await?;
-        record.set_host(site);
+        record.set_host(&site.origin.host, site.scheduler.clone());
         let case = Case {
             proxy: self,
             client,
@@ -236,7 +236,7 @@ fn identify<'a>(
 ) -> Result<(&'a Client, Target), Refusal> {
     let target = target.inspect(|target| record.set_target(target));
     let client = snapshot.clients.authenticate(credentials)?;
-    record.set_client(client);
+    record.set_client(client.name.clone());
     Ok((client, target?))
 }
 

@@ -9,9 +9,9 @@ use hyper::body::{Body as _, Incoming};
 
 use super::buffer_permit::BufferPermit;
 use super::headers;
-use crate::config::BackoffPolicy;
 use crate::identity::Identity;
 use crate::rules::pace::Outcome;
+use crate::rules::policy::BackoffPolicy;
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::target::Target;
 use crate::support::http::body::{self, Body, Buffered, IdleTimeoutBody};

@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use super::{Client, Clients, Credentials};
 use crate::cache::Cache;
-use crate::config::{ConfigError, Grouping, Settings, SitePolicy, Sites};
+use crate::config::{ConfigError, Settings};
 use crate::identity::Identity;
 use crate::rules::pace::Purpose;
 use crate::rules::pace_key::PaceKey;
+use crate::rules::policy::{Grouping, SitePolicy};
 use crate::rules::refusal::Refusal;
+use crate::rules::sites::Sites;
 use crate::rules::target::{Host, Origin};
 use crate::scheduler::{HostScheduler, Pacer, QueueRequest, RobotsTiming, Ticket};
 use crate::support::clock::Moment;
@@ -45,7 +47,7 @@ impl SettingsSnapshot {
     ) -> Result<Self, ConfigError> {
         Ok(Self {
             sites: settings.sites.clone(),
-            identity: settings.identity.build()?,
+            identity: Identity::from_settings(&settings.identity)?,
             clients: Clients::new(settings)?,
             admin_token: settings.server.admin_token,
             heartbeat: settings.server.heartbeat,

@@ -9,8 +9,8 @@ use http::header::{self, HeaderMap, HeaderValue};
 use http::{Response, StatusCode};
 use parking_lot::Mutex;
 
-use crate::config::{AllowOrDeny, SitePolicy};
 use crate::rules::pace::{Gap, GapSource};
+use crate::rules::policy::{AllowOrDeny, SitePolicy};
 use crate::rules::refusal::{Citation, Reason, Refusal};
 use crate::rules::robots_txt::{self, ContentSignal, MatchPath, RobotsRules, Rule};
 use crate::rules::target::Target;

@@ -10,7 +10,8 @@ use http::{Request, Response, StatusCode};
 
 use super::copy::RobotsCopy;
 use crate::identity::Identity;
-use crate::rules::pace::{self, ResponseSignals};
+use crate::rules::challenge::is_challenge;
+use crate::rules::pace::ResponseSignals;
 use crate::rules::robots_txt::{self, MAX_SIZE};
 use crate::rules::target::Target;
 use crate::support::http::body::{self, Body, Buffered};
@@ -44,7 +45,7 @@ pub fn signals(response: &Response<Body>) -> ResponseSignals {
 pub async fn read(url: Target, response: Response<Body>) -> Result<RobotsCopy, Failure> {
     let (mut head, mut body) = response.into_parts();
     // Whatever its status, a challenge refuses us the file.
-    if pace::is_challenge(&head.headers) && head.status != StatusCode::UNAUTHORIZED {
+    if is_challenge(&head.headers) && head.status != StatusCode::UNAUTHORIZED {
         head.status = StatusCode::FORBIDDEN;
     }
     let coding = head.headers.get(header::CONTENT_ENCODING);

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::copy::{self, RobotsCopy, Verdict};
-use crate::config::SitePolicy;
+use crate::rules::policy::SitePolicy;
 use crate::rules::refusal::Refusal;
 use crate::rules::robots_txt::Rule;
 use crate::rules::target::Target;

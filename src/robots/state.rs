@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::copy::RobotsCopy;
-use crate::config::SitePolicy;
+use crate::rules::policy::SitePolicy;
 use crate::store::MAX_ROBOTS_AGE;
 use crate::support::clock::Moment;
 use crate::support::duration::doubled;

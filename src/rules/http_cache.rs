@@ -5,8 +5,9 @@ use std::time::{Duration, SystemTime};
 use http::StatusCode;
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 
-use super::pace;
+use super::challenge::is_challenge;
 use crate::support::duration;
+use crate::support::http::date;
 use crate::support::http::header_list::{has_token, members};
 
 #[derive(Debug, Clone, Copy)]
@@ -48,7 +49,7 @@ fn says_no_cache(headers: &HeaderMap) -> bool {
 }
 
 fn date(headers: &HeaderMap, name: &HeaderName) -> Option<SystemTime> {
-    pace::date(headers.get(name)?.to_str().ok()?)
+    date::parse(headers.get(name)?.to_str().ok()?)
 }
 
 impl CachedHead {
@@ -61,7 +62,7 @@ impl CachedHead {
         if says("no-store")
             || is_endless
             || (rules.is_shared && is_personal)
-            || pace::is_challenge(&self.headers)
+            || is_challenge(&self.headers)
         {
             return false;
         }
@@ -153,7 +154,7 @@ impl CachedHead {
     /// Section 4.2.1, with no heuristic.
     fn lifetime(&self, rules: CacheRules) -> Duration {
         let by_date = || {
-            let now = pace::site_time(&self.headers, SystemTime::UNIX_EPOCH + self.received);
+            let now = date::site_time(&self.headers, SystemTime::UNIX_EPOCH + self.received);
             date(&self.headers, &header::EXPIRES)?
                 .duration_since(now)
                 .ok()

@@ -3,10 +3,13 @@
 //! Nothing here reads a clock, takes a lock or does I/O. Each decision is a function of its
 //! arguments, the time among them, so tests can run it on simulated time.
 
+pub mod challenge;
 pub mod host_pattern;
 pub mod http_cache;
 pub mod pace;
 pub mod pace_key;
+pub mod policy;
 pub mod refusal;
 pub mod robots_txt;
+pub mod sites;
 pub mod target;

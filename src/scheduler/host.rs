@@ -11,18 +11,19 @@ use tracing::{info, warn};
 
 use super::fleet::FleetSync;
 use super::journal::Journal;
-use super::status::{HostStatus, Usage};
-use crate::config::SitePolicy;
+use super::status::HostStatus;
 use crate::rules::pace::feedback::{FORBIDDEN_STREAK, Feedback, HostEvents};
 use crate::rules::pace::history::{Gap, History, PauseCause};
 use crate::rules::pace::outcome::{Jitter, ResponseSignals};
 use crate::rules::pace::queue::{Decision, LazyQueue, TicketId};
 use crate::rules::pace::state::{HostState, LeaseId, Share};
 use crate::rules::pace_key::PaceKey;
+use crate::rules::policy::SitePolicy;
 use crate::rules::target::Origin;
 use crate::store::Store;
 use crate::support::clock::{Moment, Until};
 use crate::support::duration::Human;
+use crate::telemetry::{MeteredHost, Usage};
 
 /// How many of a unit's origins are remembered, to show their robots.txt.
 const MAX_ORIGINS: usize = 8;
@@ -110,13 +111,6 @@ impl HostScheduler {
                 .map(|(origin, _)| origin.clone())
                 .collect(),
         }
-    }
-
-    pub fn count(&self, usage: Usage) {
-        let inner = &mut *self.inner.lock();
-        inner.usage += usage;
-        inner.unreported += usage;
-        inner.last_asked = Moment::now();
     }
 
     pub fn take_unreported_usage(&self) -> Usage {
@@ -309,5 +303,18 @@ impl HostScheduler {
                 "{host} answered 403 to {FORBIDDEN_STREAK} requests in a row: it may want us to stop"
             );
         }
+    }
+}
+
+impl MeteredHost for HostScheduler {
+    fn count(&self, usage: Usage) {
+        let inner = &mut *self.inner.lock();
+        inner.usage += usage;
+        inner.unreported += usage;
+        inner.last_asked = Moment::now();
+    }
+
+    fn closed_until(&self) -> Moment {
+        Self::closed_until(self)
     }
 }

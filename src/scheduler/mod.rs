@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 
 pub use self::fleet::FleetSnapshot;
 pub use self::host::HostScheduler;
-pub use self::status::{HostStatus, Usage};
+pub use self::status::HostStatus;
 pub use self::ticket::{Lease, QueueRequest, RobotsTiming, Ticket};
 use crate::rules::pace::{Denial, DenialCause, IDLE_RETENTION};
 use crate::rules::pace_key::PaceKey;
@@ -27,6 +27,7 @@ use crate::store::{RestoredState, Store};
 use crate::support::clock::{Moment, Until};
 use crate::support::duration::{HOUR, Human};
 use crate::support::periodic::spawn_periodic;
+use crate::telemetry::Usage;
 
 const SWEEP_INTERVAL: Duration = Duration::from_mins(5);
 /// A full table is searched for idle hosts no more often than this.

@@ -1,31 +1,11 @@
 //! A host as an operator sees it.
 
-use std::ops::AddAssign;
-
-use crate::config::PacePolicy;
 use crate::rules::pace::history::{Gap, GapSource, History};
 use crate::rules::pace_key::PaceKey;
+use crate::rules::policy::PacePolicy;
 use crate::rules::target::Origin;
 use crate::support::clock::Moment;
-
-/// What clients have asked of a host through this process.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Usage {
-    pub requests: u64,
-    pub refused: u64,
-    /// Attempts that reached the site, and those of them that drew a 429 or 503.
-    pub sent: u64,
-    pub throttled: u64,
-}
-
-impl AddAssign for Usage {
-    fn add_assign(&mut self, other: Self) {
-        self.requests += other.requests;
-        self.refused += other.refused;
-        self.sent += other.sent;
-        self.throttled += other.throttled;
-    }
-}
+use crate::telemetry::Usage;
 
 #[derive(Debug, Clone)]
 pub struct HostStatus {

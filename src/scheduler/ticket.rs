@@ -7,10 +7,10 @@ use std::task::Poll;
 use std::time::Duration;
 
 use super::host::{HostScheduler, Inner};
-use crate::config::SitePolicy;
 use crate::rules::pace::outcome::{Jitter, Outcome, ResponseSignals, Retry, RetryState};
 use crate::rules::pace::queue::{Denial, Queue, Rank, TicketId, Waiter};
 use crate::rules::pace::state::{LeaseId, Purpose, Share};
+use crate::rules::policy::SitePolicy;
 use crate::rules::target::Origin;
 use crate::support::clock::Moment;
 

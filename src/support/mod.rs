@@ -2,6 +2,7 @@
 
 pub mod clock;
 pub mod duration;
+pub mod files;
 pub mod http;
 pub mod idle_timeout;
 pub mod log_throttle;

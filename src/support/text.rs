@@ -1,8 +1,6 @@
 //! Text as people really save it, and as it is safe to show.
 
 use std::borrow::Cow;
-use std::path::Path;
-use std::{fs, io};
 
 use bytes::Bytes;
 
@@ -24,12 +22,6 @@ pub fn decode(file: &Bytes) -> Bytes {
     }
     let mark = file.iter().zip(b"\xEF\xBB\xBF");
     file.slice(mark.take_while(|(found, wanted)| found == wanted).count()..)
-}
-
-/// Reads a text file, whichever editor saved it.
-pub fn read(path: &Path) -> io::Result<String> {
-    let file = decode(&fs::read(path)?.into());
-    Ok(String::from_utf8_lossy(&file).replace("\r\n", "\n"))
 }
 
 /// Escapes what could move a terminal's cursor, reorder its text or forge a log line.

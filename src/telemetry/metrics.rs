@@ -3,17 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use parking_lot::Mutex;
 use prometheus::core::Collector;
 use prometheus::{
     GaugeVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, Opts, Registry,
 };
 
 use super::RequestOutcome;
-use crate::admin::host_metrics::HostMetrics;
-use crate::config::Sites;
 use crate::rules::refusal::Reason;
-use crate::scheduler::Pacer;
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
 
@@ -26,7 +22,8 @@ const UPSTREAM_BUCKETS: &[f64] = &[
 ];
 
 pub struct Metrics {
-    registry: Registry,
+    /// For the metrics that other modules define.
+    pub factory: MetricFactory,
     pub requests: IntCounterVec,
     pub refusals: IntCounterVec,
     pub upstream_responses: IntCounterVec,
@@ -39,11 +36,10 @@ pub struct Metrics {
     pub spared_bytes: IntCounter,
     pub cache_size: IntGauge,
     pub ca_expiry: IntGauge,
-    store_up: IntGauge,
+    pub store_up: IntGauge,
     pub store_errors: IntCounter,
     pub audit_lines_lost: IntCounter,
     pub reload_failures: IntCounter,
-    hosts: Mutex<HostMetrics>,
 }
 
 /// Requests so far, by client and then by outcome.
@@ -108,8 +104,8 @@ impl Metrics {
                 "reload_failures_total",
                 "Reloads that kept the old settings.",
             ),
-            hosts: HostMetrics::new(&new).into(),
-            registry: new.0.clone(),
+
+            factory: new.clone(),
         };
         let build = new.gauges("build_info", "Always 1.", &["version"]);
         build
@@ -158,22 +154,23 @@ impl Metrics {
         counts
     }
 
-    /// It looks at every host, so it belongs on a thread that may block.
-    pub fn render(&self, pacer: &Pacer, sites: &Sites) -> String {
-        let mut hosts = self.hosts.lock();
-        hosts.survey(pacer, sites);
-        self.store_up.set(pacer.store.is_up().into());
-        prometheus::TextEncoder
-            .encode_to_string(&self.registry.gather())
-            .unwrap_or_default()
+    /// Every metric, in Prometheus's text format.
+    pub fn encode(&self) -> String {
+        self.factory.encode()
     }
 }
 
 /// Makes metrics under our prefix, and registers them.
-#[derive(Default)]
-pub struct MetricFactory(pub Registry);
+#[derive(Default, Clone)]
+pub struct MetricFactory(Registry);
 
 impl MetricFactory {
+    pub fn encode(&self) -> String {
+        prometheus::TextEncoder
+            .encode_to_string(&self.0.gather())
+            .unwrap_or_default()
+    }
+
     fn counter(&self, name: &str, help: &str) -> IntCounter {
         self.register(IntCounter::with_opts(options(name, help)))
     }

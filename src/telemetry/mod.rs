@@ -8,6 +8,7 @@ mod record;
 mod recorder;
 mod run_stats;
 mod sinks;
+mod usage;
 
 use std::sync::Arc;
 
@@ -16,10 +17,11 @@ use tracing::debug;
 
 pub use self::recent::RecentActivity;
 use self::record::RequestRecord;
-pub use self::record::{CacheSavings, RequestOutcome};
+pub use self::record::{ANONYMOUS, CacheSavings, RequestOutcome};
 pub use self::recorder::OpenRecord;
 pub use self::run_stats::{HostCounts, RunStats, RunUpdate};
 pub use self::sinks::RecordSinks;
+pub use self::usage::{MeteredHost, Usage};
 use crate::rules::target::Target;
 use crate::support::log_throttle::LogThrottle;
 use crate::support::text::printable;

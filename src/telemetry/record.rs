@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use http::{Method, StatusCode};
 
-use crate::proxy::ANONYMOUS;
+use super::MeteredHost;
 use crate::rules::refusal::Refusal;
 use crate::rules::target::Target;
-use crate::scheduler::HostScheduler;
 use crate::support::clock::Moment;
+
+/// Everyone, where no client is configured; elsewhere, whoever fails to prove a name.
+pub const ANONYMOUS: &str = "anonymous";
 
 #[derive(Debug, Clone, Default)]
 pub enum RequestOutcome {
@@ -82,7 +84,7 @@ pub struct RequestRecord {
     /// None for a request too malformed to have one.
     pub method: Option<Method>,
     pub target: Option<Target>,
-    pub scheduler: Option<Arc<HostScheduler>>,
+    pub host: Option<Arc<dyn MeteredHost>>,
     pub outcome: RequestOutcome,
     pub waited: Duration,
     pub attempts: Vec<AttemptRecord>,

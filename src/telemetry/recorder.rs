@@ -7,12 +7,11 @@ use http::{Method, StatusCode};
 use parking_lot::Mutex;
 use tracing::info;
 
-use super::RequestRecorder;
 use super::metrics::METRICS;
 use super::record::{AttemptRecord, CacheSavings, RequestOutcome, RequestRecord};
-use crate::proxy::{Client, Site};
+use super::{MeteredHost, RequestRecorder};
 use crate::rules::refusal::{Reason, Refusal};
-use crate::rules::target::Target;
+use crate::rules::target::{Host, Target};
 use crate::support::clock::Moment;
 use crate::support::text::printable;
 
@@ -39,15 +38,15 @@ impl OpenRecord {
         self.fields.lock().target = Some(target.clone());
     }
 
-    pub fn set_client(&self, client: &Client) {
-        self.fields.lock().client = Some(client.name.clone());
+    pub fn set_client(&self, name: Arc<str>) {
+        self.fields.lock().client = Some(name);
     }
 
-    pub fn set_host(&self, site: &Site) {
-        self.fields.lock().scheduler = Some(site.scheduler.clone());
+    pub fn set_host(&self, name: &Host, host: Arc<dyn MeteredHost>) {
         if let Some(stats) = &self.recorder.stats {
-            stats.watch(site);
+            stats.watch(name, &host);
         }
+        self.fields.lock().host = Some(host);
     }
 
     /// Counts the request as held until the guard drops.

@@ -7,10 +7,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::{CacheSavings, RequestOutcome, RequestRecord};
-use crate::proxy::Site;
+use super::{CacheSavings, MeteredHost, RequestOutcome, RequestRecord};
 use crate::rules::target::Host;
-use crate::scheduler::HostScheduler;
 use crate::support::clock::Moment;
 
 /// Hosts and kinds of refusal beyond these are counted under [`OTHER`].
@@ -88,19 +86,17 @@ pub struct RunStats(Mutex<Inner>);
 struct Inner {
     hosts: BTreeMap<String, HostCounts>,
     held: usize,
-    watched: HashMap<Host, (Weak<HostScheduler>, Moment)>,
+    watched: HashMap<Host, (Weak<dyn MeteredHost>, Moment)>,
 }
 
 impl RunStats {
     pub fn take_update(&self) -> RunUpdate {
         let (mut inner, now) = (self.0.lock(), Moment::now());
         let mut paused = BTreeMap::new();
-        inner.watched.retain(|host, (scheduler, since)| {
-            let left = scheduler
-                .upgrade()
-                .map(|scheduler| scheduler.closed_until() - now);
+        inner.watched.retain(|name, (host, since)| {
+            let left = host.upgrade().map(|host| host.closed_until() - now);
             let left = left.filter(|left| !left.is_zero());
-            paused.extend(left.map(|left| (host.to_string(), left)));
+            paused.extend(left.map(|left| (name.to_string(), left)));
             left.is_some() || now < *since + WATCH
         });
         RunUpdate {
@@ -110,13 +106,10 @@ impl RunStats {
         }
     }
 
-    pub(super) fn watch(&self, site: &Site) {
+    pub(super) fn watch(&self, name: &Host, host: &Arc<dyn MeteredHost>) {
         let watched = &mut self.0.lock().watched;
         if watched.len() < MAX_HOSTS {
-            watched.insert(
-                site.origin.host.clone(),
-                (Arc::downgrade(&site.scheduler), Moment::now()),
-            );
+            watched.insert(name.clone(), (Arc::downgrade(host), Moment::now()));
         }
     }
 

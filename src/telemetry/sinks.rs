@@ -7,13 +7,12 @@ use std::time::Duration;
 use arc_swap::ArcSwapOption;
 use http::StatusCode;
 
-use super::audit::{self, AuditAction, AuditAttempt, AuditLine, AuditLog};
+use super::Usage;
+use super::audit::{self, AuditAction, AuditAttempt, AuditLine, AuditLog, AuditLogError};
 use super::metrics::METRICS;
 use super::recent::RecentLog;
 use super::record::{AttemptRecord, RequestRecord};
-use crate::app::Error;
 use crate::rules::refusal::Refusal;
-use crate::scheduler::Usage;
 use crate::support::clock::{ClockOffset, Moment};
 
 pub struct RecordSinks {
@@ -29,7 +28,7 @@ impl RecordSinks {
         }
     }
 
-    pub fn audit_to(&self, path: Option<&Path>) -> Result<(), Error> {
+    pub fn audit_to(&self, path: Option<&Path>) -> Result<(), AuditLogError> {
         if self.audit.load().as_ref().map(|log| &*log.path) != path {
             self.audit
                 .store(path.map(AuditLog::open).transpose()?.map(Arc::new));
@@ -69,7 +68,7 @@ impl RecordSinks {
                 .inc();
             self.recent.add_refusal(record, refusal);
         }
-        if let Some(scheduler) = &record.scheduler {
+        if let Some(host) = &record.host {
             METRICS.wait.observe(record.waited.as_secs_f64());
             let is_throttled = |attempt: &&AttemptRecord| {
                 matches!(
@@ -77,7 +76,7 @@ impl RecordSinks {
                     Some(StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE)
                 )
             };
-            scheduler.count(Usage {
+            host.count(Usage {
                 requests: 1,
                 refused: record.refusal().is_some().into(),
                 sent: record.attempts.len() as u64,

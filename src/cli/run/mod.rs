@@ -13,6 +13,7 @@ use super::gateway::GatewayFlags;
 use super::say;
 use crate::app::{Error, RunRole};
 use crate::config::{Flags, SettingsInputs};
+use crate::identity::Identity;
 use crate::launcher::{Child, Environment, Gateway};
 use crate::support::clock::Until;
 use crate::telemetry::RunUpdate;
@@ -42,7 +43,7 @@ pub async fn run(arguments: &Arguments, flags: &Flags) -> Result<ExitCode, Error
         return Ok(code);
     }
 
-    let identity = settings.identity.build()?;
+    let identity = Identity::from_settings(&settings.identity)?;
     let mut role = RunRole::take(&inputs, 0).await?;
     let (proxy_address, admin_address) = role.addresses();
     let environment = Environment::prepare(Gateway::local(proxy_address, &settings)?, &settings)?;

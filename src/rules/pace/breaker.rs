@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::UrlKey;
-use crate::config::BackoffPolicy;
+use crate::rules::policy::BackoffPolicy;
 use crate::support::clock::Moment;
 use crate::support::duration::{HOUR, doubled};
 

@@ -8,7 +8,7 @@ use super::UrlKey;
 use super::history::{History, PauseCause};
 use super::outcome::{Jitter, Outcome, ResponseSignals};
 use super::quota::{Allowance, QuotaObservation};
-use crate::config::{BackoffPolicy, SitePolicy};
+use crate::rules::policy::{BackoffPolicy, SitePolicy};
 use crate::support::clock::Moment;
 use crate::support::duration;
 

@@ -18,7 +18,7 @@ mod url_key;
 use std::time::Duration;
 
 pub use self::history::{Gap, GapSource, PauseCause};
-pub use self::outcome::{Outcome, ResponseSignals, date, is_challenge, site_time};
+pub use self::outcome::{Outcome, ResponseSignals};
 pub use self::queue::{Denial, DenialCause};
 pub use self::state::Purpose;
 pub use self::url_key::UrlKey;

@@ -6,16 +6,10 @@ use http::StatusCode;
 use http::header::{self, HeaderMap, HeaderValue};
 
 use super::quota::Allowance;
-use crate::config::BackoffPolicy;
+use crate::rules::challenge::is_challenge;
+use crate::rules::policy::BackoffPolicy;
 use crate::support::duration::{self, doubled};
-
-/// Headers by which a site's guard says that it sent a challenge in place of the page.
-const CHALLENGES: [(&str, &[&str]); 4] = [
-    ("cf-mitigated", &["challenge"]),
-    ("x-amzn-waf-action", &["challenge", "captcha"]),
-    ("x-vercel-mitigated", &["challenge"]),
-    ("sg-captcha", &["challenge"]),
-];
+use crate::support::http::date;
 
 /// All that an attempt says about its host.
 #[derive(Debug, Clone, Copy)]
@@ -48,19 +42,6 @@ impl From<Outcome> for ResponseSignals {
             allowance: None,
         }
     }
-}
-
-pub fn is_challenge(headers: &HeaderMap) -> bool {
-    let says = |value: &HeaderValue, words: &[&str]| {
-        words
-            .iter()
-            .any(|word| value.as_bytes().eq_ignore_ascii_case(word.as_bytes()))
-    };
-    headers.iter().any(|(name, value)| {
-        CHALLENGES
-            .iter()
-            .any(|(known, words)| name.as_str() == *known && says(value, words))
-    })
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -153,8 +134,8 @@ impl Jitter {
 
 /// RFC 9110, section 10.2.3. Of several values, the longest wins.
 fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
-    let now = site_time(headers, now);
-    let wait = |value: &HeaderValue| match date(value.to_str().ok()?) {
+    let now = date::site_time(headers, now);
+    let wait = |value: &HeaderValue| match date::parse(value.to_str().ok()?) {
         Some(date) => Some(date.duration_since(now).unwrap_or_default()),
         // Intermediaries join repeated headers with commas.
         None => (value.to_str().ok()?.split(','))
@@ -166,26 +147,6 @@ fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
         .iter()
         .filter_map(wait)
         .max()
-}
-
-/// Dates are read against the site's own clock, so that it doesn't matter whose is wrong.
-pub fn site_time(headers: &HeaderMap, now: SystemTime) -> SystemTime {
-    headers
-        .get(header::DATE)
-        .and_then(|value| date(value.to_str().ok()?))
-        .unwrap_or(now)
-}
-
-pub fn date(text: &str) -> Option<SystemTime> {
-    // Sites also write `UTC`, `+0000` or the wrong weekday, and mean it no less.
-    let lenient = jiff::fmt::rfc2822::DateTimeParser::new().relaxed_weekday(true);
-    httpdate::parse_http_date(text).ok().or_else(|| {
-        let date = lenient
-            .parse_timestamp(text)
-            .or_else(|_| text.parse())
-            .ok()?;
-        date.try_into().ok()
-    })
 }
 
 /// One request's attempts so far.

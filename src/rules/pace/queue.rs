@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::round_robin::{Endpoint, RoundRobin};
 use super::state::{HostState, LeaseId, Pace, Purpose, Share};
-use crate::config::SitePolicy;
+use crate::rules::policy::SitePolicy;
 use crate::support::clock::Moment;
 
 /// A request's place in arrival order. It keeps it across retries.

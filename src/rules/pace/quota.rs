@@ -5,9 +5,9 @@ use std::time::{Duration, SystemTime};
 use http::header::{self, HeaderMap};
 use serde::{Deserialize, Serialize};
 
-use super::outcome;
 use crate::support::clock::Moment;
 use crate::support::duration;
+use crate::support::http::date;
 
 /// A reset of this much or more is a date, in seconds and in milliseconds since the epoch.
 const EPOCH_SECONDS: Duration = Duration::from_secs(1_000_000_000);
@@ -37,7 +37,7 @@ impl Allowance {
         {
             return None;
         }
-        let now = outcome::site_time(headers, now());
+        let now = date::site_time(headers, now());
         let read = |remaining: &str, reset: &str| {
             Some(Self {
                 remaining: count(remaining)?,
@@ -115,7 +115,7 @@ fn wait(text: &str, now: SystemTime) -> Option<Duration> {
         Ok(millis) if millis >= EPOCH_MILLIS => millis / 1000,
         Ok(seconds) if seconds >= EPOCH_SECONDS => seconds,
         Ok(wait) => return Some(wait),
-        Err(_) => since_epoch(outcome::date(text.trim())?)?,
+        Err(_) => since_epoch(date::parse(text.trim())?)?,
     };
     Some(date.saturating_sub(since_epoch(now)?))
 }

@@ -9,7 +9,7 @@ use super::UrlKey;
 use super::breaker::Breaker;
 use super::feedback::{AttemptContext, Feedback, HostEvents};
 use super::history::{BRIEF_GAP, History};
-use crate::config::SitePolicy;
+use crate::rules::policy::SitePolicy;
 use crate::support::clock::Moment;
 
 /// How long a response counts as in flight after its headers.

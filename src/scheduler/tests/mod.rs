@@ -3,8 +3,8 @@ mod simulation;
 
 use self::simulation::{Ending, OK, Script, run, throttled};
 use super::*;
-use crate::config::SitePolicy;
 use crate::rules::pace::{DenialCause, Outcome};
+use crate::rules::policy::SitePolicy;
 
 const MINUTE: u64 = 60_000;
 

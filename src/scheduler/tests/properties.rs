@@ -7,8 +7,8 @@ use proptest::option;
 use proptest::prelude::*;
 
 use super::simulation::{Ending, Hit, OK, Script, run, throttled};
-use crate::config::SitePolicy;
 use crate::rules::pace::Outcome;
+use crate::rules::policy::SitePolicy;
 use crate::support::testing::seeded;
 
 const STREAMING_LIMIT: u64 = 30_000;

@@ -7,8 +7,8 @@ use http::StatusCode;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::config::SitePolicy;
 use crate::rules::pace::{DenialCause, Outcome, Purpose, UrlKey};
+use crate::rules::policy::SitePolicy;
 use crate::rules::target::Target;
 use crate::scheduler::{HostScheduler, QueueRequest, RobotsTiming, Ticket};
 

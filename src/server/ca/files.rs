@@ -6,11 +6,11 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use rcgen::KeyPair;
+use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use super::{CaError, certificates};
-use crate::support::text;
+use crate::support::net::pem;
 
 pub struct CaFiles {
     pub certificate: PathBuf,
@@ -68,28 +68,10 @@ impl CaFiles {
     }
 
     pub fn read_key(&self) -> Result<KeyPair, CaError> {
-        let key = PrivateKeyDer::from_pem_slice(read(&self.key)?.as_bytes()).ok();
+        let key = PrivateKeyDer::from_pem_slice(pem::read(&self.key)?.as_bytes()).ok();
         let key = key.and_then(|key| KeyPair::try_from(&key).ok());
         key.ok_or_else(|| CaError::NoKey(self.key.clone()))
     }
-}
-
-/// Every certificate in a PEM file; there is at least one.
-pub fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, CaError> {
-    let text = read(path)?;
-    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(text.as_bytes()).collect();
-    let parses = |der: &CertificateDer<'_>| x509_parser::parse_x509_certificate(der).is_ok();
-    let found = found
-        .ok()
-        .filter(|found| !found.is_empty() && found.iter().all(parses));
-    found.ok_or_else(|| CaError::NoCertificate(path.to_owned()))
-}
-
-fn read(path: &Path) -> Result<String, CaError> {
-    text::read(path).map_err(|source| CaError::Read {
-        path: path.to_owned(),
-        source,
-    })
 }
 
 /// Creates the file afresh, so that it never has wider permissions than `mode`.

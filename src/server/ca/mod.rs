@@ -24,9 +24,9 @@ use tokio::time::sleep;
 use x509_parser::parse_x509_certificate;
 
 use self::files::CaFiles;
-pub use self::files::read_certificates;
 use crate::rules::target::Host;
 use crate::support::clock::Moment;
+use crate::support::net::pem::{self, PemError};
 
 /// How many hosts' certificates are kept. Another is minted again when it is next needed.
 const MAX_LEAVES: u64 = 4096;
@@ -41,16 +41,13 @@ pub enum CaError {
         "can't create a CA in {folder}: {source}; name a folder that you may write to with --state-dir or ca_dir"
     )]
     Create { folder: PathBuf, source: io::Error },
-    #[error("can't read {path}: {source}; check its path and permissions")]
-    Read { path: PathBuf, source: io::Error },
+    #[error(transparent)]
+    Pem(#[from] PemError),
     #[error(
         "{present} has no {absent} beside it; restore that file, or move this one away to get a new CA"
     )]
     Half { present: PathBuf, absent: PathBuf },
-    #[error(
-        "{0} holds no readable certificate; give a PEM file, which has a BEGIN CERTIFICATE line"
-    )]
-    NoCertificate(PathBuf),
+
     #[error("{0} holds no usable key; give an RSA or EC key as PEM, without a passphrase")]
     NoKey(PathBuf),
     #[error("{0} {1}; replace it, or move it and ca.key away to get a new CA")]
@@ -91,14 +88,14 @@ impl CertificateAuthority {
     /// Opens the CA in `folder`, creating one if there is none.
     pub fn open(folder: &Path) -> Result<Self, CaError> {
         let files = CaFiles::ensure(folder)?;
-        let mut chain = read_certificates(&files.certificate)?;
+        let mut chain = pem::read_certificates(&files.certificate)?;
         let key = files.read_key()?;
         let unfit = |why| CaError::Unfit(files.certificate.clone(), why);
         let own = find_own(&chain, &key).map_err(unfit)?.clone();
         let issuer = Issuer::from_ca_cert_der(&own, key).map_err(|_| unfit(ODD_SUBJECT))?;
 
         // Encoded anew, so that a key kept in the same file is never handed out.
-        let pem = to_pem(&chain);
+        let pem = pem::encode(&chain);
         chain.retain(|der| !is_issued_by(der, der));
         let leaf_key = certificates::new_key()?;
         let leaf_key_der = rustls::pki_types::PrivatePkcs8KeyDer::from(leaf_key.serialize_der());
@@ -220,12 +217,4 @@ fn is_issued_by(child: &CertificateDer<'_>, parent: &CertificateDer<'_>) -> bool
         (Ok((_, child)), Ok((_, parent))) => child.issuer().as_raw() == parent.subject().as_raw(),
         _ => false,
     }
-}
-
-pub fn to_pem(certificates: &[CertificateDer<'_>]) -> String {
-    let style = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
-    let encode = |der: &CertificateDer<'_>| {
-        pem::encode_config(&pem::Pem::new("CERTIFICATE", der.to_vec()), style)
-    };
-    certificates.iter().map(encode).collect()
 }

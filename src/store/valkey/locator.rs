@@ -6,7 +6,7 @@ use redis::{Client, ConnectionAddr, RedisResult, TlsCertificates, TlsMode};
 use rustls::pki_types::CertificateDer;
 
 use crate::config::StoreUrl;
-use crate::server::ca;
+use crate::support::net::pem;
 
 pub enum ServerLocator {
     Fixed(Client),
@@ -77,6 +77,6 @@ fn trust(extra_roots: &[CertificateDer<'static>]) -> TlsCertificates {
     let roots: Vec<_> = roots.cloned().collect();
     TlsCertificates {
         client_tls: None,
-        root_cert: Some(ca::to_pem(&roots).into_bytes()),
+        root_cert: Some(pem::encode(&roots).into_bytes()),
     }
 }

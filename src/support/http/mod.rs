@@ -1,4 +1,5 @@
 //! Helpers for HTTP messages.
 
 pub mod body;
+pub mod date;
 pub mod header_list;

@@ -2,4 +2,5 @@
 
 pub mod listener;
 pub mod open_files;
+pub mod pem;
 pub mod tls;

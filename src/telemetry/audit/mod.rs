@@ -6,4 +6,4 @@ mod writer;
 
 pub use self::line::{AuditAction, AuditAttempt, AuditLine, VERSION, redacted};
 pub use self::report::ReportBuilder;
-pub use self::writer::AuditLog;
+pub use self::writer::{AuditLog, AuditLogError};

@@ -13,7 +13,6 @@ use parking_lot::{Condvar, Mutex};
 use serde::Serialize;
 use tracing::{error, info};
 
-use crate::app::Error;
 use crate::support::log_throttle::LogThrottle;
 use crate::telemetry::metrics::METRICS;
 
@@ -21,6 +20,13 @@ const MAX_BACKLOG: usize = 16 * 1024 * 1024;
 /// After a write, lines gather for this long.
 const BATCH_INTERVAL: Duration = Duration::from_millis(10);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Debug, thiserror::Error)]
+#[error("can't write the audit log to {path}: {source}; name another file in server.audit_log")]
+pub struct AuditLogError {
+    path: PathBuf,
+    source: io::Error,
+}
 
 pub struct AuditLog {
     pub path: PathBuf,
@@ -43,8 +49,8 @@ struct Backlog {
 
 impl AuditLog {
     /// `-` is standard output.
-    pub fn open(path: &Path) -> Result<Self, Error> {
-        let failed = |source| Error::AuditLog {
+    pub fn open(path: &Path) -> Result<Self, AuditLogError> {
+        let failed = |source| AuditLogError {
             path: path.to_owned(),
             source,
         };

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use http::StatusCode;
 
-use crate::config::SitePolicy;
 use crate::rules::pace::feedback::Feedback;
 use crate::rules::pace::outcome::{Jitter, Outcome, ResponseSignals};
 use crate::rules::pace::quota::Allowance;
 use crate::rules::pace::state::{HostState, Pace};
 use crate::rules::pace::{Purpose, UrlKey};
+use crate::rules::policy::SitePolicy;
 use crate::support::clock::Moment;
 use crate::support::duration::DAY;
 

@@ -1,0 +1,259 @@
+//! The variables and files that send every kind of client through the proxy, and make it trust us.
+
+use std::io::{self, Write};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use rustls::pki_types::CertificateDer;
+
+use super::{LaunchError, Shell, trust};
+use crate::config::Settings;
+use crate::rules::target::{Host, Origin, Scheme};
+use crate::server::ca;
+use crate::support::files::{self, StateFolderError};
+use crate::support::net::pem;
+use crate::support::secret::Sha256;
+
+/// Each client reads its own subset of these.
+const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"];
+/// Overwritten only where they are set, since some clients prefer them to the usual ones.
+const RIVAL_PROXY_VARIABLES: [&str; 5] = [
+    "ALL_PROXY",
+    "all_proxy",
+    "npm_config_proxy",
+    "npm_config_http_proxy",
+    "npm_config_https_proxy",
+];
+/// Starts our part of a wgetrc.
+const WGETRC_MARK: &str = "# Added by Courtesy\n";
+
+/// The proxy that an environment points at.
+pub struct Gateway {
+    /// With any credentials.
+    pub url: String,
+    pub origin: Origin,
+    pub certificates: Vec<CertificateDer<'static>>,
+}
+
+impl Gateway {
+    /// A proxy on this machine, with the CA of `settings`.
+    pub fn local(listener: SocketAddr, settings: &Settings) -> Result<Self, LaunchError> {
+        let ip = Some(listener.ip()).filter(|ip| !ip.is_unspecified());
+        let host = Host::from(ip.unwrap_or(Ipv4Addr::LOCALHOST.into()));
+        let authority = ca::CertificateAuthority::open(&settings.server.ca_dir()?)?;
+        Ok(Self {
+            url: format!("http://{host}:{}", listener.port()),
+            origin: Origin {
+                scheme: Scheme::Http,
+                host,
+                port: listener.port(),
+            },
+            certificates: pem::read_certificates(authority.certificate_path())?,
+        })
+    }
+}
+
+#[derive(Default)]
+pub struct Environment(pub Vec<(&'static str, String)>);
+
+impl Environment {
+    /// Writes the files that the variables name, all inside the state folder.
+    pub fn prepare(gateway: Gateway, settings: &Settings) -> Result<Self, LaunchError> {
+        let folder = settings.server.state_dir()?.join("env");
+        let mut environment = Self::default();
+        let bypassed = bypassed_hosts(settings);
+        environment.point_at(&gateway, &bypassed);
+        environment
+            .write_files(&folder, gateway, &bypassed)
+            .map_err(StateFolderError::at(&folder))?;
+        Ok(environment)
+    }
+
+    pub fn script(&self, shell: Shell) -> String {
+        self.0
+            .iter()
+            .map(|(name, value)| shell.assignment(name, value) + "\n")
+            .collect()
+    }
+
+    /// Only the variables that hold nothing of the user's, and so are fit for a log.
+    pub fn essentials(mut self) -> Self {
+        let essential = [
+            &PROXY_VARIABLES[..],
+            &["NO_PROXY", "no_proxy", "NODE_USE_ENV_PROXY", "WGETRC"],
+            &trust::BUNDLE_VARIABLES,
+        ]
+        .concat();
+        self.0.retain(|(name, _)| essential.contains(name));
+        self
+    }
+
+    fn point_at(&mut self, gateway: &Gateway, bypassed: &[&str]) {
+        let is_set = |name: &&str| env::var_os(name).is_some();
+        for name in PROXY_VARIABLES
+            .into_iter()
+            .chain(RIVAL_PROXY_VARIABLES.into_iter().filter(is_set))
+        {
+            self.set(name, &gateway.url);
+        }
+        // An inherited list would let traffic escape. The proxy's own entry keeps axios from
+        // sending its requests through twice; httpx can't parse one with an IPv6 address.
+        let Origin { host, port, .. } = &gateway.origin;
+        let own = (!host.ip().is_some_and(|ip| ip.is_ipv6())).then(|| format!("{host}:{port}"));
+        let list = own
+            .as_deref()
+            .iter()
+            .chain(bypassed)
+            .copied()
+            .collect::<Vec<_>>()
+            .join(",");
+        for name in ["NO_PROXY", "no_proxy"]
+            .into_iter()
+            .chain(Some("npm_config_no_proxy").filter(is_set))
+        {
+            self.set(name, &list);
+        }
+    }
+
+    fn write_files(
+        &mut self,
+        folder: &Path,
+        gateway: Gateway,
+        bypassed: &[&str],
+    ) -> io::Result<()> {
+        let roots = trust::roots(gateway.certificates);
+        let bundle = store(folder, "bundle.pem", pem::encode(&roots).as_bytes())?;
+        for name in trust::BUNDLE_VARIABLES {
+            self.set(name, &bundle);
+        }
+        self.set(
+            "WGETRC",
+            store(folder, "wgetrc", wgetrc(&bundle).as_bytes())?,
+        );
+
+        let shim = store(
+            folder,
+            "sitecustomize.py",
+            include_bytes!("sitecustomize.py"),
+        )?;
+        let ours = Path::new(&shim).parent().map(Path::to_owned);
+        let inherited = env::var_os("PYTHONPATH").unwrap_or_default();
+        let theirs = env::split_paths(&inherited)
+            .filter(|path| !inherited.is_empty() && !path.starts_with(folder));
+        let paths = env::join_paths(ours.into_iter().chain(theirs)).map_err(io::Error::other)?;
+        self.set("PYTHONPATH", paths.to_string_lossy());
+
+        let preload = store(folder, "preload.cjs", include_bytes!("preload.cjs"))?;
+        let preload = preload.replace('\\', r"\\").replace('"', r#"\""#);
+        self.set("NODE_USE_ENV_PROXY", "1");
+        self.add_options(
+            "NODE_OPTIONS",
+            &format!("--require={}", quoted_if_needed(&preload)),
+        );
+
+        let trust_store = store(folder, "trust.p12", &trust::java_store(&roots))?;
+        self.add_options(
+            "JAVA_TOOL_OPTIONS",
+            &java_options(&gateway.origin, &trust_store, bypassed),
+        );
+        Ok(())
+    }
+
+    fn set(&mut self, name: &'static str, value: impl Into<String>) {
+        self.0.push((name, value.into()));
+    }
+
+    /// Puts `ours` after the user's own options, once, however often this is applied.
+    fn add_options(&mut self, name: &'static str, ours: &str) {
+        let theirs = env::var(name).unwrap_or_default().replace(ours, "");
+        self.set(name, format!("{} {ours}", theirs.trim()).trim_start());
+    }
+}
+
+/// Loopback goes direct, so that local drivers and databases keep working, unless it is to be crawled.
+fn bypassed_hosts(settings: &Settings) -> Vec<&'static str> {
+    let (v4, v6) = (
+        IpAddr::from(Ipv4Addr::LOCALHOST),
+        IpAddr::from(Ipv6Addr::LOCALHOST),
+    );
+    let is_crawled = |ip: &IpAddr| {
+        settings
+            .upstream
+            .allow_networks
+            .iter()
+            .any(|network| network.contains(ip))
+    };
+    let names = [("localhost", v4), ("127.0.0.1", v4), ("::1", v6)].into_iter();
+    names
+        .filter(|(_, ip)| !is_crawled(ip))
+        .map(|(name, _)| name)
+        .collect()
+}
+
+/// The user's own wgetrc, less its proxy settings, with our bundle.
+fn wgetrc(bundle: &str) -> String {
+    let home_file = || Some(env::home_dir()?.join(".wgetrc"));
+    let path = env::var_os("WGETRC").map(PathBuf::from).or_else(home_file);
+    let theirs = path
+        .and_then(|path| files::read_text(&path).ok())
+        .unwrap_or_default();
+    let is_kept = |line: &&str| {
+        let key = line
+            .split('=')
+            .next()
+            .unwrap_or_default()
+            .trim()
+            .to_lowercase();
+        !["httpproxy", "httpsproxy", "noproxy"].contains(&&*key.replace(['_', '-'], ""))
+    };
+    let theirs = theirs
+        .split(WGETRC_MARK)
+        .next()
+        .unwrap_or_default()
+        .lines()
+        .filter(is_kept);
+    let theirs: String = theirs.flat_map(|line| [line, "\n"]).collect();
+    format!("{theirs}{WGETRC_MARK}use_proxy = on\nca_certificate = {bundle}\n")
+}
+
+fn java_options(proxy: &Origin, trust_store: &str, bypassed: &[&str]) -> String {
+    let (host, port) = (proxy.host.as_str().trim_matches(['[', ']']), proxy.port);
+    // To any list that isn't empty, Java adds all of loopback by itself.
+    let direct = if bypassed.contains(&"localhost") {
+        "localhost"
+    } else {
+        ""
+    };
+    format!(
+        "-Dhttp.proxyHost={host} -Dhttp.proxyPort={port} -Dhttps.proxyHost={host} -Dhttps.proxyPort={port} \
+         -Dhttp.nonProxyHosts={direct} -Djavax.net.ssl.trustStoreType=PKCS12 -Djavax.net.ssl.trustStore={}",
+        quoted_if_needed(trust_store)
+    )
+}
+
+fn quoted_if_needed(path: &str) -> String {
+    if path.contains([' ', '\t', '\'', '\\']) {
+        format!("\"{path}\"")
+    } else {
+        path.to_owned()
+    }
+}
+
+/// Keeps a file under the hash of its content, so that no run changes another's. Returns its path.
+fn store(folder: &Path, name: &str, content: &[u8]) -> io::Result<String> {
+    let folder = folder.join(format!("{:.16}", Sha256::of(content).to_string()));
+    let path = folder.join(name);
+    if !fs::read(&path).is_ok_and(|found| found == content) {
+        fs::create_dir_all(&folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(&folder)?;
+        file.write_all(content)?;
+        // A wgetrc may hold passwords. The rest may be read by a scraper that runs as another user.
+        if name != "wgetrc" {
+            fs::set_permissions(file.path(), fs::Permissions::from_mode(0o644))?;
+        }
+        file.persist(&path)?;
+    }
+    Ok(path.to_string_lossy().into_owned())
+}

@@ -1,0 +1,29 @@
+//! Reading text files, and the error for a state folder that can't be written.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use super::text;
+
+#[derive(Debug, thiserror::Error)]
+#[error("can't write to {path}: {source}; name a folder that you may write to with --state-dir")]
+pub struct StateFolderError {
+    path: PathBuf,
+    source: io::Error,
+}
+
+impl StateFolderError {
+    /// For `map_err` on a write to `path`.
+    pub fn at(path: &Path) -> impl Fn(io::Error) -> Self {
+        move |source| Self {
+            path: path.to_owned(),
+            source,
+        }
+    }
+}
+
+/// Reads a text file, whichever editor saved it.
+pub fn read_text(path: &Path) -> io::Result<String> {
+    let file = text::decode(&fs::read(path)?.into());
+    Ok(String::from_utf8_lossy(&file).replace("\r\n", "\n"))
+}
