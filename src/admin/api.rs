@@ -23,8 +23,7 @@ use crate::rules::host_pattern::{self, HostPattern};
 use crate::rules::pace_key::PaceKey;
 use crate::rules::target::{Host, Origin, Scheme, Target};
 use crate::scheduler::HostStatus;
-use crate::support::clock::Until;
-use crate::support::duration;
+use crate::support::{clock, duration};
 
 /// How long a verdict waits for robots.txt. Someone is waiting for it at a screen.
 const CHECK_TIMEOUT: Duration = Duration::from_secs(15);
@@ -213,7 +212,7 @@ async fn apply_override(
         warn!(
             "an operator has paused {} {}",
             scheduler.pace_key,
-            Until(length)
+            clock::until(length)
         );
         scheduler.pause(length);
     } else {

@@ -9,7 +9,8 @@ use prometheus::{GaugeVec, IntCounterVec, IntGauge};
 use crate::rules::pace_key::PaceKey;
 use crate::rules::sites::Sites;
 use crate::scheduler::{HostStatus, Pacer};
-use crate::support::clock::Moment;
+use crate::support::clock;
+use crate::support::time::Moment;
 use crate::telemetry::Usage;
 use crate::telemetry::metrics::MetricFactory;
 
@@ -95,7 +96,7 @@ impl HostMetrics {
     }
 
     pub fn survey(&mut self, pacer: &Pacer, sites: &Sites) {
-        let now = Moment::now();
+        let now = clock::now();
         let mut rest = HostSample {
             usage: pacer.take_forgotten_usage(),
             ..HostSample::default()

@@ -9,7 +9,7 @@ use crate::rules::robots_txt;
 use crate::rules::sites::Sites;
 use crate::rules::target::Origin;
 use crate::scheduler::HostStatus;
-use crate::support::clock::{ClockOffset, Moment};
+use crate::support::clock;
 
 /// Of a file that lists more, these come first.
 const MAX_SITEMAPS: usize = 1000;
@@ -37,7 +37,7 @@ pub struct HostView {
 
 impl HostView {
     pub fn new(status: &HostStatus, sites: &Sites) -> Self {
-        let (history, now) = (&status.history, Moment::now());
+        let (history, now) = (&status.history, clock::now());
         let gap = status.gap(&sites.policy_for_key(&status.pace_key).pace);
         let closed_until = Some(history.closed_until()).filter(|until| *until > now);
         let reason = |until| match history.pause.cause {
@@ -53,7 +53,7 @@ impl HostView {
             gap_source: gap.source,
             waiting: status.waiting,
             in_flight: status.in_flight,
-            paused_until: closed_until.map(|until| until.date(ClockOffset::to_wall())),
+            paused_until: closed_until.map(|until| until.date(clock::wall_offset())),
             paused_for: closed_until.map(|until| (until - now).as_secs_f64()),
             pause_reason: closed_until.map(reason),
             requests: status.usage.requests,

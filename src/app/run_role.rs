@@ -10,7 +10,7 @@ use super::folder::FolderLock;
 use super::guests::Guest;
 use super::{App, Error, RUN_DRAIN_TIMEOUT, UPDATE_INTERVAL, loopback};
 use crate::config::SettingsInputs;
-use crate::support::clock::Moment;
+use crate::support::clock;
 use crate::telemetry::{RunStats, RunUpdate};
 
 /// An owner may be starting or draining, and then neither answers nor lets go.
@@ -26,7 +26,7 @@ impl RunRole {
     /// Gets a proxy on `port` of the loopback address; on any port, for 0.
     pub async fn take(inputs: &SettingsInputs, port: u16) -> Result<Self, Error> {
         let settings = inputs.settings_for_run()?;
-        let (folder, gives_up) = (settings.server.state_dir()?, Moment::now() + JOIN_TIMEOUT);
+        let (folder, gives_up) = (settings.server.state_dir()?, clock::now() + JOIN_TIMEOUT);
         loop {
             let in_use = match FolderLock::acquire(&folder) {
                 Ok(folder_lock) => {
@@ -45,7 +45,7 @@ impl RunRole {
                 Err(error) => return Err(error),
             };
             match Guest::join(&folder, inputs, port).await {
-                Err(Error::Io(_)) if Moment::now() < gives_up => sleep(RETRY_INTERVAL).await,
+                Err(Error::Io(_)) if clock::now() < gives_up => sleep(RETRY_INTERVAL).await,
                 Err(Error::Io(_)) => return Err(in_use),
                 joined => return joined.map(Self::Guest),
             }

@@ -15,7 +15,7 @@ use super::{exchange, headers};
 use crate::cache::{Cache, CacheEntry, CacheKey, CacheMatch, Flight};
 use crate::rules::http_cache::{self, CacheRules, CachedHead};
 use crate::rules::refusal::{Reason, Refusal};
-use crate::support::clock::{self, Moment};
+use crate::support::clock;
 use crate::support::http::body::{self, Body};
 use crate::telemetry::{CacheSavings, RequestOutcome};
 
@@ -148,7 +148,7 @@ impl Lookup<'_> {
             ..
         } = self.case;
         // A closed host can't be asked for a newer robots.txt, and a hit costs it nothing.
-        let copy = if site.scheduler.closed_until() > Moment::now()
+        let copy = if site.scheduler.closed_until() > clock::now()
             && let Some(copy) = proxy.robots.last_known(&site.origin).await
         {
             copy

@@ -12,7 +12,8 @@ use crate::robots::{self, RobotsCopy, Verdict};
 use crate::rules::refusal::Refusal;
 use crate::rules::target::Target;
 use crate::scheduler::RobotsTiming;
-use crate::support::clock::{self, Moment, Until};
+use crate::support::clock;
+use crate::support::time::Moment;
 use crate::telemetry::OpenRecord;
 
 #[derive(Clone, Copy)]
@@ -66,11 +67,11 @@ impl Case<'_> {
             && let closed_for = rules.opens_in(clock::since_epoch())
             && !closed_for.is_zero()
         {
-            timing.not_before = Moment::now() + closed_for;
+            timing.not_before = clock::now() + closed_for;
             if self.proxy.log_throttle.allow(origin) {
                 warn!(
                     "{origin} is outside its Visit-time: paused {}",
-                    Until(closed_for)
+                    clock::until(closed_for)
                 );
             }
         }

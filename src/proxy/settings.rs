@@ -14,7 +14,7 @@ use crate::rules::refusal::Refusal;
 use crate::rules::sites::Sites;
 use crate::rules::target::{Host, Origin};
 use crate::scheduler::{HostScheduler, Pacer, QueueRequest, RobotsTiming, Ticket};
-use crate::support::clock::Moment;
+use crate::support::clock;
 use crate::support::secret::Sha256;
 use crate::upstream::Upstream;
 
@@ -77,12 +77,12 @@ impl SettingsSnapshot {
         // What the host asked for before it was put in a group still holds.
         if scheduler.pace_key.as_str() != host.as_str()
             && let Some(own) = self.pacer.find(&host.into())
-            && own.closed_until() > scheduler.closed_until().max(Moment::now())
+            && own.closed_until() > scheduler.closed_until().max(clock::now())
         {
             scheduler.merge(own.status().history);
         }
         // An operator may have resumed it at another replica.
-        if self.pacer.store.valkey.is_some() && scheduler.closed_until() > Moment::now() {
+        if self.pacer.store.valkey.is_some() && scheduler.closed_until() > clock::now() {
             scheduler.sync_with_fleet().await;
         }
         Ok(Site {

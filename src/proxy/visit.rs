@@ -8,7 +8,8 @@ use crate::robots::RobotsCopy;
 use crate::rules::pace::{Denial, Purpose};
 use crate::rules::refusal::{Citation, Reason, Refusal};
 use crate::scheduler::{Lease, RobotsTiming, Ticket};
-use crate::support::clock::{Moment, Until};
+use crate::support::clock;
+use crate::support::time::Moment;
 
 pub struct Visit<'a> {
     case: Case<'a>,
@@ -86,12 +87,12 @@ impl<'a> Visit<'a> {
 
     fn explain(&self, denial: Denial, timing: RobotsTiming) -> Refusal {
         let origin = &self.case.target.origin;
-        if timing.not_before <= Moment::now() {
+        if timing.not_before <= clock::now() {
             return denial.refusal(&origin.host);
         }
         let refusal = Reason::HostPaused.because(format!(
             "The Visit-time in its robots.txt closes {origin} {}. Try again then, or raise pace.max_wait.",
-            Until(denial.retry_after)
+            clock::until(denial.retry_after)
         ));
         refusal
             .retry_after(denial.retry_after)

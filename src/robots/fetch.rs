@@ -17,7 +17,7 @@ use crate::rules::policy::AllowOrDeny;
 use crate::rules::refusal::{Citation, Reason, Refusal};
 use crate::rules::target::{Origin, Target};
 use crate::scheduler::{Lease, Ticket};
-use crate::support::clock::Moment;
+use crate::support::clock;
 use crate::support::duration::Human;
 use crate::support::http::body::Body;
 use crate::support::text::printable;
@@ -89,7 +89,7 @@ impl Fetch {
     async fn load_from_store(&mut self) -> Option<Obtained> {
         let (confirmed, copy) = self.robots.stored(&self.site.origin).await?;
         self.state.adopt(confirmed, copy);
-        let Freshness::Fresh(copy) = self.state.freshness(Moment::now(), &self.site.policy) else {
+        let Freshness::Fresh(copy) = self.state.freshness(clock::now(), &self.site.policy) else {
             return None;
         };
         self.publish(copy);
@@ -185,26 +185,26 @@ impl Fetch {
                     ))),
                     _ => FetchError::Failure(refusal),
                 })?;
-        let gives_up = Moment::now() + self.site.policy.pace.max_wait;
+        let gives_up = clock::now() + self.site.policy.pace.max_wait;
         loop {
             hop.scheduler.sync_with_fleet().await;
             let until = hop.scheduler.paused_until();
-            if until <= Moment::now() {
+            if until <= clock::now() {
                 return Ok(hop);
             }
             // One host never delays another.
             self.lease = None;
             let refusal = self.unreachable(&format!("it leads to {host}, which is paused"));
-            let refusal = refusal.retry_after(until - Moment::now());
-            if until > gives_up && self.state.fallback(Moment::now()).is_some() {
+            let refusal = refusal.retry_after(until - clock::now());
+            if until > gives_up && self.state.fallback(clock::now()).is_some() {
                 return Err(FetchError::Failure(refusal));
             }
             self.progress.send_replace(FetchProgress::Retrying(refusal));
             tokio::select! {
                 // An operator may end the pause, and another replica prolong it.
-                () = until.min(Moment::now() + MAX_POLL_INTERVAL).reached() => {}
+                () = clock::sleep_until(until.min(clock::now() + MAX_POLL_INTERVAL)) => {}
                 () = abandoned(&self.robots, &self.site.origin, &self.progress, self.in_background) => {
-                    self.state.fail(Moment::now(), &self.site.policy);
+                    self.state.fail(clock::now(), &self.site.policy);
                     self.robots.remember(&self.site.origin, &self.state);
                     return Err(FetchError::Abandoned);
                 }
@@ -216,7 +216,7 @@ impl Fetch {
         let failed = |failure: Failure| FetchError::Failure(failure.refusal(&url.origin));
 
         let held = self.state.copy().filter(|copy| copy.url == *url);
-        let is_open = || hop.scheduler.paused_until() <= Moment::now();
+        let is_open = || hop.scheduler.paused_until() <= clock::now();
         let Some(response) = self.get(url, held, is_open).await.map_err(failed)? else {
             return Ok(Step::Interrupted);
         };
@@ -291,7 +291,7 @@ impl Fetch {
         }
         let gap = |copy: &Arc<RobotsCopy>| copy::gap(&copy.rules(name), &self.site.policy);
         let old_gap = self.state.copy().map_or(self.site.policy.pace.delay, gap);
-        let copy = self.state.confirm(Moment::now(), fetched);
+        let copy = self.state.confirm(clock::now(), fetched);
         if gap(&copy) > old_gap {
             info!(
                 "{origin}/robots.txt asks for {} between requests",
@@ -316,7 +316,7 @@ impl Fetch {
 
     /// Puts a failure on record, and returns the last good copy if that still serves.
     fn fail(&mut self, refusal: &Refusal) -> Option<Arc<RobotsCopy>> {
-        let now = Moment::now();
+        let now = clock::now();
         METRICS.count_robots_fetch("failed");
         let fallback = self.state.fallback(now).cloned();
         if !self.state.is_failing() {
@@ -340,7 +340,7 @@ impl Fetch {
         let is_allowed = self.site.policy.robots.on_unreachable == AllowOrDeny::Allow;
         (is_allowed && refusal.reason != Reason::AddressForbidden).then(|| {
             let copy = self.without_rules(StatusCode::SERVICE_UNAVAILABLE);
-            self.state.use_stand_in(Moment::now(), copy.clone());
+            self.state.use_stand_in(clock::now(), copy.clone());
             self.robots.remember(&self.site.origin, &self.state);
             copy
         })
@@ -357,7 +357,7 @@ impl Fetch {
 
     fn unreachable(&self, cause: &str) -> Refusal {
         let url = self.site.origin.robots_txt();
-        let wait = self.site.scheduler.paused_until() - Moment::now();
+        let wait = self.site.scheduler.paused_until() - clock::now();
         let refusal = Reason::RobotsUnreachable.because(format!(
             "{url} can't be fetched: {cause}. Without it the site's rules are unknown; try again later."
         ));

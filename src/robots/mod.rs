@@ -24,7 +24,8 @@ use crate::rules::refusal::Refusal;
 use crate::rules::target::Origin;
 use crate::scheduler::{RobotsTiming, Ticket};
 use crate::store::{Link, Store, Valkey};
-use crate::support::clock::Moment;
+use crate::support::clock;
+use crate::support::time::Moment;
 
 /// What the copies in memory may take. The rest are read from the store again, which is quick.
 const MAX_BYTES: u64 = 192 * 1024 * 1024;
@@ -71,7 +72,7 @@ impl Robots {
     /// The copy that holds right now, unless the site has to be asked first.
     pub fn current(self: &Arc<Self>, site: &Site) -> Option<Arc<RobotsCopy>> {
         let state = self.states.get(&site.origin)?;
-        match state.freshness(Moment::now(), &site.policy) {
+        match state.freshness(clock::now(), &site.policy) {
             Freshness::Unknown => None,
             Freshness::Fresh(copy) | Freshness::Stale { copy, due: false } => Some(copy.clone()),
             Freshness::Stale { copy, due: true } => {
@@ -90,7 +91,7 @@ impl Robots {
         };
         let done = |result| PendingFetch(watch::channel(FetchProgress::Done(result)).1);
         let state = self.states.get(origin).unwrap_or_default();
-        let in_background = match state.freshness(Moment::now(), policy) {
+        let in_background = match state.freshness(clock::now(), policy) {
             // Another fetch has ended since the caller looked.
             Freshness::Fresh(copy) | Freshness::Stale { copy, due: false } => {
                 return done(Ok(copy.clone()));
@@ -161,7 +162,7 @@ impl Robots {
     /// The copy in the store, and when the site vouched for it.
     async fn stored(&self, origin: &Origin) -> Option<(Moment, Arc<RobotsCopy>)> {
         let kept = self.store.load_robots(origin).await?;
-        Some((Moment::ago(kept.age), stored::decode(&kept.value)?.into()))
+        Some((clock::ago(kept.age), stored::decode(&kept.value)?.into()))
     }
 
     fn remember(&self, origin: &Origin, state: &RobotsState) {
@@ -180,7 +181,7 @@ async fn refill_when_emptied(states: moka::sync::Cache<Origin, RobotsState>, val
             continue;
         }
         for (origin, state) in states.iter().collect::<Vec<_>>() {
-            if let Some((copy, age)) = state.confirmed_copy(Moment::now()) {
+            if let Some((copy, age)) = state.confirmed_copy(clock::now()) {
                 valkey
                     .restore_robots(&origin.to_string(), &stored::encode(copy), age)
                     .await;

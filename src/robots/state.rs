@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::copy::RobotsCopy;
 use crate::rules::policy::SitePolicy;
 use crate::store::MAX_ROBOTS_AGE;
-use crate::support::clock::Moment;
 use crate::support::duration::doubled;
+use crate::support::time::Moment;
 
 #[derive(Debug, Clone, Default)]
 pub struct RobotsState {

@@ -21,8 +21,9 @@ use crate::rules::pace_key::PaceKey;
 use crate::rules::policy::SitePolicy;
 use crate::rules::target::Origin;
 use crate::store::Store;
-use crate::support::clock::{Moment, Until};
+use crate::support::clock;
 use crate::support::duration::Human;
+use crate::support::time::Moment;
 use crate::telemetry::{MeteredHost, Usage};
 
 /// How many of a unit's origins are remembered, to show their robots.txt.
@@ -97,7 +98,7 @@ impl HostScheduler {
 
     pub fn status(&self) -> HostStatus {
         let inner = &mut *self.inner.lock();
-        inner.state.expire(Moment::now());
+        inner.state.expire(clock::now());
         HostStatus {
             pace_key: self.pace_key.clone(),
             history: inner.state.history.clone(),
@@ -150,10 +151,10 @@ impl HostScheduler {
                 self.pace_key
             );
         };
-        if let left = history.closed_until() - Moment::now()
+        if let left = history.closed_until() - clock::now()
             && !left.is_zero()
         {
-            warn!("{} is still paused {}", self.pace_key, Until(left));
+            warn!("{} is still paused {}", self.pace_key, clock::until(left));
         }
         let unrecorded_until =
             std::mem::replace(&mut inner.state.history, history).unrecorded_until;
@@ -218,7 +219,7 @@ impl HostScheduler {
     /// Applies a change, then decides whatever it has made decidable.
     pub(super) fn change<T>(self: &Arc<Self>, change: impl FnOnce(&mut Inner, Moment) -> T) -> T {
         let inner = &mut *self.inner.lock();
-        let now = Moment::now();
+        let now = clock::now();
         let result = change(inner, now);
 
         if let Some(fleet_sync) = &mut inner.fleet_sync {
@@ -271,7 +272,7 @@ impl HostScheduler {
             inner.wake_at
         }) {
             tokio::select! {
-                () = wake_at.reached() => self.change(|_, _| ()),
+                () = clock::sleep_until(wake_at) => self.change(|_, _| ()),
                 () = self.wake_at_changed.notified() => {}
             }
         }
@@ -281,11 +282,11 @@ impl HostScheduler {
         let host = &self.pace_key;
         match events.paused {
             Some((PauseCause::Status(status), pause)) => {
-                warn!("{host} answered {status}: paused {}", Until(pause));
+                warn!("{host} answered {status}: paused {}", clock::until(pause));
             }
             Some((_, pause)) => warn!(
                 "{host} says that our quota is spent: paused {}",
-                Until(pause)
+                clock::until(pause)
             ),
             None => {}
         }
@@ -293,7 +294,7 @@ impl HostScheduler {
             info!("{host} gets {} between requests for now", Human(gap));
         }
         if let Some(pause) = events.breaker_opened {
-            warn!("{host} keeps failing: breaker open {}", Until(pause));
+            warn!("{host} keeps failing: breaker open {}", clock::until(pause));
         }
         if events.breaker_closed {
             info!("{host} answers again: its breaker is closed");
@@ -311,7 +312,7 @@ impl MeteredHost for HostScheduler {
         let inner = &mut *self.inner.lock();
         inner.usage += usage;
         inner.unreported += usage;
-        inner.last_asked = Moment::now();
+        inner.last_asked = clock::now();
     }
 
     fn closed_until(&self) -> Moment {

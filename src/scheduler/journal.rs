@@ -8,8 +8,9 @@ use crate::rules::pace::history::{BRIEF_GAP, History};
 use crate::rules::pace::state::HostState;
 use crate::rules::pace_key::PaceKey;
 use crate::store::{Commit, Disk};
-use crate::support::clock::{ClockOffset, Moment};
+use crate::support::clock;
 use crate::support::duration::DAY;
+use crate::support::time::Moment;
 
 /// A row of the store, with its moments on the wall clock.
 #[derive(Default, Serialize, Deserialize)]
@@ -61,9 +62,9 @@ impl Journal {
     /// Reads a row, which then counts as written.
     pub fn restore(&mut self, value: &[u8]) -> Option<History> {
         let row: StoredHost = serde_json::from_slice(value).ok()?;
-        let mut history = row.history.shifted(-ClockOffset::to_wall());
+        let mut history = row.history.shifted(-clock::wall_offset());
         if row.has_page_out {
-            (history.last_start, history.last_end) = (Moment::now(), Moment::now());
+            (history.last_start, history.last_end) = (clock::now(), clock::now());
         }
         self.written.paused_until = history.pause.until;
         self.written.breaker_open_until = history.failures.breaker.open_until();
@@ -74,7 +75,7 @@ impl Journal {
 
 pub fn write(disk: &Disk, pace_key: &PaceKey, state: &HostState) -> Commit {
     let row = StoredHost {
-        history: state.history.clone().shifted(ClockOffset::to_wall()),
+        history: state.history.clone().shifted(clock::wall_offset()),
         has_page_out: state.has_page_out(),
     };
     // When a page that is out will end is unknown.
@@ -83,7 +84,7 @@ pub fn write(disk: &Disk, pace_key: &PaceKey, state: &HostState) -> Commit {
     } else {
         Duration::ZERO
     };
-    let keep = state.history.keep_for(Moment::now()) + unfinished;
+    let keep = state.history.keep_for(clock::now()) + unfinished;
     disk.save_host(
         pace_key.to_string(),
         serde_json::to_vec(&row).unwrap_or_default(),

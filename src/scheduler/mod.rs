@@ -24,9 +24,10 @@ use crate::rules::pace_key::PaceKey;
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::target::Host;
 use crate::store::{RestoredState, Store};
-use crate::support::clock::{Moment, Until};
+use crate::support::clock;
 use crate::support::duration::{HOUR, Human};
 use crate::support::periodic::spawn_periodic;
+use crate::support::time::Moment;
 use crate::telemetry::Usage;
 
 const SWEEP_INTERVAL: Duration = Duration::from_mins(5);
@@ -52,7 +53,7 @@ impl Pacer {
         let pacer = Arc::new(Self {
             schedulers: DashMap::new(),
             store,
-            unrecorded_until: restored.unclean_start.map(Moment::ago).unwrap_or_default(),
+            unrecorded_until: restored.unclean_start.map(clock::ago).unwrap_or_default(),
             count: AtomicUsize::new(0),
             max_hosts,
             next_crowded_sweep: Mutex::default(),
@@ -104,7 +105,7 @@ impl Pacer {
         let Some(disk) = &self.store.disk else {
             return;
         };
-        let (now, mut live) = (Moment::now(), Vec::new());
+        let (now, mut live) = (clock::now(), Vec::new());
         for scheduler in &self.schedulers {
             let is_live = scheduler.inspect(|inner| {
                 inner.state.in_flight() > 0 || inner.state.history.worth_keeping_until() > now
@@ -139,10 +140,10 @@ impl Pacer {
 
     fn make_room(&self) -> Result<(), Refusal> {
         let mut next_sweep = self.next_crowded_sweep.lock();
-        if Moment::now() >= *next_sweep {
+        if clock::now() >= *next_sweep {
             self.forget_idle_for(Duration::ZERO);
             if self.is_full() {
-                *next_sweep = Moment::now() + CROWDED_SWEEP_INTERVAL;
+                *next_sweep = clock::now() + CROWDED_SWEEP_INTERVAL;
             }
         }
         if self.is_full() {
@@ -156,7 +157,7 @@ impl Pacer {
 
     /// What was learnt of a host goes only when there is no room for it.
     fn forget_idle_for(&self, idle: Duration) {
-        let (now, keeps_learned_gaps) = (Moment::now(), !idle.is_zero());
+        let (now, keeps_learned_gaps) = (clock::now(), !idle.is_zero());
         self.schedulers.retain(|_, scheduler| {
             // Every ticket, lease and timer holds its gate, and the shard's lock bars new ones.
             let idle_from = (Arc::strong_count(scheduler) == 1)
@@ -180,7 +181,7 @@ impl Pacer {
 
 impl Denial {
     pub fn refusal(self, host: &Host) -> Refusal {
-        let (closed, wait) = (Until(self.retry_after), Human(self.retry_after));
+        let (closed, wait) = (clock::until(self.retry_after), Human(self.retry_after));
         let refusal = match self.cause {
             DenialCause::Paused => Reason::HostPaused.because(format!(
                 "{host} is paused {closed}, which is longer than this request may wait. \

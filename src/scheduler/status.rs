@@ -4,7 +4,7 @@ use crate::rules::pace::history::{Gap, GapSource, History};
 use crate::rules::pace_key::PaceKey;
 use crate::rules::policy::PacePolicy;
 use crate::rules::target::Origin;
-use crate::support::clock::Moment;
+use crate::support::time::Moment;
 use crate::telemetry::Usage;
 
 #[derive(Debug, Clone)]

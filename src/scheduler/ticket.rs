@@ -12,7 +12,8 @@ use crate::rules::pace::queue::{Denial, Queue, Rank, TicketId, Waiter};
 use crate::rules::pace::state::{LeaseId, Purpose, Share};
 use crate::rules::policy::SitePolicy;
 use crate::rules::target::Origin;
-use crate::support::clock::Moment;
+use crate::support::clock;
+use crate::support::time::Moment;
 
 /// How long robots.txt may take on an open host before even the shortest `max_wait` runs out.
 /// Without it, `Courtesy-Max-Wait: 0` could never reach a new host.
@@ -123,7 +124,7 @@ impl Ticket {
         self.waited += self
             .held_since
             .take()
-            .map_or(Duration::ZERO, |since| Moment::now() - since);
+            .map_or(Duration::ZERO, |since| clock::now() - since);
         Ok(Lease {
             id: decision?,
             scheduler: self.scheduler.clone(),
@@ -244,7 +245,7 @@ impl Lease {
     /// Whether the host is still open and the turn still ours, asked just before the request is written.
     pub fn confirm(&self) -> bool {
         self.scheduler.inspect(|inner| {
-            let now = Moment::now();
+            let now = clock::now();
             let leases_are_valid = matches!(inner.state.share, Share::OneOf(_))
                 || inner
                     .fleet_sync

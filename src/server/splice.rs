@@ -7,7 +7,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use crate::support::clock::Moment;
+use crate::support::clock;
+use crate::support::time::Moment;
 use crate::upstream::Stream;
 
 /// How long both sides may be silent.
@@ -24,7 +25,7 @@ pub async fn splice(
     let mut cut = pin!(cut);
     let ((from_client, to_client), (from_site, to_site)) =
         (tokio::io::split(client), tokio::io::split(site));
-    let last_moved = Mutex::new(Moment::now());
+    let last_moved = Mutex::new(clock::now());
     let mut both_ways = pin!(async {
         tokio::try_join!(
             copy(read_ahead.chain(from_client), to_site, &last_moved),
@@ -32,13 +33,13 @@ pub async fn splice(
         )
     });
     while let idle_ends = { *last_moved.lock() + IDLE_TIMEOUT }
-        && idle_ends > Moment::now()
+        && idle_ends > clock::now()
     {
         tokio::select! {
             // Whichever side broke, closing both is all there is to do.
             _ = &mut both_ways => return,
             () = &mut cut => return,
-            () = idle_ends.reached() => {}
+            () = clock::sleep_until(idle_ends) => {}
         }
     }
 }
@@ -53,7 +54,7 @@ async fn copy(
         to.write_all(&buffer).await?;
         to.flush().await?;
         buffer.clear();
-        *last_moved.lock() = Moment::now();
+        *last_moved.lock() = clock::now();
     }
     to.shutdown().await
 }

@@ -13,3 +13,4 @@ pub mod size;
 #[cfg(test)]
 pub mod testing;
 pub mod text;
+pub mod time;

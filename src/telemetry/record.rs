@@ -9,7 +9,7 @@ use http::{Method, StatusCode};
 use super::MeteredHost;
 use crate::rules::refusal::Refusal;
 use crate::rules::target::Target;
-use crate::support::clock::Moment;
+use crate::support::time::Moment;
 
 /// Everyone, where no client is configured; elsewhere, whoever fails to prove a name.
 pub const ANONYMOUS: &str = "anonymous";

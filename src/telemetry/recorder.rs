@@ -12,8 +12,9 @@ use super::record::{AttemptRecord, CacheSavings, RequestOutcome, RequestRecord};
 use super::{MeteredHost, RequestRecorder};
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::target::{Host, Target};
-use crate::support::clock::Moment;
+use crate::support::clock;
 use crate::support::text::printable;
+use crate::support::time::Moment;
 
 /// It goes into the books when its last holder lets go, so no way of ending can skip that.
 pub struct OpenRecord {
@@ -24,7 +25,7 @@ pub struct OpenRecord {
 impl OpenRecord {
     pub(super) fn new(recorder: Arc<RequestRecorder>, method: Option<Method>) -> Self {
         let record = RequestRecord {
-            arrived: Moment::now(),
+            arrived: clock::now(),
             method,
             ..RequestRecord::default()
         };
@@ -57,7 +58,7 @@ impl OpenRecord {
         METRICS.waiting.inc();
         HeldGuard {
             record: self,
-            since: Moment::now(),
+            since: clock::now(),
         }
     }
 
@@ -73,7 +74,7 @@ impl OpenRecord {
 
     pub fn attempt_sent(&self) {
         self.fields.lock().attempts.push(AttemptRecord {
-            sent: Moment::now(),
+            sent: clock::now(),
             ..AttemptRecord::default()
         });
     }
@@ -83,7 +84,7 @@ impl OpenRecord {
             (attempt.status, attempt.paused_until) = (Some(status), paused_until);
             METRICS
                 .upstream
-                .observe((Moment::now() - attempt.sent).as_secs_f64());
+                .observe((clock::now() - attempt.sent).as_secs_f64());
             METRICS
                 .upstream_responses
                 .with_label_values(&[status.as_str()])
@@ -98,7 +99,7 @@ impl OpenRecord {
             .last_mut()
             .filter(|attempt| attempt.ended == Moment::EPOCH)
         {
-            attempt.ended = Moment::now();
+            attempt.ended = clock::now();
         }
     }
 
@@ -146,7 +147,7 @@ pub struct HeldGuard<'a> {
 
 impl Drop for HeldGuard<'_> {
     fn drop(&mut self) {
-        self.record.fields.lock().waited += Moment::now() - self.since;
+        self.record.fields.lock().waited += clock::now() - self.since;
         METRICS.waiting.dec();
         if let Some(stats) = &self.record.recorder.stats {
             stats.change_held(-1);

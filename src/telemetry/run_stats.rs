@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{CacheSavings, MeteredHost, RequestOutcome, RequestRecord};
 use crate::rules::target::Host;
-use crate::support::clock::Moment;
+use crate::support::clock;
+use crate::support::time::Moment;
 
 /// Hosts and kinds of refusal beyond these are counted under [`OTHER`].
 const MAX_HOSTS: usize = 10_000;
@@ -91,7 +92,7 @@ struct Inner {
 
 impl RunStats {
     pub fn take_update(&self) -> RunUpdate {
-        let (mut inner, now) = (self.0.lock(), Moment::now());
+        let (mut inner, now) = (self.0.lock(), clock::now());
         let mut paused = BTreeMap::new();
         inner.watched.retain(|name, (host, since)| {
             let left = host.upgrade().map(|host| host.closed_until() - now);
@@ -109,7 +110,7 @@ impl RunStats {
     pub(super) fn watch(&self, name: &Host, host: &Arc<dyn MeteredHost>) {
         let watched = &mut self.0.lock().watched;
         if watched.len() < MAX_HOSTS {
-            watched.insert(name.clone(), (Arc::downgrade(host), Moment::now()));
+            watched.insert(name.clone(), (Arc::downgrade(host), clock::now()));
         }
     }
 

@@ -13,7 +13,7 @@ use super::metrics::METRICS;
 use super::recent::RecentLog;
 use super::record::{AttemptRecord, RequestRecord};
 use crate::rules::refusal::Refusal;
-use crate::support::clock::{ClockOffset, Moment};
+use crate::support::clock;
 
 pub struct RecordSinks {
     audit: ArcSwapOption<AuditLog>,
@@ -47,7 +47,7 @@ impl RecordSinks {
         if let Some(log) = &*self.audit.load() {
             log.append(&AuditAction {
                 v: audit::VERSION,
-                time: Moment::now().date(ClockOffset::to_wall()),
+                time: clock::now().date(clock::wall_offset()),
                 client: "admin",
                 kind: action,
                 host,
@@ -90,7 +90,7 @@ impl RecordSinks {
 }
 
 fn append(log: &AuditLog, record: &RequestRecord) {
-    let wall = ClockOffset::to_wall();
+    let wall = clock::wall_offset();
     let attempt = |attempt: &AttemptRecord| AuditAttempt {
         sent: attempt.sent.date(wall),
         ended: attempt.ended.date(wall),

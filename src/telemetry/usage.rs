@@ -2,7 +2,7 @@
 
 use std::ops::AddAssign;
 
-use crate::support::clock::Moment;
+use crate::support::time::Moment;
 
 /// What clients have asked of a host through this process.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

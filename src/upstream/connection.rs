@@ -20,8 +20,9 @@ use super::io_probe::{IoProbe, ProbedStream, Unframed};
 use super::{Failure, parent};
 use crate::config::ParentProxy;
 use crate::rules::target::Origin;
-use crate::support::clock::Moment;
+use crate::support::clock;
 use crate::support::http::body::{Body, BodyError};
+use crate::support::time::Moment;
 
 const MAX_HEAD_SIZE: u32 = 256 * 1024;
 const MAX_HEADERS: usize = 500;
@@ -118,9 +119,9 @@ impl Connection {
             std::future::pending().await
         };
         let idle_timeout = async {
-            let mut since = Moment::now();
+            let mut since = clock::now();
             loop {
-                (since + limit).reached().await;
+                clock::sleep_until(since + limit).await;
                 match last_progress.as_ref().map(|moment| *moment.lock()) {
                     Some(progress) if progress > since => since = progress,
                     _ => return Err(Failure::ReadTimeout(limit)),
@@ -239,10 +240,10 @@ fn watch_upload(request: Request<Body>) -> (Request<Body>, Option<Arc<Mutex<Mome
     if request.body().size_hint().exact().is_some() {
         return (request, None);
     }
-    let progress = Arc::new(Mutex::new(Moment::now()));
+    let progress = Arc::new(Mutex::new(clock::now()));
     let stamp = progress.clone();
     let watched = |body: Body| {
-        body.inspect_frame(move |_| *stamp.lock() = Moment::now())
+        body.inspect_frame(move |_| *stamp.lock() = clock::now())
             .boxed_unsync()
     };
     (request.map(watched), Some(progress))

@@ -8,7 +8,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::Connection;
 use crate::rules::target::Origin;
-use crate::support::clock::Moment;
+use crate::support::clock;
+use crate::support::time::Moment;
 
 const MAX_IDLE: usize = 2048;
 /// Under the minute after which many servers and load balancers hang up.
@@ -42,7 +43,7 @@ impl Pool {
 
     /// The connection used last, which is the least likely to have been closed.
     pub fn take(&self, origin: &Origin) -> Option<Connection> {
-        let (mut idle, now) = (self.idle.get_mut(origin)?, Moment::now());
+        let (mut idle, now) = (self.idle.get_mut(origin)?, clock::now());
         let usable = std::iter::from_fn(|| idle.pop()).find(|idle| idle.is_usable(now));
         usable.map(|idle| idle.connection)
     }
@@ -61,13 +62,13 @@ impl Pool {
             .or_default()
             .push(Idle {
                 connection,
-                expires: Moment::now() + IDLE_TIMEOUT,
+                expires: clock::now() + IDLE_TIMEOUT,
                 _slot: slot,
             });
     }
 
     pub fn sweep(&self) {
-        self.keep_those_usable_at(Moment::now());
+        self.keep_those_usable_at(clock::now());
     }
 
     /// A quarter at a time, so that the search is rare. Else hosts that a crawl has left behind

@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::error::ApiError;
 use super::{Admin, access};
 use crate::proxy::Clients;
-use crate::support::clock::Moment;
+use crate::support::clock;
 use crate::support::secret::Sha256;
 use crate::telemetry::RecentActivity;
 use crate::telemetry::metrics::{METRICS, RequestCounts};
@@ -82,7 +82,7 @@ struct Spared {
 pub async fn overview(State(admin): State<Arc<Admin>>) -> Result<Json<Overview>, ApiError> {
     let fleet = admin.proxy.snapshot.load_full().pacer.survey().await;
     let overview = admin.survey(|admin| {
-        let (snapshot, now) = (admin.proxy.snapshot.load(), Moment::now());
+        let (snapshot, now) = (admin.proxy.snapshot.load(), clock::now());
         let (mut known_hosts, mut paused_hosts) = (0, 0);
         snapshot.pacer.each_status(
             fleet,

@@ -15,7 +15,7 @@ use crate::app::{Error, RunRole};
 use crate::config::{Flags, SettingsInputs};
 use crate::identity::Identity;
 use crate::launcher::{Child, Environment, Gateway};
-use crate::support::clock::Until;
+use crate::support::clock;
 use crate::telemetry::RunUpdate;
 
 #[derive(clap::Args)]
@@ -96,7 +96,7 @@ async fn follow<T>(
                     .iter()
                     .filter(|(host, _)| !total.paused.contains_key(*host))
                 {
-                    warn!("{host} is paused {}", Until(*left));
+                    warn!("{host} is paused {}", clock::until(*left));
                 }
             }
             total.add(update);

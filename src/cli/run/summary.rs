@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::fmt::Write;
 
 use crate::cli::say;
-use crate::support::clock::Until;
+use crate::support::clock;
 use crate::support::duration::Human;
 use crate::support::size::Size;
 use crate::telemetry::{CacheSavings, HostCounts, RunUpdate};
@@ -28,7 +28,7 @@ pub fn status(total: &RunUpdate) -> String {
         write!(
             line,
             "; {host}{others} paused until {}",
-            Until(*left).time_of_day()
+            clock::until(*left).time_of_day()
         )
         .ok();
     }
@@ -69,7 +69,7 @@ pub fn print(total: &RunUpdate) {
         ));
     }
     for (host, left) in total.paused.iter().take(MAX_HOSTS_SHOWN) {
-        say(&format!("{host} stays paused {}", Until(*left)));
+        say(&format!("{host} stays paused {}", clock::until(*left)));
     }
 }
 

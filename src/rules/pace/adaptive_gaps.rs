@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::history::{Gap, GapSource};
 use super::learned_gap::LearnedGap;
 use super::quota::Quota;
-use crate::support::clock::Moment;
+use crate::support::time::Moment;
 
 /// Part of a stored format.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::UrlKey;
 use crate::rules::policy::BackoffPolicy;
-use crate::support::clock::Moment;
 use crate::support::duration::{HOUR, doubled};
+use crate::support::time::Moment;
 
 /// How long a host fails before it is taken for dead.
 const DEAD_AFTER: Duration = Duration::from_mins(15);

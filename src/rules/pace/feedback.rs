@@ -9,8 +9,8 @@ use super::history::{History, PauseCause};
 use super::outcome::{Jitter, Outcome, ResponseSignals};
 use super::quota::{Allowance, QuotaObservation};
 use crate::rules::policy::{BackoffPolicy, SitePolicy};
-use crate::support::clock::Moment;
 use crate::support::duration;
+use crate::support::time::Moment;
 
 /// How many 403s in a row suggest that a site wants us gone.
 pub const FORBIDDEN_STREAK: u32 = 20;

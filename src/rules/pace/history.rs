@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::IDLE_RETENTION;
 use super::adaptive_gaps::AdaptiveGaps;
 use super::breaker::Breaker;
-use crate::support::clock::{ClockOffset, Moment};
+use crate::support::time::{ClockOffset, Moment};
 
 /// Requests at a gap up to this leave no trace on disk. After a crash, every host waits one.
 pub const BRIEF_GAP: Duration = Duration::from_secs(10);

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::support::clock::Moment;
 use crate::support::duration::{DAY, MINUTE};
+use crate::support::time::Moment;
 
 const WIDEST: Duration = MINUTE;
 /// What a gap of nothing widens to, and below which it is nothing again.

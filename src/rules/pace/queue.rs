@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::round_robin::{Endpoint, RoundRobin};
 use super::state::{HostState, LeaseId, Pace, Purpose, Share};
 use crate::rules::policy::SitePolicy;
-use crate::support::clock::Moment;
+use crate::support::time::Moment;
 
 /// A request's place in arrival order. It keeps it across retries.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -5,9 +5,9 @@ use std::time::{Duration, SystemTime};
 use http::header::{self, HeaderMap};
 use serde::{Deserialize, Serialize};
 
-use crate::support::clock::Moment;
 use crate::support::duration;
 use crate::support::http::date;
+use crate::support::time::Moment;
 
 /// A reset of this much or more is a date, in seconds and in milliseconds since the epoch.
 const EPOCH_SECONDS: Duration = Duration::from_secs(1_000_000_000);

@@ -10,7 +10,7 @@ use super::breaker::Breaker;
 use super::feedback::{AttemptContext, Feedback, HostEvents};
 use super::history::{BRIEF_GAP, History};
 use crate::rules::policy::SitePolicy;
-use crate::support::clock::Moment;
+use crate::support::time::Moment;
 
 /// How long a response counts as in flight after its headers.
 const STREAMING_LIMIT: Duration = Duration::from_secs(30);

@@ -11,7 +11,7 @@ use crate::rules::pace::fleet::replica_state::PeerStates;
 use crate::rules::pace_key::PaceKey;
 use crate::rules::target::Target;
 use crate::store::{Link, ReplicaStates, Valkey};
-use crate::support::clock::Moment;
+use crate::support::clock;
 
 /// What the other replicas know of each host. Empty outside a fleet.
 #[derive(Default)]
@@ -72,12 +72,7 @@ impl Pacer {
         let Some((valkey, replica_states)) = self.store.valkey.as_ref().zip(replica_states) else {
             return status;
         };
-        let others = PeerStates::read(
-            replica_states,
-            &valkey.name,
-            Moment::now(),
-            -valkey.offset(),
-        );
+        let others = PeerStates::read(replica_states, &valkey.name, clock::now(), -valkey.offset());
         status.history.merge(others.history);
         status.waiting = status.waiting.saturating_add(others.waiting);
         status.in_flight = status.in_flight.saturating_add(others.load.in_flight);
@@ -95,7 +90,7 @@ impl Pacer {
 
     /// Files again the account of each host that is owed anything.
     pub(super) async fn publish_to_fleet(&self) {
-        let (now, mut schedulers) = (Moment::now(), Vec::<Arc<HostScheduler>>::new());
+        let (now, mut schedulers) = (clock::now(), Vec::<Arc<HostScheduler>>::new());
         for scheduler in &self.schedulers {
             schedulers.extend(scheduler.needs_publishing(now).then(|| scheduler.clone()));
         }

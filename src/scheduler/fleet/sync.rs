@@ -10,7 +10,8 @@ use crate::rules::pace::fleet::replica_state::{PeerStates, ReplicaState};
 use crate::rules::pace::state::{HostState, Share};
 use crate::scheduler::host::{HostScheduler, Inner};
 use crate::store::{Link, ReplicaStates, Valkey};
-use crate::support::clock::Moment;
+use crate::support::clock;
+use crate::support::time::Moment;
 
 /// A gate's line to the fleet.
 pub struct FleetSync {
@@ -116,14 +117,14 @@ impl HostScheduler {
     async fn run_sync(self: Arc<Self>, valkey: Arc<Valkey>, wake: Arc<Notify>) {
         let (mut links, mut taken_over) = (valkey.links(), ReplicaStates::new());
         loop {
-            match self.inspect(|inner| next_sync_step(inner, Moment::now())) {
+            match self.inspect(|inner| next_sync_step(inner, clock::now())) {
                 SyncStep::End => return,
                 SyncStep::Exchange(replica_state, _listeners) => {
                     self.exchange(&valkey, *replica_state, &mut taken_over)
                         .await;
                 }
                 SyncStep::WaitUntil(due) => tokio::select! {
-                    () = due.reached() => {}
+                    () = clock::sleep_until(due) => {}
                     () = wake.notified() => {}
                     _ = links.changed() => self.change(|_, _| ()),
                 },
@@ -143,12 +144,7 @@ impl HostScheduler {
             .exchange(self.pace_key.as_str(), &text, keep, taken_over)
             .await;
         let mut others = replica_states.map(|replica_states| {
-            PeerStates::read(
-                replica_states,
-                &valkey.name,
-                Moment::now(),
-                -valkey.offset(),
-            )
+            PeerStates::read(replica_states, &valkey.name, clock::now(), -valkey.offset())
         });
         *taken_over = others
             .as_mut()

@@ -25,7 +25,7 @@ use x509_parser::parse_x509_certificate;
 
 use self::files::CaFiles;
 use crate::rules::target::Host;
-use crate::support::clock::Moment;
+use crate::support::clock;
 use crate::support::net::pem::{self, PemError};
 
 /// How many hosts' certificates are kept. Another is minted again when it is next needed.
@@ -148,9 +148,9 @@ impl CertificateAuthority {
         if let Some(leaf) = self.leaves.get(host).filter(is_young) {
             return Ok(leaf.config);
         }
-        let gives_up = Moment::now() + MINT_TIMEOUT;
+        let gives_up = clock::now() + MINT_TIMEOUT;
         while let Err(later) = self.minting.check() {
-            if Moment::now() >= gives_up {
+            if clock::now() >= gives_up {
                 return Err(CaError::Busy);
             }
             // Spread out, or all who wait would wake for each single certificate.

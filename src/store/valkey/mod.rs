@@ -20,9 +20,10 @@ pub use self::session::Link;
 use self::session::{STORE_TIMEOUT, in_time};
 use super::{MAX_ROBOTS_AGE, StoredValue};
 use crate::config::{StoreSettings, StoreUrl};
-use crate::support::clock::{ClockOffset, Moment, RemoteClock};
+use crate::support::clock::{self, OffsetEstimate};
 use crate::support::log_throttle::LogThrottle;
 use crate::support::text::printable;
+use crate::support::time::{ClockOffset, Moment};
 use crate::telemetry::metrics::METRICS;
 
 /// Part of every key.
@@ -45,7 +46,7 @@ pub struct Valkey {
     pub name: String,
     url: StoreUrl,
     link: watch::Sender<Link>,
-    clock: RemoteClock,
+    clock: OffsetEstimate,
     log_throttle: LogThrottle,
 }
 
@@ -64,15 +65,13 @@ impl Valkey {
             name: format!(
                 "{:08x}{:x}",
                 fastrand::u32(..),
-                Moment::now()
-                    .date(ClockOffset::to_wall())
-                    .subsec_microsecond()
+                clock::now().date(clock::wall_offset()).subsec_microsecond()
             ),
             url,
             link: watch::Sender::new(Link::Down {
-                since: Moment::now(),
+                since: clock::now(),
             }),
-            clock: RemoteClock::default(),
+            clock: OffsetEstimate::default(),
             log_throttle: LogThrottle::default(),
         });
         tokio::spawn(valkey.clone().stay_connected(locator));
@@ -101,7 +100,7 @@ impl Valkey {
         .await
         .ok();
         if let Link::Up(session) = self.link() {
-            session.trusted_from.reached().await;
+            clock::sleep_until(session.trusted_from).await;
         }
     }
 
@@ -119,7 +118,7 @@ impl Valkey {
         keep: Duration,
         taken_over: &ReplicaStates,
     ) -> Option<ReplicaStates> {
-        let before = Moment::now();
+        let before = clock::now();
         let exchange = async |mut connection, store_epoch| {
             let mut script = EXCHANGE_SCRIPT.key(self.key("host:", pace_key));
             script
@@ -143,7 +142,7 @@ impl Valkey {
 
     /// The accounts of as many hosts as can be had quickly.
     pub async fn survey(&self) -> Vec<(String, ReplicaStates)> {
-        let (start, gives_up) = (self.key("host:", ""), Moment::now() + STORE_TIMEOUT);
+        let (start, gives_up) = (self.key("host:", ""), clock::now() + STORE_TIMEOUT);
         let page = async |mut connection: MultiplexedConnection, cursor: u64| {
             let mut scan = redis::cmd("SCAN");
             scan.arg(cursor)
@@ -168,7 +167,7 @@ impl Valkey {
         while let Some((next, found)) = self.query(|connection, _| page(connection, cursor)).await {
             hosts.extend(found);
             cursor = next;
-            if cursor == 0 || hosts.len() >= MAX_SURVEYED || Moment::now() > gives_up {
+            if cursor == 0 || hosts.len() >= MAX_SURVEYED || clock::now() > gives_up {
                 break;
             }
         }
@@ -253,7 +252,7 @@ impl Valkey {
     /// Says whether the store's clock still runs as it did. If not, what it holds must be filed anew.
     fn observe(&self, before: Moment, (seconds, micros): Time) -> bool {
         let signals = Moment::EPOCH + Duration::from_secs(seconds) + Duration::from_micros(micros);
-        let offset = self.clock.observe(before, signals, Moment::now());
+        let offset = self.clock.observe(before, signals, clock::now());
         match self.link() {
             Link::Up(session) if session.offset.distance(offset) > CLOCK_STEP => {
                 session

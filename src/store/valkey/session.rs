@@ -13,9 +13,10 @@ use tracing::{error, info};
 use super::locator::ServerLocator;
 use super::{Time, Valkey};
 use crate::config::OnOutage;
-use crate::support::clock::{ClockOffset, Moment};
+use crate::support::clock;
 use crate::support::duration::{HOUR, Human};
 use crate::support::text::printable;
+use crate::support::time::{ClockOffset, Moment};
 use crate::telemetry::metrics::METRICS;
 
 /// How long the store may take over anything before it counts as down.
@@ -70,7 +71,7 @@ impl Valkey {
             let was_up = self.is_up();
             if was_up {
                 self.link.send_replace(Link::Down {
-                    since: Moment::now(),
+                    since: clock::now(),
                 });
                 has_served = true;
             }
@@ -103,7 +104,7 @@ impl Valkey {
             in_time(client.get_multiplexed_async_connection_with_config(&config)).await?;
         let (store_epoch, emptied_at) = self.store_epoch(&mut connection).await?;
         let unrecorded_until = if has_served {
-            Moment::now()
+            clock::now()
         } else {
             Moment::EPOCH
         };
@@ -148,12 +149,12 @@ impl Valkey {
         connection: &mut MultiplexedConnection,
     ) -> Result<(u64, Moment), String> {
         let mut script = EPOCH_SCRIPT.key(self.key("birth", ""));
-        let before = Moment::now();
+        let before = clock::now();
         let (time, store_epoch): (Time, u64) =
             in_time(script.arg(super::millis(HOUR)).invoke_async(connection)).await?;
         self.observe(before, time);
         let emptied_at =
             (Moment::EPOCH + Duration::from_micros(store_epoch)).shifted(-self.offset());
-        Ok((store_epoch, emptied_at.min(Moment::now())))
+        Ok((store_epoch, emptied_at.min(clock::now())))
     }
 }

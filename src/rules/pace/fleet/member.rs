@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::replica_state::{PeerStates, REPLICA_TIMEOUT, ReplicaState};
 use crate::rules::pace::queue::{Queue, Rank, TicketId, Waiter};
 use crate::rules::pace::state::{HostState, LeaseId, Load, Peers};
-use crate::support::clock::Moment;
+use crate::support::time::Moment;
 
 /// While anything is held or in flight, the account is filed at least this often.
 const PUBLISH_INTERVAL: Duration = Duration::from_secs(1);

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::rules::pace::history::History;
 use crate::rules::pace::state::Load;
 use crate::store::ReplicaStates;
-use crate::support::clock::{ClockOffset, Moment};
+use crate::support::time::{ClockOffset, Moment};
 
 /// A replica that is silent for this long is taken for dead, and its requests for ended.
 pub const REPLICA_TIMEOUT: Duration = Duration::from_secs(10);
@@ -97,7 +97,6 @@ impl PeerStates {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::support::clock::RemoteClock;
 
     fn at(seconds: u64) -> Moment {
         Moment::EPOCH + Duration::from_secs(seconds)
@@ -105,7 +104,7 @@ mod tests {
 
     /// A replica that was busy at 1000 on our clock, read through a store that is an hour ahead.
     fn read_at(now: u64) -> PeerStates {
-        let offset = RemoteClock::default().observe(at(1000), at(4600), at(1000));
+        let offset = ClockOffset::between(at(1000), at(4600));
         let replica_state = ReplicaState {
             written: at(1000),
             load: Load {

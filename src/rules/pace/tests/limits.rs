@@ -11,8 +11,8 @@ use crate::rules::pace::quota::Allowance;
 use crate::rules::pace::state::{HostState, Pace};
 use crate::rules::pace::{Purpose, UrlKey};
 use crate::rules::policy::SitePolicy;
-use crate::support::clock::Moment;
 use crate::support::duration::DAY;
+use crate::support::time::Moment;
 
 const OK: Outcome = Outcome::Success(StatusCode::OK);
 const REQUESTS: u32 = 1000;
