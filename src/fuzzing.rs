@@ -87,7 +87,7 @@ pub fn headers(bytes: &[u8]) {
         .filter_map(header)
         .take(500)
         .collect();
-    ResponseSignals::of(StatusCode::TOO_MANY_REQUESTS, &headers, SystemTime::now);
+    ResponseSignals::of(StatusCode::TOO_MANY_REQUESTS, &headers, SystemTime::now());
     Credentials::of(&headers);
     let copy = CachedHead {
         status: StatusCode::OK,

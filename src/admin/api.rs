@@ -21,6 +21,7 @@ use crate::proxy::SettingsSnapshot;
 use crate::robots::{CheckReport, RobotsCopy};
 use crate::rules::host_pattern::{self, HostPattern};
 use crate::rules::pace_key::PaceKey;
+use crate::rules::robots::verdict::PageRequest;
 use crate::rules::target::{Host, Origin, Scheme, Target};
 use crate::scheduler::HostStatus;
 use crate::support::{clock, duration};
@@ -252,10 +253,13 @@ pub async fn check(
     Ok(Json(match copy {
         Ok(copy) => CheckReport::new(
             &url,
-            &target,
+            PageRequest {
+                target: &target,
+                agent: snapshot.identity.name(),
+                purposes: &snapshot.identity.purposes,
+                policy: &site.policy,
+            },
             &copy,
-            (snapshot.identity.name(), &snapshot.identity.purposes),
-            &site.policy,
         ),
         Err(refusal) => CheckReport::failed(&url, &refusal),
     }))

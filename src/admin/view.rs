@@ -92,7 +92,7 @@ impl RobotsView {
     pub fn new(origin: &Origin, copy: &RobotsCopy, agent: &str) -> Self {
         let (lines, refusals) = (
             robots_txt::annotated(&copy.file(), agent),
-            copy.refusals.lock().clone(),
+            copy.refusals_by_line(),
         );
         let view = |((text, binds), number)| LineView {
             text,

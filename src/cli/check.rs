@@ -15,6 +15,8 @@ use crate::config::Settings;
 use crate::proxy::SettingsSnapshot;
 use crate::robots::{CheckReport, Robots, RobotsCopy};
 use crate::rules::refusal::Refusal;
+use crate::rules::robots::RobotsResponse;
+use crate::rules::robots::verdict::PageRequest;
 use crate::rules::robots_txt::{self, MAX_SIZE};
 use crate::rules::target::{Origin, Target};
 use crate::scheduler::Pacer;
@@ -109,10 +111,13 @@ impl RobotsSource {
         match self.copy(&target.origin, policy.pace.max_wait).await {
             Ok(copy) => CheckReport::new(
                 url,
-                &target,
+                PageRequest {
+                    target: &target,
+                    agent: name.unwrap_or_default(),
+                    purposes: &settings.identity.purposes,
+                    policy: &policy,
+                },
                 &copy,
-                (name.unwrap_or_default(), &settings.identity.purposes),
-                &policy,
             ),
             Err(refusal) => CheckReport::failed(url, &refusal),
         }
@@ -126,13 +131,12 @@ impl RobotsSource {
         match self {
             Self::File { bytes, copy } => {
                 let new = || {
-                    RobotsCopy::new(
+                    RobotsCopy::new(RobotsResponse::new(
                         origin.robots_txt(),
                         StatusCode::OK,
                         &HeaderMap::new(),
                         bytes,
-                    )
-                    .into()
+                    ))
                 };
                 Ok(copy.get_or_insert_with(new).clone())
             }

@@ -74,7 +74,7 @@ async fn conclude(
     let attempt = match result {
         Ok(response) => {
             let signals =
-                ResponseSignals::of(response.status(), response.headers(), SystemTime::now);
+                ResponseSignals::of(response.status(), response.headers(), SystemTime::now());
             let paused_until = turn.lease.report(signals);
             turn.record
                 .attempt_answered(response.status(), paused_until);

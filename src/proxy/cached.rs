@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use http::header::{self, HeaderMap, HeaderName};
 use http::request::Parts;
-use http::{Method, Response, StatusCode};
+use http::{Response, StatusCode};
 use hyper::body::Body as _;
 use tokio::time::timeout;
 
@@ -44,7 +44,11 @@ pub async fn answer(
         case.target,
         &outgoing.head.headers,
     );
-    let Some(why) = bypass(&outgoing) else {
+    let Some(why) = http_cache::bypass(
+        &outgoing.head.method,
+        &outgoing.head.headers,
+        outgoing.has_body(),
+    ) else {
         let rules = CacheRules {
             keep: case.site.policy.cache.keep,
             is_shared: case.site.snapshot.serves_strangers,
@@ -60,31 +64,12 @@ pub async fn answer(
         .answer()
         .await;
     };
-    let is_safe = outgoing.head.method.is_safe();
+    let method = outgoing.head.method.clone();
     let response = exchange::run(case, outgoing, max_wait).await?;
-    // RFC 9111, section 4.4.
-    if !is_safe && response.status().as_u16() < 400 {
+    if http_cache::invalidates(&method, response.status()) {
         cache.invalidate(key).await;
     }
     Ok(labelled(response, why))
-}
-
-/// Why the cache has no part in a request, if it has none.
-fn bypass(outgoing: &Outgoing) -> Option<&'static str> {
-    let request = &outgoing.head.headers;
-    let special = [
-        header::RANGE,
-        header::IF_MATCH,
-        header::IF_UNMODIFIED_SINCE,
-        header::UPGRADE,
-    ];
-    if outgoing.head.method != Method::GET {
-        Some("fwd=method")
-    } else if outgoing.has_body() || special.iter().any(|name| request.contains_key(name)) {
-        Some("fwd=bypass")
-    } else {
-        http_cache::directive(request, "no-store").map(|_| "fwd=request")
-    }
 }
 
 impl Lookup<'_> {
@@ -202,13 +187,10 @@ impl Lookup<'_> {
             CacheMatch::OtherVariant => ("fwd=vary-miss", None),
             CacheMatch::Nothing => ("fwd=uri-miss", None),
         };
-        // A client that has validators of its own gets the site's answer to those.
-        let is_conditional = [header::IF_NONE_MATCH, header::IF_MODIFIED_SINCE]
-            .iter()
-            .any(|name| self.request().contains_key(name));
+
         let validators: HeaderMap = stale
             .iter()
-            .filter(|_| !is_conditional)
+            .filter(|_| !http_cache::is_conditional(self.request()))
             .flat_map(|entry| entry.head.validators())
             .collect();
         let is_revalidating = !validators.is_empty();
@@ -221,10 +203,7 @@ impl Lookup<'_> {
                     return Ok(labelled(response, &format!("{cause}; fwd-status=304")));
                 }
                 response = self.send(HeaderMap::new()).await?;
-            } else if matches!(
-                response.status().as_u16(),
-                200..=303 | 307 | 308 | 404 | 410
-            ) {
+            } else if http_cache::supersedes(response.status()) {
                 self.cache.remove(entry).await;
             }
         }

@@ -8,12 +8,13 @@ use std::task::Poll;
 use tracing::warn;
 
 use super::{AuthorizedTarget, Client, Proxy, Site};
-use crate::robots::{self, RobotsCopy, Verdict};
+use crate::robots::RobotsCopy;
+use crate::rules::admission;
+use crate::rules::pace::RobotsTiming;
 use crate::rules::refusal::Refusal;
+use crate::rules::robots::verdict::PageRequest;
 use crate::rules::target::Target;
-use crate::scheduler::RobotsTiming;
 use crate::support::clock;
-use crate::support::time::Moment;
 use crate::telemetry::OpenRecord;
 
 #[derive(Clone, Copy)]
@@ -35,26 +36,23 @@ impl Case<'_> {
     }
 
     pub fn judge(self, copy: &RobotsCopy) -> Result<RobotsTiming, Refusal> {
-        let (name, Site { origin, policy, .. }) = (self.client.identity.name(), self.site);
-        let rules = copy.rules(name);
-        if let Some(refusal) = Verdict::of(
-            self.target,
-            copy,
-            &rules,
-            &self.client.identity.purposes,
+        let Site { origin, policy, .. } = self.site;
+        let identity = &self.client.identity;
+        let page = PageRequest {
+            target: self.target,
+            agent: identity.name(),
+            purposes: &identity.purposes,
             policy,
-        )
-        .refusal(self.target, name)
-        {
-            if let Some(line) = refusal.citation.as_ref().and_then(|citation| citation.line) {
-                *copy.refusals.lock().entry(line).or_default() += 1;
-            }
-            return Err(refusal);
-        }
-        let mut timing = RobotsTiming {
-            gap: robots::gap(&rules, policy),
-            not_before: Moment::EPOCH,
         };
+        let now = clock::now();
+        let timing = admission::judge(
+            page,
+            copy,
+            &copy.rules(page.agent),
+            now,
+            clock::since_epoch(),
+        );
+        let mut timing = timing.inspect_err(|refusal| copy.count_refusal(refusal))?;
         // A reload that answers a complaint must reach the requests that are held.
         if self.is_outdated() {
             let snapshot = self.proxy.snapshot.load();
@@ -63,17 +61,11 @@ impl Case<'_> {
                 .gap
                 .max(snapshot.sites.policy(&origin.host).pace.delay);
         }
-        if policy.robots.visit_time
-            && let closed_for = rules.opens_in(clock::since_epoch())
-            && !closed_for.is_zero()
-        {
-            timing.not_before = clock::now() + closed_for;
-            if self.proxy.log_throttle.allow(origin) {
-                warn!(
-                    "{origin} is outside its Visit-time: paused {}",
-                    clock::until(closed_for)
-                );
-            }
+        if timing.not_before > now && self.proxy.log_throttle.allow(origin) {
+            warn!(
+                "{origin} is outside its Visit-time: paused {}",
+                clock::until(timing.not_before - now)
+            );
         }
         Ok(timing)
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use http::{Response, StatusCode, header};
+use http::{Response, header};
 use http_body_util::BodyExt;
 use hyper::body::Body as _;
 use tokio::time::timeout;
@@ -13,11 +13,12 @@ use super::context::Case;
 use super::outgoing::Outgoing;
 use super::visit::Visit;
 use super::{Site, headers};
-use crate::rules::refusal::{Reason, Refusal};
+use crate::rules::pace::retry::{self, AttemptEnd, Retry};
+use crate::rules::refusal::Refusal;
 use crate::support::http::body::{Body, Buffered, OnEnd};
 use crate::telemetry::RequestOutcome;
 use crate::telemetry::metrics::METRICS;
-use crate::upstream::{ConnectionKind, Failure};
+use crate::upstream::ConnectionKind;
 
 /// How much of an error page is kept, in case the retries come to nothing, and how long for.
 const MAX_KEPT_PAGE: usize = 256 * 1024;
@@ -28,52 +29,43 @@ pub async fn run(
     mut outgoing: Outgoing,
     max_wait: Duration,
 ) -> Result<Response<Body>, Refusal> {
-    let Site { origin, policy, .. } = case.site;
+    let Site { origin, .. } = case.site;
     let mut visit = Visit::begin(case, max_wait)?;
     let mut connection_kind = outgoing.connection();
     let mut attempts = 0;
-    let mut count_attempt = || {
-        attempts += 1;
-        if attempts > 1 {
-            METRICS.retries.inc();
-        }
-    };
     let mut last_result = None;
     let response = loop {
         let lease = match case.hold(visit.turn()).await {
             Ok(lease) => lease,
-            Err(refusal) if overrules_last_result(&refusal) => return Err(refusal),
-            Err(refusal) => break last_result.unwrap_or(Err(refusal))?,
+            Err(refusal) => break retry::final_result(refusal, last_result)?,
         };
-        // Each arm lines the request up again before the turn ends, so that it keeps its place.
         let (attempt, turn) = attempt::make(case, connection_kind, &mut outgoing, lease).await;
-        match attempt {
-            AttemptResult::Interrupted => visit.ticket.rejoin(),
-            AttemptResult::Failed(failure @ Failure::Stale { .. })
-                if outgoing.may_follow_failure(&failure) =>
-            {
-                connection_kind = ConnectionKind::Fresh;
-                visit.ticket.rejoin();
+        let end = match &attempt {
+            AttemptResult::Answered(_, outcome) => AttemptEnd::Answered(*outcome),
+            AttemptResult::Failed(failure) => failure.attempt_end(),
+            AttemptResult::Interrupted => AttemptEnd::Interrupted,
+        };
+        let retry = visit.ticket.retry(end, outgoing.replay());
+        if retry != Some(Retry::SamePlace) {
+            attempts += 1;
+            if attempts > 1 {
+                METRICS.retries.inc();
             }
-            AttemptResult::Failed(failure) => {
-                count_attempt();
-                let outcome = failure
-                    .outcome()
-                    .filter(|_| outgoing.may_follow_failure(&failure));
-                let refusal = failure.refusal(origin);
-                if !outcome.is_some_and(|outcome| visit.ticket.retry(outcome)) {
-                    return Err(refusal);
-                }
-                last_result = Some(Err(refusal));
+        }
+        match (attempt, retry) {
+            (AttemptResult::Interrupted, _) => {}
+            (AttemptResult::Failed(_), Some(Retry::SamePlace)) => {
+                connection_kind = ConnectionKind::Fresh
             }
-            AttemptResult::Answered(response, outcome) => {
-                count_attempt();
-                if !(outgoing.may_follow_answer(outcome, &policy.backoff)
-                    && visit.ticket.retry(outcome))
-                {
-                    break response.map(|body| OnEnd::new(body, || drop(turn)).boxed_unsync());
-                }
-                last_result = Some(Ok(Box::pin(keep(response)).await));
+            (AttemptResult::Failed(failure), Some(_)) => {
+                last_result = Some(Err(failure.refusal(origin)))
+            }
+            (AttemptResult::Failed(failure), None) => return Err(failure.refusal(origin)),
+            (AttemptResult::Answered(response, _), Some(_)) => {
+                last_result = Some(Ok(Box::pin(keep(response)).await))
+            }
+            (AttemptResult::Answered(response, _), None) => {
+                break response.map(|body| OnEnd::new(body, || drop(turn)).boxed_unsync());
             }
         }
     };
@@ -83,12 +75,6 @@ pub async fn run(
     case.record
         .set_outcome(RequestOutcome::Forwarded(response.status()));
     Ok(response)
-}
-
-/// When time runs out between attempts the client gets the last result, but not after these.
-fn overrules_last_result(refusal: &Refusal) -> bool {
-    matches!(refusal.reason, Reason::ShuttingDown | Reason::AuthRequired)
-        || refusal.reason.status() == StatusCode::FORBIDDEN
 }
 
 /// Reads an error page into memory. Of one too large or too slow, only the head is kept.

@@ -3,15 +3,14 @@
 use std::time::Duration;
 
 use http::request::Parts;
-use http::{Method, Request, StatusCode, header};
+use http::{Request, header};
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
 
 use super::buffer_permit::BufferPermit;
 use super::headers;
 use crate::identity::Identity;
-use crate::rules::pace::Outcome;
-use crate::rules::policy::BackoffPolicy;
+use crate::rules::pace::retry::{BodyState, Replay};
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::target::Target;
 use crate::support::http::body::{self, Body, Buffered, IdleTimeoutBody};
@@ -125,29 +124,17 @@ impl Outgoing {
         )
     }
 
-    /// Whether going again is safe, whatever the site made of the last attempt.
-    pub fn is_repeatable(&self) -> bool {
-        self.start.is_whole && self.head.method.is_idempotent()
-    }
-
-    pub fn may_follow_answer(&self, outcome: Outcome, policy: &BackoffPolicy) -> bool {
-        let is_429 = matches!(
-            outcome,
-            Outcome::Throttled {
-                status: StatusCode::TOO_MANY_REQUESTS,
-                ..
-            }
-        );
-        self.is_repeatable()
-            || (self.start.is_whole
-                && self.head.method == Method::POST
-                && policy.replay_post
-                && is_429)
-    }
-
-    pub fn may_follow_failure(&self, failure: &Failure) -> bool {
-        let is_intact = self.start.is_whole || self.rest.is_some();
-        self.is_repeatable() || (is_intact && failure.left_request_unsent())
+    /// What the retry rules need to know about this request.
+    pub fn replay(&self) -> Replay<'_> {
+        let body = match (self.start.is_whole, &self.rest) {
+            (true, _) => BodyState::Buffered,
+            (false, Some(_)) => BodyState::Unsent,
+            (false, None) => BodyState::Consumed,
+        };
+        Replay {
+            method: &self.head.method,
+            body,
+        }
     }
 }
 

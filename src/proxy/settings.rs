@@ -7,13 +7,13 @@ use super::{Client, Clients, Credentials};
 use crate::cache::Cache;
 use crate::config::{ConfigError, Settings};
 use crate::identity::Identity;
-use crate::rules::pace::Purpose;
+use crate::rules::pace::{Denial, Purpose, QueueRequest, RobotsTiming};
 use crate::rules::pace_key::PaceKey;
 use crate::rules::policy::{Grouping, SitePolicy};
 use crate::rules::refusal::Refusal;
 use crate::rules::sites::Sites;
 use crate::rules::target::{Host, Origin};
-use crate::scheduler::{HostScheduler, Pacer, QueueRequest, RobotsTiming, Ticket};
+use crate::scheduler::{HostScheduler, Pacer, Ticket};
 use crate::support::clock;
 use crate::support::secret::Sha256;
 use crate::upstream::Upstream;
@@ -127,13 +127,17 @@ impl Site {
     ) -> Result<Ticket, Refusal> {
         let (origin, policy) = (&self.origin, self.policy.clone());
         let request = QueueRequest {
-            client,
+            fairness_key: client,
             origin,
             purpose,
             policy,
             max_wait,
             timing,
         };
-        Ticket::join(self.scheduler.clone(), request).map_err(|denial| denial.refusal(&origin.host))
+        Ticket::join(self.scheduler.clone(), request).map_err(|denial| self.refusal(denial))
+    }
+
+    pub fn refusal(&self, denial: Denial) -> Refusal {
+        denial.refusal(&self.origin.host, clock::since_epoch())
     }
 }

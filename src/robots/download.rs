@@ -1,7 +1,6 @@
 //! One GET of a robots.txt URL.
 
 use std::io::Read;
-use std::time::SystemTime;
 
 use bytes::Bytes;
 use flate2::read::{MultiGzDecoder, ZlibDecoder};
@@ -10,8 +9,7 @@ use http::{Request, Response, StatusCode};
 
 use super::copy::RobotsCopy;
 use crate::identity::Identity;
-use crate::rules::challenge::is_challenge;
-use crate::rules::pace::ResponseSignals;
+use crate::rules::robots::RobotsResponse;
 use crate::rules::robots_txt::{self, MAX_SIZE};
 use crate::rules::target::Target;
 use crate::support::http::body::{self, Body, Buffered};
@@ -37,26 +35,22 @@ pub fn request(url: &Target, identity: &Identity, held: Option<&RobotsCopy>) -> 
     request
 }
 
-pub fn signals(response: &Response<Body>) -> ResponseSignals {
-    ResponseSignals::of(response.status(), response.headers(), SystemTime::now)
-}
-
-/// Reads an answer into a copy. Only the file itself has to arrive whole.
-pub async fn read(url: Target, response: Response<Body>) -> Result<RobotsCopy, Failure> {
-    let (mut head, mut body) = response.into_parts();
-    // Whatever its status, a challenge refuses us the file.
-    if is_challenge(&head.headers) && head.status != StatusCode::UNAUTHORIZED {
-        head.status = StatusCode::FORBIDDEN;
-    }
+/// Reads a response's body, and keeps it under `status`. Only the file itself has to arrive whole.
+pub async fn read(
+    url: Target,
+    status: StatusCode,
+    response: Response<Body>,
+) -> Result<RobotsResponse, Failure> {
+    let (head, mut body) = response.into_parts();
     let coding = head.headers.get(header::CONTENT_ENCODING);
     let mut decoded = async |limit| decode(&Buffered::read(&mut body, limit).await?, coding);
-    let bytes = if head.status.is_success() {
+    let bytes = if status.is_success() {
         robots_txt::clip(&decoded(MAX_COMPRESSED).await?)
     } else {
         let page = decoded(MAX_ERROR_PAGE).await.unwrap_or_default();
         page.slice(..page.len().min(MAX_ERROR_PAGE))
     };
-    Ok(RobotsCopy::new(url, head.status, &head.headers, &bytes))
+    Ok(RobotsResponse::new(url, status, &head.headers, &bytes))
 }
 
 /// Stops just past the size limit, so a small bomb stays small.

@@ -1,20 +1,23 @@
 //! The one task that asks an origin for its robots.txt, however many requests wait.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use http::{HeaderMap, Response, StatusCode, header};
+use http::{Response, StatusCode};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use super::copy::{self, RobotsCopy};
-use super::state::{Freshness, RobotsState};
+use super::copy::RobotsCopy;
 use super::{FetchProgress, Robots, download, stored};
 use crate::proxy::Site;
-use crate::rules::pace::Outcome;
+use crate::rules::pace::retry::{AttemptEnd, Replay};
+use crate::rules::pace::{Outcome, ResponseSignals};
 use crate::rules::policy::AllowOrDeny;
-use crate::rules::refusal::{Citation, Reason, Refusal};
+use crate::rules::refusal::{Reason, Refusal};
+use crate::rules::robots::fetch::{self, FetchAnswer, RedirectChain};
+use crate::rules::robots::state::{Freshness, RobotsState};
+use crate::rules::robots::verdict;
 use crate::rules::target::{Origin, Target};
 use crate::scheduler::{Lease, Ticket};
 use crate::support::clock;
@@ -24,9 +27,6 @@ use crate::support::text::printable;
 use crate::telemetry::metrics::METRICS;
 use crate::upstream::{ConnectionKind, Failure};
 
-/// RFC 9309, section 2.3.1.2.
-const MAX_REDIRECTS: usize = 5;
-
 /// In a fleet, how soon and how seldom a fetch that waits looks for another replica's copy.
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(20);
 const MAX_POLL_INTERVAL: Duration = Duration::from_secs(2);
@@ -34,7 +34,7 @@ const MAX_POLL_INTERVAL: Duration = Duration::from_secs(2);
 pub struct Fetch {
     pub robots: Arc<Robots>,
     pub site: Site,
-    pub state: RobotsState,
+    pub state: RobotsState<RobotsCopy>,
     pub ticket: Ticket,
     pub progress: watch::Sender<FetchProgress>,
     /// Goes on though nobody waits for it, because the last good copy serves meanwhile.
@@ -74,7 +74,11 @@ impl Fetch {
             };
             let fallback = self.fail(&refusal);
             self.site.scheduler.stored().await;
-            if fallback.is_some() || !outcome.is_some_and(|outcome| self.ticket.retry(outcome)) {
+            let mut retry = |outcome| {
+                self.ticket
+                    .retry(AttemptEnd::Answered(outcome), Replay::GET)
+            };
+            if fallback.is_some() || outcome.and_then(&mut retry).is_none() {
                 break fallback.or_else(|| self.stand_in(&refusal)).ok_or(refusal);
             }
             self.lease = None;
@@ -105,7 +109,7 @@ impl Fetch {
         } = &self.site;
         scheduler.note_robots(
             origin,
-            copy::asked_gap(&copy.rules(snapshot.identity.name()), policy),
+            verdict::asked_gap(&copy.rules(snapshot.identity.name()), policy),
         );
         self.robots.remember(origin, &self.state);
     }
@@ -130,9 +134,7 @@ impl Fetch {
                 }
             };
             self.lease =
-                Some(turn.map_err(|denial| {
-                    FetchError::NoTurn(denial.refusal(&self.site.origin.host))
-                })?);
+                Some(turn.map_err(|denial| FetchError::NoTurn(self.site.refusal(denial)))?);
             // Whoever had the turn before us has saved its copy by now.
             return Ok(if is_shared {
                 self.load_from_store().await
@@ -147,7 +149,7 @@ impl Fetch {
             return Ok(obtained);
         }
         let mut url = self.site.origin.robots_txt();
-        let mut visited = Vec::new();
+        let mut redirects = RedirectChain::default();
         loop {
             let limit = self.site.policy.robots.timeout;
             let hop = self.wait_for_host(&url).await?;
@@ -163,11 +165,10 @@ impl Fetch {
                 Step::Redirected(next) => next,
                 Step::Interrupted => continue,
             };
-            visited.push(url);
-            match next.filter(|next| visited.len() <= MAX_REDIRECTS && !visited.contains(next)) {
-                Some(next) => url = next,
-                None => return Ok(Obtained::Fetched(self.without_rules(StatusCode::NOT_FOUND))),
-            }
+            url = match redirects.follow(&self.site.origin, url, next) {
+                Ok(next) => next,
+                Err(missing) => return Ok(Obtained::Fetched(RobotsCopy::new(*missing))),
+            };
         }
     }
 
@@ -221,45 +222,32 @@ impl Fetch {
             return Ok(Step::Interrupted);
         };
 
-        let (status, signals) = (response.status(), download::signals(&response));
-        let (outcome, is_answer) = (
-            signals.outcome,
-            status != StatusCode::TOO_MANY_REQUESTS && !status.is_server_error(),
-        );
-        if !is_answer || signals.allowance.is_some() {
-            match self
-                .lease
-                .as_ref()
-                .filter(|_| Arc::ptr_eq(&hop.scheduler, &self.site.scheduler))
-            {
+        let status = response.status();
+        let signals = ResponseSignals::of(status, response.headers(), SystemTime::now());
+        let answer = FetchAnswer::of(url, status, response.headers(), signals.outcome);
+        if answer.affects_pace(signals) {
+            let is_own_host = Arc::ptr_eq(&hop.scheduler, &self.site.scheduler);
+            match self.lease.as_ref().filter(|_| is_own_host) {
                 Some(lease) => drop(lease.report(signals)),
                 None => hop.scheduler.record_without_lease(signals, &hop.policy),
             }
         }
-        if !is_answer {
-            // Every 5xx is retried here, since nothing can be crawled without the file.
-            let outcome = if outcome == Outcome::Lasting {
-                Outcome::Transient
-            } else {
-                outcome
-            };
-            return Err(FetchError::Answer(status, outcome));
+        match answer {
+            FetchAnswer::Unreachable(outcome) => Err(FetchError::Answer(status, outcome)),
+            FetchAnswer::NotModified => {
+                let unasked = || failed(Failure::Protocol("it is a 304 to a plain request".into()));
+                held.cloned().map(Step::Arrived).ok_or_else(unasked)
+            }
+            FetchAnswer::Redirect(next) => {
+                // The body is read only so that the connection can be used again.
+                download::read(url.clone(), status, response).await.ok();
+                Ok(Step::Redirected(next))
+            }
+            FetchAnswer::Final(status) => {
+                let response = download::read(url.clone(), status, response).await;
+                Ok(Step::Arrived(RobotsCopy::new(response.map_err(failed)?)))
+            }
         }
-        if status == StatusCode::NOT_MODIFIED {
-            let unasked = || failed(Failure::Protocol("it is a 304 to a plain request".into()));
-            return held.cloned().map(Step::Arrived).ok_or_else(unasked);
-        }
-        let location = response.headers().get(header::LOCATION);
-        let next =
-            location.and_then(|value| url.join(&String::from_utf8_lossy(value.as_bytes())).ok());
-        let copy = download::read(url.clone(), response)
-            .await
-            .map_err(failed)?;
-        Ok(if copy.status.is_redirection() {
-            Step::Redirected(next)
-        } else {
-            Step::Arrived(Arc::new(copy))
-        })
     }
 
     /// Nothing is sent if the host closes while it is being dialled.
@@ -289,7 +277,7 @@ impl Fetch {
         if self.state.is_failing() {
             info!("{origin}/robots.txt can be fetched again");
         }
-        let gap = |copy: &Arc<RobotsCopy>| copy::gap(&copy.rules(name), &self.site.policy);
+        let gap = |copy: &Arc<RobotsCopy>| verdict::gap(&copy.rules(name), &self.site.policy);
         let old_gap = self.state.copy().map_or(self.site.policy.pace.delay, gap);
         let copy = self.state.confirm(clock::now(), fetched);
         if gap(&copy) > old_gap {
@@ -336,34 +324,21 @@ impl Fetch {
         fallback
     }
 
+    /// Switches to crawling without rules, if the settings allow that after `refusal`.
     fn stand_in(&mut self, refusal: &Refusal) -> Option<Arc<RobotsCopy>> {
-        let is_allowed = self.site.policy.robots.on_unreachable == AllowOrDeny::Allow;
-        (is_allowed && refusal.reason != Reason::AddressForbidden).then(|| {
-            let copy = self.without_rules(StatusCode::SERVICE_UNAVAILABLE);
-            self.state.use_stand_in(clock::now(), copy.clone());
-            self.robots.remember(&self.site.origin, &self.state);
-            copy
-        })
-    }
-
-    fn without_rules(&self, status: StatusCode) -> Arc<RobotsCopy> {
-        Arc::new(RobotsCopy::new(
-            self.site.origin.robots_txt(),
-            status,
-            &HeaderMap::new(),
-            b"",
-        ))
+        let copy = RobotsCopy::new(fetch::stand_in(
+            &self.site.origin,
+            refusal,
+            &self.site.policy,
+        )?);
+        self.state.use_stand_in(clock::now(), copy.clone());
+        self.robots.remember(&self.site.origin, &self.state);
+        Some(copy)
     }
 
     fn unreachable(&self, cause: &str) -> Refusal {
-        let url = self.site.origin.robots_txt();
-        let wait = self.site.scheduler.paused_until() - clock::now();
-        let refusal = Reason::RobotsUnreachable.because(format!(
-            "{url} can't be fetched: {cause}. Without it the site's rules are unknown; try again later."
-        ));
-        refusal
-            .retry_after(wait.max(self.site.policy.backoff.initial))
-            .citing(Citation::file(&url))
+        let paused_for = self.site.scheduler.paused_until() - clock::now();
+        fetch::unreachable(&self.site.origin, cause, paused_for, &self.site.policy)
     }
 }
 

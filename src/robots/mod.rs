@@ -4,7 +4,7 @@ mod copy;
 mod download;
 mod fetch;
 mod report;
-mod state;
+
 pub mod stored;
 
 use std::sync::Arc;
@@ -14,15 +14,16 @@ use dashmap::{DashMap, Entry};
 use moka::policy::EvictionPolicy;
 use tokio::sync::watch;
 
-pub use self::copy::{RobotsCopy, Verdict, gap};
+pub use self::copy::RobotsCopy;
 use self::fetch::Fetch;
 pub use self::report::CheckReport;
-use self::state::{Freshness, RobotsState};
 use crate::proxy::Site;
-use crate::rules::pace::Purpose;
+use crate::rules::pace::{Purpose, RobotsTiming};
 use crate::rules::refusal::Refusal;
+use crate::rules::robots::state::{Freshness, RobotsState};
+use crate::rules::robots::verdict;
 use crate::rules::target::Origin;
-use crate::scheduler::{RobotsTiming, Ticket};
+use crate::scheduler::Ticket;
 use crate::store::{Link, Store, Valkey};
 use crate::support::clock;
 use crate::support::time::Moment;
@@ -33,7 +34,7 @@ const MAX_BYTES: u64 = 192 * 1024 * 1024;
 const LEAST_WEIGHT: usize = 16 * 1024;
 
 pub struct Robots {
-    states: moka::sync::Cache<Origin, RobotsState>,
+    states: moka::sync::Cache<Origin, RobotsState<RobotsCopy>>,
     /// Apart from the records, which may be evicted at any time.
     fetches: DashMap<Origin, watch::Sender<FetchProgress>>,
     store: Arc<Store>,
@@ -49,7 +50,7 @@ enum FetchProgress {
 
 impl Robots {
     pub fn new(store: Arc<Store>) -> Self {
-        let weigh = |_: &Origin, state: &RobotsState| {
+        let weigh = |_: &Origin, state: &RobotsState<RobotsCopy>| {
             let file = state.copy().map_or(0, |copy| copy.bytes.len());
             // The rules compiled from a file take about as much again.
             u32::try_from(LEAST_WEIGHT.max(2 * file)).unwrap_or(u32::MAX)
@@ -104,7 +105,7 @@ impl Robots {
             .copy()
             .map(|copy| copy.rules(site.snapshot.identity.name()));
         let timing = RobotsTiming {
-            gap: gap(&rules.unwrap_or_default(), policy),
+            gap: verdict::gap(&rules.unwrap_or_default(), policy),
             not_before: state.next_attempt,
         };
         // Those who wait keep their own time, and the fetch ends when the last has left.
@@ -162,16 +163,22 @@ impl Robots {
     /// The copy in the store, and when the site vouched for it.
     async fn stored(&self, origin: &Origin) -> Option<(Moment, Arc<RobotsCopy>)> {
         let kept = self.store.load_robots(origin).await?;
-        Some((clock::ago(kept.age), stored::decode(&kept.value)?.into()))
+        Some((
+            clock::ago(kept.age),
+            RobotsCopy::new(stored::decode(&kept.value)?),
+        ))
     }
 
-    fn remember(&self, origin: &Origin, state: &RobotsState) {
+    fn remember(&self, origin: &Origin, state: &RobotsState<RobotsCopy>) {
         self.states.insert(origin.clone(), state.clone());
     }
 }
 
 /// Or a replica that is new to a site would ask again, and might be refused what we know.
-async fn refill_when_emptied(states: moka::sync::Cache<Origin, RobotsState>, valkey: Arc<Valkey>) {
+async fn refill_when_emptied(
+    states: moka::sync::Cache<Origin, RobotsState<RobotsCopy>>,
+    valkey: Arc<Valkey>,
+) {
     let (mut links, mut known_epoch) = (valkey.links(), None);
     while links.changed().await.is_ok() {
         let Link::Up(session) = valkey.link() else {
@@ -207,7 +214,7 @@ impl PendingFetch {
         };
         match (self.0.borrow().clone(), denial) {
             (FetchProgress::Retrying(refusal), _) => Err(refusal),
-            (_, Some(denial)) => Err(denial.refusal(&site.origin.host)),
+            (_, Some(denial)) => Err(site.refusal(denial)),
             (FetchProgress::Done(result), None) => result,
             (FetchProgress::Started, None) => Err(Refusal::shutting_down()),
         }

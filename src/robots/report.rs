@@ -3,11 +3,10 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::copy::{self, RobotsCopy, Verdict};
-use crate::rules::policy::SitePolicy;
+use super::copy::RobotsCopy;
 use crate::rules::refusal::Refusal;
+use crate::rules::robots::verdict::{self, PageRequest, Verdict};
 use crate::rules::robots_txt::Rule;
-use crate::rules::target::Target;
 use crate::support::duration::Human;
 use crate::support::text::printable;
 
@@ -30,16 +29,12 @@ pub struct CheckReport {
 }
 
 impl CheckReport {
-    pub fn new(
-        url: &str,
-        target: &Target,
-        copy: &RobotsCopy,
-        (agent, purposes): (&str, &[String]),
-        policy: &SitePolicy,
-    ) -> Self {
-        let rules = copy.rules(agent);
-        let verdict = Verdict::of(target, copy, &rules, purposes, policy);
-        let refusal = verdict.refusal(target, agent);
+    /// `url` is the request's target as the user wrote it.
+    pub fn new(url: &str, page: PageRequest<'_>, copy: &RobotsCopy) -> Self {
+        let policy = page.policy;
+        let rules = copy.rules(page.agent);
+        let verdict = Verdict::of(page, copy, &rules);
+        let refusal = verdict.refusal(page);
         let allowed = Some(refusal.is_none());
         let cite = |rule: Rule<'_>| (rule.to_string(), rule.line());
         let (rule, detail) = match verdict {
@@ -65,7 +60,7 @@ impl CheckReport {
             request_interval: rules.request_interval.map(seconds),
             sitemaps: copy.sitemaps(),
             detail,
-            gap: Some(copy::gap(&rules, policy)),
+            gap: Some(verdict::gap(&rules, policy)),
         }
     }
 

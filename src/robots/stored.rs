@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use serde::{Deserialize, Serialize};
 
-use super::copy::RobotsCopy;
+use crate::rules::robots::RobotsResponse;
 use crate::rules::target::Target;
 
 /// A stored format: a field may be added, but none renamed or removed.
@@ -19,7 +19,7 @@ struct RobotsMetadata {
     headers: BTreeMap<String, String>,
 }
 
-pub fn encode(copy: &RobotsCopy) -> Vec<u8> {
+pub fn encode(copy: &RobotsResponse) -> Vec<u8> {
     let response = copy.to_response();
     let as_text = |(name, value): (&HeaderName, &HeaderValue)| {
         Some((name.to_string(), value.to_str().ok()?.to_owned()))
@@ -37,7 +37,7 @@ pub fn encode(copy: &RobotsCopy) -> Vec<u8> {
     .concat()
 }
 
-pub fn decode(value: &[u8]) -> Option<RobotsCopy> {
+pub fn decode(value: &[u8]) -> Option<RobotsResponse> {
     let (metadata, file) = value.split_at(memchr::memchr(b'\n', value)? + 1);
     let metadata: RobotsMetadata = serde_json::from_slice(metadata).ok()?;
     let as_header =
@@ -47,5 +47,5 @@ pub fn decode(value: &[u8]) -> Option<RobotsCopy> {
         Target::parse(&metadata.url).ok()?,
         StatusCode::from_u16(metadata.status).ok()?,
     );
-    Some(RobotsCopy::new(url, status, &headers, file))
+    Some(RobotsResponse::new(url, status, &headers, file))
 }

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use http::StatusCode;
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
+use http::{Method, StatusCode};
 
 use super::challenge::is_challenge;
 use crate::support::duration;
@@ -24,6 +24,38 @@ pub struct CachedHead {
     pub headers: HeaderMap,
     /// Since the epoch.
     pub received: Duration,
+}
+
+/// Why the cache has no part in a request, as a `Cache-Status` parameter. None if it has one.
+pub fn bypass(method: &Method, request: &HeaderMap, has_body: bool) -> Option<&'static str> {
+    let uncacheable = [
+        header::RANGE,
+        header::IF_MATCH,
+        header::IF_UNMODIFIED_SINCE,
+        header::UPGRADE,
+    ];
+    if method != Method::GET {
+        Some("fwd=method")
+    } else if has_body || uncacheable.iter().any(|name| request.contains_key(name)) {
+        Some("fwd=bypass")
+    } else {
+        directive(request, "no-store").map(|_| "fwd=request")
+    }
+}
+
+/// Whether a request may have changed its URL's content, so that the entries for it must go (section 4.4).
+pub fn invalidates(method: &Method, status: StatusCode) -> bool {
+    !method.is_safe() && status.as_u16() < 400
+}
+
+/// Whether an answer with `status` shows that a stored response is out of date. A 429 or a 5xx doesn't.
+pub fn supersedes(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 200..=303 | 307 | 308 | 404 | 410)
+}
+
+/// Whether the client sent validators of its own. Then the site must answer those, and not ours.
+pub fn is_conditional(request: &HeaderMap) -> bool {
+    request.contains_key(header::IF_NONE_MATCH) || request.contains_key(header::IF_MODIFIED_SINCE)
 }
 
 /// The argument of a Cache-Control directive; empty if it has none.

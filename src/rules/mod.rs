@@ -3,6 +3,7 @@
 //! Nothing here reads a clock, takes a lock or does I/O. Each decision is a function of its
 //! arguments, the time among them, so tests can run it on simulated time.
 
+pub mod admission;
 pub mod challenge;
 pub mod host_pattern;
 pub mod http_cache;
@@ -10,6 +11,7 @@ pub mod pace;
 pub mod pace_key;
 pub mod policy;
 pub mod refusal;
+pub mod robots;
 pub mod robots_txt;
 pub mod sites;
 pub mod target;

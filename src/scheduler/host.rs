@@ -11,10 +11,11 @@ use tracing::{info, warn};
 
 use super::fleet::FleetSync;
 use super::journal::Journal;
+use super::random_jitter;
 use super::status::HostStatus;
 use crate::rules::pace::feedback::{FORBIDDEN_STREAK, Feedback, HostEvents};
 use crate::rules::pace::history::{Gap, History, PauseCause};
-use crate::rules::pace::outcome::{Jitter, ResponseSignals};
+use crate::rules::pace::outcome::ResponseSignals;
 use crate::rules::pace::queue::{Decision, LazyQueue, TicketId};
 use crate::rules::pace::state::{HostState, LeaseId, Share};
 use crate::rules::pace_key::PaceKey;
@@ -203,7 +204,7 @@ impl HostScheduler {
         let feedback = Feedback {
             signals,
             may_pause,
-            jitter: Jitter::random(),
+            jitter: random_jitter(),
         };
         let (events, now) =
             self.change(|inner, now| (inner.state.record(now, lease, feedback, policy), now));

@@ -3,6 +3,7 @@
 mod fleet;
 mod host;
 mod journal;
+mod lease;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -17,15 +18,16 @@ use parking_lot::Mutex;
 
 pub use self::fleet::FleetSnapshot;
 pub use self::host::HostScheduler;
+pub use self::lease::Lease;
 pub use self::status::HostStatus;
-pub use self::ticket::{Lease, QueueRequest, RobotsTiming, Ticket};
-use crate::rules::pace::{Denial, DenialCause, IDLE_RETENTION};
+pub use self::ticket::Ticket;
+use crate::rules::pace::IDLE_RETENTION;
+use crate::rules::pace::outcome::Jitter;
 use crate::rules::pace_key::PaceKey;
 use crate::rules::refusal::{Reason, Refusal};
-use crate::rules::target::Host;
 use crate::store::{RestoredState, Store};
 use crate::support::clock;
-use crate::support::duration::{HOUR, Human};
+use crate::support::duration::HOUR;
 use crate::support::periodic::spawn_periodic;
 use crate::support::time::Moment;
 use crate::telemetry::Usage;
@@ -179,29 +181,6 @@ impl Pacer {
     }
 }
 
-impl Denial {
-    pub fn refusal(self, host: &Host) -> Refusal {
-        let (closed, wait) = (clock::until(self.retry_after), Human(self.retry_after));
-        let refusal = match self.cause {
-            DenialCause::Paused => Reason::HostPaused.because(format!(
-                "{host} is paused {closed}, which is longer than this request may wait. \
-                 Try again then, or raise pace.max_wait."
-            )),
-            DenialCause::Failing => Reason::HostFailing.because(format!(
-                "One URL after another has failed on {host}, so it is left alone {closed}. Try again then."
-            )),
-            DenialCause::WaitExceeded => Reason::WaitExceeded.because(format!(
-                "This request waited as long as it may for a turn on {host}. \
-                 Try again in {wait}, send fewer requests at once, or raise pace.max_wait."
-            )),
-            DenialCause::StoreDown => Reason::StoreUnavailable.because(format!(
-                "The store through which the replicas agree on turns is down, so {host} can't be asked. \
-                 Try again later, or ask the operator to check it."
-            )),
-            DenialCause::QueueFull => Reason::QueueFull.because(format!(
-                "The queue for {host} is full. Send fewer requests at once, or raise pace.max_queue."
-            )),
-        };
-        refusal.retry_after(self.retry_after)
-    }
+fn random_jitter() -> Jitter {
+    Jitter::new(fastrand::u8(..=Jitter::MAX))
 }

@@ -1,5 +1,4 @@
-//! A request's hold on a host: a [`Ticket`] while it waits, a [`Lease`] while it is sent.
-//! Both are guards, so a request that is dropped at any point leaves the host in order.
+//! A request's place in a host's queue.
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -7,102 +6,51 @@ use std::task::Poll;
 use std::time::Duration;
 
 use super::host::{HostScheduler, Inner};
-use crate::rules::pace::outcome::{Jitter, Outcome, ResponseSignals, Retry, RetryState};
-use crate::rules::pace::queue::{Denial, Queue, Rank, TicketId, Waiter};
-use crate::rules::pace::state::{LeaseId, Purpose, Share};
-use crate::rules::policy::SitePolicy;
-use crate::rules::target::Origin;
+use super::lease::Lease;
+use super::random_jitter;
+use crate::rules::pace::request::PacedRequest;
+use crate::rules::pace::retry::{AttemptEnd, Replay, Retry};
+use crate::rules::pace::state::LeaseId;
+use crate::rules::pace::{Denial, QueueRequest, RobotsTiming};
 use crate::support::clock;
-use crate::support::time::Moment;
 
-/// How long robots.txt may take on an open host before even the shortest `max_wait` runs out.
-/// Without it, `Courtesy-Max-Wait: 0` could never reach a new host.
-const ROBOTS_GRACE: Duration = Duration::from_secs(1);
-
-/// What a request asks of a host.
-pub struct QueueRequest<'a> {
-    pub client: Arc<str>,
-    pub origin: &'a Origin,
-    pub purpose: Purpose,
-    pub policy: Arc<SitePolicy>,
-    pub max_wait: Duration,
-    pub timing: Option<RobotsTiming>,
-}
-
-/// What robots.txt asks of a request that it allows.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct RobotsTiming {
-    pub gap: Duration,
-    pub not_before: Moment,
-}
-
+/// Runs a [`PacedRequest`] under its host's lock, and waits for the queue's decisions.
+///
+/// It is a guard: dropping it takes the request out of the queue, and gives back any turn that was
+/// granted but not collected. So a client may leave at any point.
 pub struct Ticket {
     scheduler: Arc<HostScheduler>,
-    id: TicketId,
-    waiter: Waiter,
-    max_wait: Duration,
-    /// The time spent in the queue before `held_since`.
-    waited: Duration,
-    held_since: Option<Moment>,
-    retry_state: RetryState,
-    /// A turn that it got as it joined, without going through the queue.
+    request: PacedRequest,
+    /// A turn that was free when the request arrived, and the host's gap at that time.
     immediate_grant: Option<(LeaseId, Duration)>,
 }
 
 impl Ticket {
-    /// Joins a host's queue. Without terms, the request keeps its place until it is given some.
+    /// Joins a host's queue, unless it is full.
     pub fn join(scheduler: Arc<HostScheduler>, request: QueueRequest<'_>) -> Result<Self, Denial> {
-        let QueueRequest {
-            origin,
-            purpose,
-            timing,
-            ..
-        } = request;
-        scheduler.clone().change(|inner, now| {
-            let waiter = Waiter {
-                client: request.client,
-                endpoint: (origin.scheme, origin.port),
-                purpose,
-                policy: request.policy,
-                rank: if purpose == Purpose::Robots {
-                    Rank::Robots
-                } else {
-                    Rank::InTurn
-                },
-                gap: timing.map(|timing| timing.gap),
-                arrived: now,
-                not_before: timing.unwrap_or_default().not_before,
-                deadline: now,
-                has_fallback: false,
+        let (request, immediate_grant) = scheduler.change(|inner, now| {
+            let Inner {
+                state,
+                queue,
+                fleet_sync,
+                ..
+            } = inner;
+            let mut request = PacedRequest::admit(now, request, state, queue)?;
+            // In a fleet, every turn has to be agreed with the other replicas first.
+            let lease = match fleet_sync {
+                None => request.start_at_once(now, state, queue),
+                Some(_) => None,
             };
-            let mut ticket = Self {
-                id: inner.queue.admit(now, &inner.state, &waiter)?,
-                scheduler,
-                waiter,
-                max_wait: request.max_wait,
-                waited: Duration::ZERO,
-                held_since: None,
-                retry_state: RetryState::default(),
-                immediate_grant: None,
-            };
-            let Waiter {
-                gap, not_before, ..
-            } = ticket.waiter;
-            if gap.is_some()
-                && not_before <= now
-                && inner.queue.is_empty()
-                && inner.fleet_sync.is_none()
-            {
-                let pace = ticket.waiter.pace();
-                ticket.immediate_grant = inner
-                    .state
-                    .acquire(now, pace, purpose)
-                    .map(|lease| (lease, inner.state.gap(pace)));
+            if lease.is_none() {
+                request.hold(now, state, queue);
             }
-            if ticket.immediate_grant.is_none() {
-                ticket.hold(inner, now);
-            }
-            Ok(ticket)
+            let grant = lease.map(|lease| (lease, state.gap(request.pace())));
+            Ok((request, grant))
+        })?;
+        Ok(Self {
+            scheduler,
+            request,
+            immediate_grant,
         })
     }
 
@@ -113,83 +61,48 @@ impl Ticket {
                 return Poll::Ready((Ok(lease), gap));
             }
             self.scheduler.inspect(|inner| {
-                let Some(decision) = inner.grants.decided.remove(&self.id) else {
-                    inner.grants.wakers.insert(self.id, context.waker().clone());
+                let id = self.request.id;
+                let Some(decision) = inner.grants.decided.remove(&id) else {
+                    inner.grants.wakers.insert(id, context.waker().clone());
                     return Poll::Pending;
                 };
-                Poll::Ready((decision, inner.state.gap(self.waiter.pace())))
+                self.request.stop_waiting(clock::now());
+                Poll::Ready((decision, inner.state.gap(self.request.pace())))
             })
         })
         .await;
-        self.waited += self
-            .held_since
-            .take()
-            .map_or(Duration::ZERO, |since| clock::now() - since);
         Ok(Lease {
             id: decision?,
             scheduler: self.scheduler.clone(),
-            policy: self.waiter.policy.clone(),
-            may_pause: self.retry_state.may_pause_host(),
-            is_spaced_by_start: self.waiter.pace().concurrency > 1 && !gap.is_zero(),
+            policy: self.request.policy().clone(),
+            may_pause: self.request.may_pause_host(),
+            is_spaced_by_start: self.request.pace().concurrency > 1 && !gap.is_zero(),
         })
     }
 
-    /// Waits in the same place on new terms, or for new ones. A lease that the request holds is
-    /// dropped after this, or the next in line would take its turn.
+    /// Waits in the same place with new timing, or with none while robots.txt is fetched.
+    ///
+    /// Call it before dropping the request's lease, or the next in line would take the turn.
     pub fn set_timing(&mut self, timing: Option<RobotsTiming>) {
-        self.scheduler.clone().change(|inner, now| {
-            // A refusal that is on its way stands.
-            if !inner.grants.decided.contains_key(&self.id) {
-                self.waiter.gap = timing.map(|timing| timing.gap);
-                self.waiter.not_before = timing.unwrap_or_default().not_before;
-                self.hold(inner, now);
+        self.scheduler.change(|inner, now| {
+            // A denial that has been decided but not yet collected still stands.
+            if !inner.grants.decided.contains_key(&self.request.id) {
+                self.request.set_timing(timing);
+                self.request.hold(now, &inner.state, &mut inner.queue);
             }
         });
     }
 
-    /// Waits in the same place again, after a turn that came to nothing.
-    pub fn rejoin(&mut self) {
-        self.scheduler
-            .clone()
-            .change(|inner, now| self.hold(inner, now));
-    }
-
-    /// Lines the request up again if `outcome` calls for it and its retries and time allow it.
-    pub fn retry(&mut self, outcome: Outcome) -> bool {
-        let policy = &self.waiter.policy.backoff;
-        let Some(retry) = self.retry_state.next(outcome, policy, Jitter::random()) else {
-            return false;
-        };
-        self.scheduler.clone().change(|inner, now| {
-            let waiter = &mut self.waiter;
-            let (rank, wait) = match retry {
-                Retry::First => (Rank::First, Duration::ZERO),
-                Retry::After(wait) => (Rank::InTurn, wait),
-            };
-            waiter.not_before = now + wait;
-            waiter.deadline = now + self.max_wait.saturating_sub(self.waited);
-            if waiter.purpose != Purpose::Robots {
-                (waiter.rank, waiter.has_fallback) = (rank, true);
-            }
-            // The lease is still out, so the gap that it is about to start isn't in the state yet.
-            let is_too_slow = waiter.policy.pace.concurrency == 1
-                && now + inner.state.gap(waiter.pace()) > waiter.deadline;
-            let waits = !is_too_slow && Queue::is_worth_waiting(&inner.state, waiter);
-            if waits {
-                self.hold(inner, now);
-            }
-            waits
-        })
-    }
-
-    fn hold(&mut self, inner: &mut Inner, now: Moment) {
-        let since = *self.held_since.get_or_insert(now);
-        let mut waiter = self.waiter.clone();
-        waiter.deadline = since + self.max_wait.saturating_sub(self.waited);
-        if waiter.gap.is_none() && inner.state.closed_until() <= now {
-            waiter.deadline = waiter.deadline.max(waiter.arrived + ROBOTS_GRACE);
-        }
-        inner.queue.hold(now, self.id, waiter);
+    /// Queues the request again if the rules call for a retry. None if the attempt's result is final.
+    ///
+    /// Call it before dropping the attempt's lease, or the next in line would take the turn.
+    pub fn retry(&mut self, end: AttemptEnd, replay: Replay<'_>) -> Option<Retry> {
+        let retry = self.request.next_retry(end, replay, random_jitter())?;
+        let is_held = self.scheduler.change(|inner, now| {
+            self.request
+                .hold_for_retry(now, retry, &inner.state, &mut inner.queue)
+        });
+        is_held.then_some(retry)
     }
 }
 
@@ -199,82 +112,21 @@ impl Drop for Ticket {
             self.scheduler
                 .change(|inner, now| inner.state.release(now, lease));
         }
-        if self.held_since.is_none() {
+        if !self.request.is_held() {
             return;
         }
+        let id = self.request.id;
         self.scheduler.change(|inner, now| {
-            inner.queue.remove(self.id);
-            inner.grants.wakers.remove(&self.id);
+            inner.queue.remove(id);
+            inner.grants.wakers.remove(&id);
+            let granted = inner.grants.decided.remove(&id).and_then(Result::ok);
             let claimed = inner
                 .fleet_sync
                 .as_mut()
-                .and_then(|fleet_sync| fleet_sync.member.withdraw(self.id));
-            if let Some(lease) = inner
-                .grants
-                .decided
-                .remove(&self.id)
-                .and_then(Result::ok)
-                .or(claimed)
-            {
+                .and_then(|sync| sync.member.withdraw(id));
+            if let Some(lease) = granted.or(claimed) {
                 inner.state.release(now, lease);
             }
         });
-    }
-}
-
-/// One turn on a host. Dropping it starts the gap, unless the site saw nothing of it.
-pub struct Lease {
-    scheduler: Arc<HostScheduler>,
-    id: LeaseId,
-    policy: Arc<SitePolicy>,
-    may_pause: bool,
-    is_spaced_by_start: bool,
-}
-
-impl Lease {
-    /// From here on the site may hear from us, so a long gap goes on record first.
-    pub async fn dial(&self) {
-        self.scheduler.change(|inner, _| inner.state.dial(self.id));
-        self.stored().await;
-    }
-
-    pub async fn stored(&self) {
-        self.scheduler.stored().await;
-    }
-
-    /// Whether the host is still open and the turn still ours, asked just before the request is written.
-    pub fn confirm(&self) -> bool {
-        self.scheduler.inspect(|inner| {
-            let now = clock::now();
-            let leases_are_valid = matches!(inner.state.share, Share::OneOf(_))
-                || inner
-                    .fleet_sync
-                    .as_ref()
-                    .is_none_or(|fleet_sync| fleet_sync.member.leases_are_valid(now));
-            inner.state.confirm(now, self.id) && leases_are_valid
-        })
-    }
-
-    /// Whether the next request is waiting to hear that this one is [`written`](Self::written).
-    pub fn is_spaced_by_start(&self) -> bool {
-        self.is_spaced_by_start
-    }
-
-    pub fn written(&self) {
-        self.scheduler
-            .change(|inner, now| inner.state.written(now, self.id));
-    }
-
-    /// Returns the end of the pause, if the answer began one.
-    pub fn report(&self, signals: ResponseSignals) -> Option<Moment> {
-        self.scheduler
-            .record(Some(self.id), signals, self.may_pause, &self.policy)
-    }
-}
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        self.scheduler
-            .change(|inner, now| inner.state.release(now, self.id));
     }
 }

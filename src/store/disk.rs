@@ -8,6 +8,7 @@ use rusqlite::{Connection, OptionalExtension, params};
 
 use super::StoredValue;
 use super::database::{Commit, Database, DatabaseError, Durability, Format};
+use crate::rules::robots::state::MAX_ROBOTS_AGE;
 use crate::support::clock;
 use crate::support::duration::HOUR;
 use crate::support::periodic::spawn_periodic;
@@ -117,7 +118,7 @@ impl Disk {
                 let sql = "DELETE FROM robots WHERE written < max(?, coalesce(
                 (SELECT written FROM robots ORDER BY written DESC LIMIT 1 OFFSET ?), 0))";
                 connection
-                    .execute(sql, [now() - millis(super::MAX_ROBOTS_AGE), max_copies - 1])
+                    .execute(sql, [now() - millis(MAX_ROBOTS_AGE), max_copies - 1])
                     .map(drop)
             });
     }

@@ -12,10 +12,6 @@ pub use self::disk::{Disk, RestoredState};
 pub use self::valkey::{Link, ReplicaStates, Valkey};
 use crate::config::OnOutage;
 use crate::rules::target::Origin;
-use crate::support::duration::DAY;
-
-/// How long a copy of robots.txt can be of use (RFC 9309, section 2.3.1.4).
-pub const MAX_ROBOTS_AGE: Duration = DAY.saturating_mul(30);
 
 /// The default stores nothing.
 #[derive(Default)]

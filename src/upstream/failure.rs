@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use crate::rules::pace::Outcome;
+use crate::rules::pace::retry::AttemptEnd;
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::target::Origin;
 use crate::support::duration::Human;
@@ -50,16 +51,17 @@ impl Failure {
         }
     }
 
-    /// Whether the site can't have acted on the request, so that any method may go again.
-    pub fn left_request_unsent(&self) -> bool {
-        matches!(
-            self,
-            Self::Dns(_)
-                | Self::Connect(_)
-                | Self::Stale {
-                    maybe_processed: false
-                }
-        )
+    /// This failure, in the terms that the retry rules use.
+    pub fn attempt_end(&self) -> AttemptEnd {
+        match self {
+            Self::Stale { maybe_processed } => AttemptEnd::StaleConnection {
+                is_unsent: !maybe_processed,
+            },
+            _ => AttemptEnd::Failed {
+                outcome: self.outcome(),
+                is_unsent: matches!(self, Self::Dns(_) | Self::Connect(_)),
+            },
+        }
     }
 
     pub fn refusal(&self, origin: &Origin) -> Refusal {

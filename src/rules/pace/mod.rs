@@ -1,15 +1,19 @@
 //! Pacing: when a host may be sent its next request, and whose request that is.
 
-pub mod adaptive_gaps;
-pub mod breaker;
+mod adaptive_gaps;
+mod breaker;
+mod denial;
 pub mod feedback;
 pub mod fleet;
 pub mod history;
-pub mod learned_gap;
+mod learned_gap;
 pub mod outcome;
 pub mod queue;
 pub mod quota;
-pub mod round_robin;
+pub mod request;
+pub mod retry;
+mod retry_after;
+mod round_robin;
 pub mod state;
 #[cfg(test)]
 mod tests;
@@ -17,9 +21,10 @@ mod url_key;
 
 use std::time::Duration;
 
+pub use self::denial::{Denial, DenialCause};
 pub use self::history::{Gap, GapSource, PauseCause};
 pub use self::outcome::{Outcome, ResponseSignals};
-pub use self::queue::{Denial, DenialCause};
+pub use self::request::{QueueRequest, RobotsTiming};
 pub use self::state::Purpose;
 pub use self::url_key::UrlKey;
 use crate::support::duration::HOUR;

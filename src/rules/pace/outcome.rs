@@ -3,13 +3,13 @@
 use std::time::{Duration, SystemTime};
 
 use http::StatusCode;
-use http::header::{self, HeaderMap, HeaderValue};
+use http::header::HeaderMap;
 
 use super::quota::Allowance;
+use super::retry_after;
 use crate::rules::challenge::is_challenge;
 use crate::rules::policy::BackoffPolicy;
-use crate::support::duration::{self, doubled};
-use crate::support::http::date;
+use crate::support::duration::doubled;
 
 /// All that an attempt says about its host.
 #[derive(Debug, Clone, Copy)]
@@ -20,11 +20,9 @@ pub struct ResponseSignals {
 
 impl ResponseSignals {
     /// `now` stands in for the response's Date when it has none.
-    pub fn of(status: StatusCode, headers: &HeaderMap, now: impl Fn() -> SystemTime) -> Self {
-        let (mut outcome, mut allowance) = (
-            Outcome::of(status, headers, &now),
-            Allowance::of(headers, now),
-        );
+    pub fn of(status: StatusCode, headers: &HeaderMap, now: SystemTime) -> Self {
+        let mut outcome = Outcome::of(status, headers, now);
+        let mut allowance = Allowance::of(headers, now);
         if let Outcome::Throttled { retry_after, .. } | Outcome::Challenge { retry_after, .. } =
             &mut outcome
         {
@@ -65,15 +63,15 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    fn of(status: StatusCode, headers: &HeaderMap, now: impl Fn() -> SystemTime) -> Self {
+    fn of(status: StatusCode, headers: &HeaderMap, now: SystemTime) -> Self {
         match status.as_u16() {
             _ if is_challenge(headers) => Self::Challenge {
                 status,
-                retry_after: retry_after(headers, now()),
+                retry_after: retry_after::parse(headers, now),
             },
             429 | 503 => Self::Throttled {
                 status,
-                retry_after: retry_after(headers, now()),
+                retry_after: retry_after::parse(headers, now),
             },
             500 | 502 | 504 => Self::Transient,
             500..600 => Self::Lasting,
@@ -123,143 +121,15 @@ impl Outcome {
 pub struct Jitter(u8);
 
 impl Jitter {
-    pub fn random() -> Self {
-        Self(fastrand::u8(0..=100))
+    /// The most that a wait is stretched by, in thousandths.
+    pub const MAX: u8 = 100;
+
+    /// The caller picks `thousandths` at random, so that the rules stay deterministic.
+    pub fn new(thousandths: u8) -> Self {
+        Self(thousandths.min(Self::MAX))
     }
 
     fn stretch(self, wait: Duration) -> Duration {
         wait.saturating_add(wait / 1000 * u32::from(self.0))
-    }
-}
-
-/// RFC 9110, section 10.2.3. Of several values, the longest wins.
-fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
-    let now = date::site_time(headers, now);
-    let wait = |value: &HeaderValue| match date::parse(value.to_str().ok()?) {
-        Some(date) => Some(date.duration_since(now).unwrap_or_default()),
-        // Intermediaries join repeated headers with commas.
-        None => (value.to_str().ok()?.split(','))
-            .map(|number| duration::seconds(number.trim()))
-            .try_fold(Duration::ZERO, |longest, wait| Some(longest.max(wait?))),
-    };
-    headers
-        .get_all(header::RETRY_AFTER)
-        .iter()
-        .filter_map(wait)
-        .max()
-}
-
-/// One request's attempts so far.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct RetryState {
-    made: u32,
-    has_paused_host: bool,
-}
-
-/// When a request goes again.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Retry {
-    /// Ahead of the queue, as soon as the host reopens.
-    First,
-    /// Alone, while other requests go on.
-    After(Duration),
-}
-
-impl RetryState {
-    /// A request closes its host only once on its own say, so one bad URL can't starve the rest.
-    pub fn may_pause_host(self) -> bool {
-        !self.has_paused_host
-    }
-
-    pub fn next(
-        &mut self,
-        outcome: Outcome,
-        policy: &BackoffPolicy,
-        jitter: Jitter,
-    ) -> Option<Retry> {
-        let before = self.made;
-        self.made = before.saturating_add(1);
-        let retry = match outcome {
-            Outcome::Success(_) | Outcome::Challenge { .. } | Outcome::Lasting => return None,
-            Outcome::Throttled {
-                retry_after: Some(_),
-                ..
-            } => Retry::First,
-            Outcome::Throttled { .. } if !self.has_paused_host => {
-                self.has_paused_host = true;
-                Retry::First
-            }
-            _ => Retry::After(outcome.backoff(policy, before, jitter)),
-        };
-        (before < policy.retries).then_some(retry)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const DATE: &str = "Sun, 06 Nov 1994 08:49:37 GMT";
-
-    fn wait(values: &[&str]) -> Option<Duration> {
-        let mut headers = HeaderMap::new();
-        headers.insert(header::DATE, DATE.parse().unwrap());
-        for value in values {
-            headers.append(header::RETRY_AFTER, value.parse().unwrap());
-        }
-        retry_after(&headers, SystemTime::now())
-    }
-
-    #[test]
-    fn retry_after_is_read_in_every_spelling() {
-        for (values, millis) in [
-            (&["120"][..], 120_000),
-            (&["0.503"], 503),
-            (&["0"], 0),
-            (&["9999999999"], 9_999_999_999_000),
-            (&["5, 7"], 7000),
-            (&["9", "soon", "3"], 9000),
-            (&["Sun, 06 Nov 1994 08:49:47 GMT"], 10_000),
-            (&["Sunday, 06-Nov-94 08:49:47 GMT"], 10_000),
-            (&["Sun Nov  6 08:49:47 1994"], 10_000),
-            (&["Mon, 6 Nov 1994 09:49:47 +0100"], 10_000),
-            (&["1994-11-06T08:49:47Z"], 10_000),
-            (&["Sat, 05 Nov 1994 08:49:37 GMT"], 0),
-        ] {
-            assert_eq!(
-                wait(values),
-                Some(Duration::from_millis(millis)),
-                "{values:?}"
-            );
-        }
-        assert_eq!(wait(&[&"9".repeat(400)]), Some(Duration::MAX));
-    }
-
-    #[test]
-    fn an_unreadable_retry_after_counts_as_absent() {
-        for value in ["", "soon", "-5", "inf", "NaN", "Sun, 31 Feb 1994"] {
-            assert_eq!(wait(&[value]), None, "{value:?}");
-        }
-    }
-
-    #[test]
-    fn a_date_is_read_against_our_clock_only_when_the_site_gives_none() {
-        let headers = HeaderMap::from_iter([(header::RETRY_AFTER, DATE.parse().unwrap())]);
-        let now = httpdate::parse_http_date(DATE).unwrap() - Duration::from_secs(3);
-        assert_eq!(retry_after(&headers, now), Some(Duration::from_secs(3)));
-    }
-
-    #[test]
-    fn retries_double_with_at_most_a_tenth_of_jitter_and_then_end() {
-        let policy = BackoffPolicy::default();
-        let mut retry_state = RetryState::default();
-        for millis in [1100, 2200, 4400, 8800, 17_600] {
-            let retry = retry_state.next(Outcome::Transient, &policy, Jitter(100));
-            assert_eq!(retry, Some(Retry::After(Duration::from_millis(millis))));
-        }
-        assert_eq!(
-            retry_state.next(Outcome::Transient, &policy, Jitter(0)),
-            None
-        );
     }
 }

@@ -3,9 +3,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Deref, DerefMut};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::denial::{Denial, DenialCause};
 use super::round_robin::{Endpoint, RoundRobin};
 use super::state::{HostState, LeaseId, Pace, Purpose, Share};
 use crate::rules::policy::SitePolicy;
@@ -25,7 +26,7 @@ pub enum Rank {
 
 #[derive(Debug, Clone)]
 pub struct Waiter {
-    pub client: Arc<str>,
+    pub fairness_key: Arc<str>,
     pub endpoint: Endpoint,
     pub purpose: Purpose,
     pub policy: Arc<SitePolicy>,
@@ -50,23 +51,6 @@ impl Waiter {
     fn earliest_start(&self, host: &HostState) -> Moment {
         host.earliest_start(self.pace()).max(self.not_before)
     }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum DenialCause {
-    Paused,
-    Failing,
-    StoreDown,
-    WaitExceeded,
-    QueueFull,
-}
-
-/// Why a request gets no turn.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Denial {
-    pub cause: DenialCause,
-    /// When a new request could expect one.
-    pub retry_after: Duration,
 }
 
 pub type Decision = Result<LeaseId, Denial>;
@@ -109,8 +93,15 @@ impl Deref for LazyQueue {
     type Target = Queue;
 
     fn deref(&self) -> &Queue {
-        static EMPTY: LazyLock<Queue> = LazyLock::new(Queue::default);
-        self.queue.as_deref().unwrap_or_else(|| &EMPTY)
+        const EMPTY: &Queue = &Queue {
+            waiters: BTreeMap::new(),
+            delayed: BTreeSet::new(),
+            priority: BTreeSet::new(),
+            round_robin: RoundRobin::new(),
+            deadlines: BTreeSet::new(),
+            has_fallback: BTreeSet::new(),
+        };
+        self.queue.as_deref().unwrap_or(EMPTY)
     }
 }
 
@@ -163,7 +154,8 @@ impl Queue {
         if !self.delayed.remove(&(waiter.not_before, id))
             && !self.priority.remove(&(waiter.rank, id))
         {
-            self.round_robin.remove(&waiter.client, waiter.endpoint, id);
+            self.round_robin
+                .remove(&waiter.fairness_key, waiter.endpoint, id);
         }
         Some(waiter)
     }
@@ -221,7 +213,7 @@ impl Queue {
         let lease = host.acquire(now, waiter.pace(), waiter.purpose)?;
         let waiter = self.remove(id)?;
         if waiter.rank == Rank::InTurn {
-            self.round_robin.served(&waiter.client);
+            self.round_robin.served(&waiter.fairness_key);
         }
         Some((id, waiter, lease))
     }
@@ -298,7 +290,8 @@ impl Queue {
     fn line_up(&mut self, id: TicketId) {
         let waiter = &self.waiters[&id];
         if waiter.rank == Rank::InTurn {
-            self.round_robin.insert(&waiter.client, waiter.endpoint, id);
+            self.round_robin
+                .insert(&waiter.fairness_key, waiter.endpoint, id);
         } else {
             self.priority.insert((waiter.rank, id));
         }

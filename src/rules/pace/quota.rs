@@ -24,7 +24,7 @@ pub struct Allowance {
 
 impl Allowance {
     /// The strictest, in any dialect. `now` stands in for the response's Date when it has none.
-    pub fn of(headers: &HeaderMap, now: impl Fn() -> SystemTime) -> Option<Self> {
+    pub fn of(headers: &HeaderMap, now: SystemTime) -> Option<Self> {
         let speaks_of_it = |name: &str| name.starts_with("ratelimit") || name.starts_with("x-rate");
         if !headers.keys().any(|name| speaks_of_it(name.as_str())) {
             return None;
@@ -37,7 +37,7 @@ impl Allowance {
         {
             return None;
         }
-        let now = date::site_time(headers, now());
+        let now = date::site_time(headers, now);
         let read = |remaining: &str, reset: &str| {
             Some(Self {
                 remaining: count(remaining)?,
@@ -253,7 +253,7 @@ mod tests {
     /// At 1,800,000,000 by the site's clock, and an hour earlier by ours.
     fn read(lines: &str) -> Option<(u32, f64)> {
         let lines = format!("Date: Fri, 15 Jan 2027 08:00:00 GMT\n{lines}");
-        let ours = || SystemTime::UNIX_EPOCH + Duration::from_hours(499_999);
+        let ours = SystemTime::UNIX_EPOCH + Duration::from_hours(499_999);
         let allowance = Allowance::of(&crate::support::testing::headers(&lines), ours)?;
         Some((allowance.remaining, allowance.reset.as_secs_f64()))
     }

@@ -22,6 +22,12 @@ struct ClientQueue {
 }
 
 impl RoundRobin {
+    pub const fn new() -> Self {
+        Self {
+            clients: VecDeque::new(),
+        }
+    }
+
     pub fn insert(&mut self, name: &Arc<str>, endpoint: Endpoint, ticket: TicketId) {
         let position = self.position(name).unwrap_or_else(|| {
             self.clients.push_back(ClientQueue {

@@ -7,10 +7,11 @@ use http::StatusCode;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::rules::pace::{DenialCause, Outcome, Purpose, UrlKey};
+use crate::rules::pace::retry::{AttemptEnd, Replay};
+use crate::rules::pace::{DenialCause, Outcome, Purpose, QueueRequest, RobotsTiming, UrlKey};
 use crate::rules::policy::SitePolicy;
 use crate::rules::target::Target;
-use crate::scheduler::{HostScheduler, QueueRequest, RobotsTiming, Ticket};
+use crate::scheduler::{HostScheduler, Ticket};
 
 pub const OK: Outcome = Outcome::Success(StatusCode::OK);
 
@@ -139,7 +140,7 @@ async fn request(world: &Arc<World>, index: usize, script: &Script) -> Ending {
         ..RobotsTiming::default()
     };
     let request = QueueRequest {
-        client: script.client.to_string().into(),
+        fairness_key: script.client.to_string().into(),
         origin: &target().origin,
         purpose: Purpose::Page(UrlKey(script.url)),
         policy: world.policy.clone(),
@@ -190,12 +191,15 @@ async fn request(world: &Arc<World>, index: usize, script: &Script) -> Ending {
                 lease
             });
             let _lease = attempt.await.unwrap();
-            if !ticket.retry(outcome) {
+            if ticket
+                .retry(AttemptEnd::Answered(outcome), Replay::GET)
+                .is_none()
+            {
                 return Ending::Answered(outcome);
             }
             last = Some(Ending::Answered(outcome));
         } else {
-            ticket.rejoin();
+            ticket.retry(AttemptEnd::Interrupted, Replay::GET);
         }
         held_since = world.now();
     }

@@ -1,17 +1,21 @@
 //! What is known of one origin's robots.txt, and whether that is enough. Pure: time is an argument.
 
+use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::copy::RobotsCopy;
+use super::RobotsResponse;
 use crate::rules::policy::SitePolicy;
-use crate::store::MAX_ROBOTS_AGE;
-use crate::support::duration::doubled;
+use crate::support::duration::{DAY, doubled};
 use crate::support::time::Moment;
 
-#[derive(Debug, Clone, Default)]
-pub struct RobotsState {
-    copy: Option<Arc<RobotsCopy>>,
+/// How long a copy of robots.txt can be of use (RFC 9309, section 2.3.1.4).
+pub const MAX_ROBOTS_AGE: Duration = DAY.saturating_mul(30);
+
+/// `C` is a [`RobotsResponse`], with whatever the caller keeps beside it.
+#[derive(Debug)]
+pub struct RobotsState<C> {
+    copy: Option<Arc<C>>,
     /// When the site last vouched for the copy.
     confirmed: Moment,
     /// Failed attempts since then.
@@ -20,19 +24,40 @@ pub struct RobotsState {
 }
 
 #[derive(Debug)]
-pub enum Freshness<'a> {
-    Fresh(&'a Arc<RobotsCopy>),
+pub enum Freshness<'a, C> {
+    Fresh(&'a Arc<C>),
     /// Serves because the site fails. Nobody waits for the next attempt, which may be `due`.
     Stale {
-        copy: &'a Arc<RobotsCopy>,
+        copy: &'a Arc<C>,
         due: bool,
     },
     /// Nothing passes until the site has been asked.
     Unknown,
 }
 
-impl RobotsState {
-    pub fn freshness(&self, now: Moment, policy: &SitePolicy) -> Freshness<'_> {
+// Written out, because deriving these would demand them of `C` too.
+impl<C> Default for RobotsState<C> {
+    fn default() -> Self {
+        Self {
+            copy: None,
+            confirmed: Moment::EPOCH,
+            failures: 0,
+            next_attempt: Moment::EPOCH,
+        }
+    }
+}
+
+impl<C> Clone for RobotsState<C> {
+    fn clone(&self) -> Self {
+        Self {
+            copy: self.copy.clone(),
+            ..*self
+        }
+    }
+}
+
+impl<C: Deref<Target = RobotsResponse>> RobotsState<C> {
+    pub fn freshness(&self, now: Moment, policy: &SitePolicy) -> Freshness<'_, C> {
         match self.fallback(now) {
             Some(copy) if self.is_failing() => Freshness::Stale {
                 copy,
@@ -44,13 +69,13 @@ impl RobotsState {
     }
 
     /// The copy that serves if the site can't be asked.
-    pub fn fallback(&self, now: Moment) -> Option<&Arc<RobotsCopy>> {
+    pub fn fallback(&self, now: Moment) -> Option<&Arc<C>> {
         self.copy
             .as_ref()
             .filter(|_| now < self.confirmed + MAX_ROBOTS_AGE)
     }
 
-    pub fn copy(&self) -> Option<&Arc<RobotsCopy>> {
+    pub fn copy(&self) -> Option<&Arc<C>> {
         self.copy.as_ref()
     }
 
@@ -59,7 +84,7 @@ impl RobotsState {
     }
 
     /// Takes in what the site answered, and returns the copy that holds from now on.
-    pub fn confirm(&mut self, now: Moment, fetched: Arc<RobotsCopy>) -> Arc<RobotsCopy> {
+    pub fn confirm(&mut self, now: Moment, fetched: Arc<C>) -> Arc<C> {
         // Being blocked must not unlock a site.
         let kept = self
             .copy
@@ -75,7 +100,7 @@ impl RobotsState {
     }
 
     /// Takes in a copy from the store, if the site vouched for it later than for ours.
-    pub fn adopt(&mut self, confirmed: Moment, copy: Arc<RobotsCopy>) {
+    pub fn adopt(&mut self, confirmed: Moment, copy: Arc<C>) {
         // Clocks make our own copy come back a little newer or older.
         if self.copy.is_none() || confirmed > self.confirmed + Duration::from_millis(100) {
             self.confirm(confirmed, copy);
@@ -83,14 +108,14 @@ impl RobotsState {
     }
 
     /// The copy, and how long ago the site vouched for it. A stand-in is none.
-    pub fn confirmed_copy(&self, now: Moment) -> Option<(&Arc<RobotsCopy>, Duration)> {
+    pub fn confirmed_copy(&self, now: Moment) -> Option<(&Arc<C>, Duration)> {
         self.fallback(now)
             .filter(|copy| !copy.status.is_server_error())
             .map(|copy| (copy, now - self.confirmed))
     }
 
     /// With `on_unreachable = "allow"`: serves `stand_in` as if it were a last good copy.
-    pub fn use_stand_in(&mut self, now: Moment, stand_in: Arc<RobotsCopy>) {
+    pub fn use_stand_in(&mut self, now: Moment, stand_in: Arc<C>) {
         (self.copy, self.confirmed) = (Some(stand_in), now);
     }
 
@@ -111,18 +136,17 @@ impl RobotsState {
 mod tests {
     use super::*;
     use crate::rules::target::Target;
-    use crate::support::duration::DAY;
     use crate::support::duration::HOUR;
 
-    fn copy(status: u16, text: &str) -> Arc<RobotsCopy> {
+    fn copy(status: u16, text: &str) -> Arc<Box<RobotsResponse>> {
         let url = Target::parse("https://shop.test/robots.txt").unwrap();
         let headers = http::HeaderMap::new();
-        Arc::new(RobotsCopy::new(
+        Arc::new(Box::new(RobotsResponse::new(
             url,
             status.try_into().unwrap(),
             &headers,
             text.as_bytes(),
-        ))
+        )))
     }
 
     #[test]

@@ -1,0 +1,215 @@
+//! Admits a request by robots.txt: when it arrives, and again when its turn comes.
+//!
+//! A request may be held for hours. By the time that it gets its turn, the copy of robots.txt that
+//! allowed it may have expired or changed, so it must pass the rules that hold at that moment.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::pace::{Denial, RobotsTiming};
+use super::refusal::{Citation, Reason, Refusal};
+use super::robots::RobotsResponse;
+use super::robots::verdict::{self, PageRequest, Verdict};
+use super::robots_txt::RobotsRules;
+use super::target::Origin;
+use crate::support::time::{Moment, Until};
+
+/// Refuses a request that robots.txt forbids, or else says when it may go.
+///
+/// `rules` are those that `response` has for the request's agent. `since_epoch` is the wall clock,
+/// which Visit-time goes by.
+pub fn judge(
+    page: PageRequest<'_>,
+    response: &RobotsResponse,
+    rules: &RobotsRules,
+    now: Moment,
+    since_epoch: Duration,
+) -> Result<RobotsTiming, Refusal> {
+    if let Some(refusal) = Verdict::of(page, response, rules).refusal(page) {
+        return Err(refusal);
+    }
+    let closed_for = page
+        .policy
+        .robots
+        .visit_time
+        .then(|| rules.opens_in(since_epoch));
+    Ok(RobotsTiming {
+        gap: verdict::gap(rules, page.policy),
+        not_before: closed_for
+            .filter(|wait| !wait.is_zero())
+            .map_or(Moment::EPOCH, |wait| now + wait),
+    })
+}
+
+/// Where one request stands with robots.txt. `C` is a copy of the file.
+///
+/// The methods take a function that judges the request by a copy: [`judge`], with the request's
+/// details filled in.
+pub struct Admission<C> {
+    /// The copy that allowed the request, and its timing. None while robots.txt is being fetched.
+    allowed: Option<(Arc<C>, RobotsTiming)>,
+    /// Whether robots.txt has been fetched since the request last had a turn.
+    has_fetched: bool,
+}
+
+/// What a request does with the turn that it has been granted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TurnDecision {
+    Send,
+    /// Gives the turn back and waits in the same place, with the new [`Admission::timing`].
+    WaitAgain,
+}
+
+impl<C> Admission<C> {
+    /// Judges a new request by the `current` copy. Without one, robots.txt must be fetched first.
+    pub fn new(
+        current: Option<Arc<C>>,
+        judge: impl FnOnce(&C) -> Result<RobotsTiming, Refusal>,
+    ) -> Result<Self, Refusal> {
+        let timing = current.as_deref().map(judge).transpose()?;
+        Ok(Self {
+            allowed: current.zip(timing),
+            has_fetched: false,
+        })
+    }
+
+    /// When the request may go. None means that robots.txt must be fetched first.
+    pub fn timing(&self) -> Option<RobotsTiming> {
+        self.allowed.as_ref().map(|(_, timing)| *timing)
+    }
+
+    /// Judges the request by the copy that has just been fetched for it.
+    pub fn fetched(
+        &mut self,
+        copy: Arc<C>,
+        judge: impl FnOnce(&C) -> Result<RobotsTiming, Refusal>,
+    ) -> Result<(), Refusal> {
+        let timing = judge(&copy)?;
+        self.allowed = Some((copy, timing));
+        self.has_fetched = true;
+        Ok(())
+    }
+
+    /// Decides whether the request may use the turn that it has been granted.
+    ///
+    /// `current` is the copy that holds now; none if it has expired. The same copy can give another
+    /// verdict after a reload or under Visit-time, and `may_differ` says that one of those applies.
+    pub fn take_turn(
+        &mut self,
+        current: Option<Arc<C>>,
+        may_differ: bool,
+        judge: impl FnOnce(&C) -> Result<RobotsTiming, Refusal>,
+    ) -> Result<TurnDecision, Refusal> {
+        let Some((allowing, old_timing)) = self.allowed.take() else {
+            return Ok(TurnDecision::WaitAgain);
+        };
+        // One fetch a turn is enough. Otherwise a TTL shorter than the gap would hold a request for ever.
+        let Some(current) = current.or_else(|| self.has_fetched.then(|| allowing.clone())) else {
+            return Ok(TurnDecision::WaitAgain);
+        };
+        let must_judge = may_differ || !Arc::ptr_eq(&current, &allowing);
+        let timing = if must_judge {
+            judge(&current)?
+        } else {
+            old_timing
+        };
+        self.allowed = Some((current, timing));
+        // The turn was granted for the old timing.
+        if must_judge && (timing.gap != old_timing.gap || timing.not_before != Moment::EPOCH) {
+            return Ok(TurnDecision::WaitAgain);
+        }
+        self.has_fetched = false;
+        Ok(TurnDecision::Send)
+    }
+
+    /// The refusal for a request that the queue has denied. It blames Visit-time if that is the cause.
+    pub fn explain(
+        &self,
+        denial: Denial,
+        origin: &Origin,
+        now: Moment,
+        since_epoch: Duration,
+    ) -> Refusal {
+        if self.timing().is_none_or(|timing| timing.not_before <= now) {
+            return denial.refusal(&origin.host, since_epoch);
+        }
+        let refusal = Reason::HostPaused.because(format!(
+            "The Visit-time in its robots.txt closes {origin} {}. Try again then, or raise pace.max_wait.",
+            Until::new(since_epoch, denial.retry_after)
+        ));
+        refusal
+            .retry_after(denial.retry_after)
+            .citing(Citation::file(&origin.robots_txt()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::TurnDecision::{Send, WaitAgain};
+    use super::*;
+
+    /// Here a copy is just the gap that it asks for, in seconds. None forbids the request.
+    type Copy = Option<u64>;
+
+    #[expect(
+        clippy::ref_option,
+        reason = "`Admission` hands a copy over by reference"
+    )]
+    fn by(copy: &Copy) -> Result<RobotsTiming, Refusal> {
+        let gap = copy.ok_or(Reason::RobotsDisallowed.because(""))?;
+        Ok(RobotsTiming {
+            gap: Duration::from_secs(gap),
+            not_before: Moment::EPOCH,
+        })
+    }
+
+    fn allowed_with_gap(seconds: u64) -> Admission<Copy> {
+        Admission::new(Some(Arc::new(Some(seconds))), by).unwrap()
+    }
+
+    #[test]
+    fn a_turn_is_judged_by_the_copy_that_holds_then() {
+        for (current, decision, gap) in [
+            (Some(Some(1)), Ok(Send), Some(1)),
+            (Some(Some(5)), Ok(WaitAgain), Some(5)),
+            (Some(None), Err(Reason::RobotsDisallowed), None),
+            (None, Ok(WaitAgain), None),
+        ] {
+            let mut admission = allowed_with_gap(1);
+            let found = admission.take_turn(current.map(Arc::new), false, by);
+            assert_eq!(found.map_err(|refusal| refusal.reason), decision);
+            assert_eq!(admission.timing().map(|timing| timing.gap.as_secs()), gap);
+        }
+    }
+
+    #[test]
+    fn a_copy_that_expires_at_once_is_fetched_once_for_each_turn() {
+        let mut admission = allowed_with_gap(1);
+        for _attempt in 0..2 {
+            assert_eq!(admission.take_turn(None, false, by).unwrap(), WaitAgain);
+            admission.fetched(Arc::new(Some(1)), by).unwrap();
+            assert_eq!(admission.take_turn(None, false, by).unwrap(), Send);
+        }
+    }
+
+    #[test]
+    fn the_same_copy_is_asked_again_only_if_its_verdict_may_differ() {
+        let copy = Arc::new(Some(1));
+        let closed = |copy: &Copy| {
+            let not_before = Moment::EPOCH + Duration::from_hours(1);
+            by(copy).map(|timing| RobotsTiming {
+                not_before,
+                ..timing
+            })
+        };
+        for (may_differ, decision) in [(false, Send), (true, WaitAgain)] {
+            let mut admission = Admission::new(Some(copy.clone()), by).unwrap();
+            assert_eq!(
+                admission
+                    .take_turn(Some(copy.clone()), may_differ, closed)
+                    .unwrap(),
+                decision
+            );
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! Why a host's queue turns a request away, and how that is put to the client.
+
+use std::time::Duration;
+
+use crate::rules::refusal::{Reason, Refusal};
+use crate::rules::target::Host;
+use crate::support::duration::Human;
+use crate::support::time::Until;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum DenialCause {
+    Paused,
+    Failing,
+    StoreDown,
+    WaitExceeded,
+    QueueFull,
+}
+
+/// Why a request gets no turn.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Denial {
+    pub cause: DenialCause,
+    /// When a new request could expect one.
+    pub retry_after: Duration,
+}
+
+impl Denial {
+    /// `since_epoch` is the wall clock, for the date in the message.
+    pub fn refusal(self, host: &Host, since_epoch: Duration) -> Refusal {
+        let closed = Until::new(since_epoch, self.retry_after);
+        let wait = Human(self.retry_after);
+        let refusal = match self.cause {
+            DenialCause::Paused => Reason::HostPaused.because(format!(
+                "{host} is paused {closed}, which is longer than this request may wait. \
+                 Try again then, or raise pace.max_wait."
+            )),
+            DenialCause::Failing => Reason::HostFailing.because(format!(
+                "One URL after another has failed on {host}, so it is left alone {closed}. Try again then."
+            )),
+            DenialCause::WaitExceeded => Reason::WaitExceeded.because(format!(
+                "This request waited as long as it may for a turn on {host}. \
+                 Try again in {wait}, send fewer requests at once, or raise pace.max_wait."
+            )),
+            DenialCause::StoreDown => Reason::StoreUnavailable.because(format!(
+                "The store through which the replicas agree on turns is down, so {host} can't be asked. \
+                 Try again later, or ask the operator to check it."
+            )),
+            DenialCause::QueueFull => Reason::QueueFull.because(format!(
+                "The queue for {host} is full. Send fewer requests at once, or raise pace.max_queue."
+            )),
+        };
+        refusal.retry_after(self.retry_after)
+    }
+}

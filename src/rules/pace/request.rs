@@ -1,0 +1,185 @@
+//! One request's passage through a host's queue: its place, its deadline and its retries.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::denial::Denial;
+use super::outcome::Jitter;
+use super::queue::{LazyQueue, Queue, Rank, TicketId, Waiter};
+use super::retry::{AttemptEnd, Replay, Retry, RetryState};
+use super::state::{HostState, LeaseId, Pace, Purpose};
+use crate::rules::policy::SitePolicy;
+use crate::rules::target::Origin;
+use crate::support::time::Moment;
+
+/// How long a request may always wait for robots.txt on an open host, however short its `max_wait`.
+/// Without it, `Courtesy-Max-Wait: 0` could never reach a new host.
+const ROBOTS_GRACE: Duration = Duration::from_secs(1);
+
+/// What a host's queue needs to know about a new request.
+pub struct QueueRequest<'a> {
+    /// Requests with different keys take turns, round-robin.
+    pub fairness_key: Arc<str>,
+    pub origin: &'a Origin,
+    pub purpose: Purpose,
+    pub policy: Arc<SitePolicy>,
+    /// How long it may be held in all, over all of its attempts.
+    pub max_wait: Duration,
+    /// None until robots.txt has allowed the request. Until then it keeps its place, but gets no turn.
+    pub timing: Option<RobotsTiming>,
+}
+
+/// When robots.txt lets an allowed request go.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct RobotsTiming {
+    /// The least time since the host's last request.
+    pub gap: Duration,
+    /// [`Moment::EPOCH`] unless a Visit-time has closed the site.
+    pub not_before: Moment,
+}
+
+/// A request that has been admitted to a host's queue. It keeps its place across retries.
+pub struct PacedRequest {
+    pub id: TicketId,
+    waiter: Waiter,
+    max_wait: Duration,
+    /// The time that it has spent in the queue, not counting the wait that began at `held_since`.
+    waited: Duration,
+    held_since: Option<Moment>,
+    retry_state: RetryState,
+}
+
+impl PacedRequest {
+    /// Gives a request its place in arrival order, unless the queue is full. It is not held yet.
+    pub fn admit(
+        now: Moment,
+        request: QueueRequest<'_>,
+        host: &HostState,
+        queue: &mut LazyQueue,
+    ) -> Result<Self, Denial> {
+        let waiter = Waiter {
+            fairness_key: request.fairness_key,
+            endpoint: (request.origin.scheme, request.origin.port),
+            purpose: request.purpose,
+            policy: request.policy,
+            rank: match request.purpose {
+                Purpose::Robots => Rank::Robots,
+                Purpose::Page(_) => Rank::InTurn,
+            },
+            gap: request.timing.map(|timing| timing.gap),
+            arrived: now,
+            not_before: request.timing.unwrap_or_default().not_before,
+            deadline: now,
+            has_fallback: false,
+        };
+        Ok(Self {
+            id: queue.admit(now, host, &waiter)?,
+            waiter,
+            max_wait: request.max_wait,
+            waited: Duration::ZERO,
+            held_since: None,
+            retry_state: RetryState::default(),
+        })
+    }
+
+    /// Takes a turn without entering the queue, if nobody is waiting and the host is free.
+    pub fn start_at_once(
+        &self,
+        now: Moment,
+        host: &mut HostState,
+        queue: &Queue,
+    ) -> Option<LeaseId> {
+        let is_ready = self.waiter.gap.is_some() && self.waiter.not_before <= now;
+        (is_ready && queue.is_empty())
+            .then(|| host.acquire(now, self.pace(), self.waiter.purpose))?
+    }
+
+    /// Holds the request in the queue for what is left of its `max_wait`.
+    pub fn hold(&mut self, now: Moment, host: &HostState, queue: &mut Queue) {
+        let since = *self.held_since.get_or_insert(now);
+        let mut waiter = self.waiter.clone();
+        waiter.deadline = since + self.time_left();
+        if waiter.gap.is_none() && host.closed_until() <= now {
+            waiter.deadline = waiter.deadline.max(waiter.arrived + ROBOTS_GRACE);
+        }
+        queue.hold(now, self.id, waiter);
+    }
+
+    /// Notes that the queue has granted or denied the request's turn.
+    pub fn stop_waiting(&mut self, now: Moment) {
+        if let Some(since) = self.held_since.take() {
+            self.waited += now - since;
+        }
+    }
+
+    /// Changes what robots.txt asks of the request. It takes effect with the next [`Self::hold`].
+    pub fn set_timing(&mut self, timing: Option<RobotsTiming>) {
+        self.waiter.gap = timing.map(|timing| timing.gap);
+        self.waiter.not_before = timing.unwrap_or_default().not_before;
+    }
+
+    /// The retry that an attempt's end calls for, if any. See [`RetryState::next`].
+    pub fn next_retry(
+        &mut self,
+        end: AttemptEnd,
+        replay: Replay<'_>,
+        jitter: Jitter,
+    ) -> Option<Retry> {
+        self.retry_state
+            .next(end, replay, &self.waiter.policy.backoff, jitter)
+    }
+
+    /// Holds the request for `retry`, unless its turn can't come within its `max_wait`.
+    /// The lease of the last attempt must still be out. Returns whether the request is held.
+    pub fn hold_for_retry(
+        &mut self,
+        now: Moment,
+        retry: Retry,
+        host: &HostState,
+        queue: &mut Queue,
+    ) -> bool {
+        let (rank, backoff) = match retry {
+            Retry::First => (Rank::First, Duration::ZERO),
+            Retry::After(backoff) => (Rank::InTurn, backoff),
+            Retry::SamePlace => {
+                self.hold(now, host, queue);
+                return true;
+            }
+        };
+        self.waiter.not_before = now + backoff;
+        self.waiter.deadline = now + self.time_left();
+        if self.waiter.purpose != Purpose::Robots {
+            self.waiter.rank = rank;
+            self.waiter.has_fallback = true;
+        }
+        // The gap starts only when the lease is given back, so the host's state doesn't show it yet.
+        let is_gap_too_long =
+            self.pace().concurrency == 1 && now + host.gap(self.pace()) > self.waiter.deadline;
+        let has_time = !is_gap_too_long && Queue::is_worth_waiting(host, &self.waiter);
+        if has_time {
+            self.hold(now, host, queue);
+        }
+        has_time
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.held_since.is_some()
+    }
+
+    /// See [`RetryState::may_pause_host`].
+    pub fn may_pause_host(&self) -> bool {
+        self.retry_state.may_pause_host()
+    }
+
+    pub fn pace(&self) -> Pace {
+        self.waiter.pace()
+    }
+
+    pub fn policy(&self) -> &Arc<SitePolicy> {
+        &self.waiter.policy
+    }
+
+    fn time_left(&self) -> Duration {
+        self.max_wait.saturating_sub(self.waited)
+    }
+}

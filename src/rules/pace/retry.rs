@@ -1,0 +1,251 @@
+//! Decides whether a request is sent again after an attempt, and when.
+
+use std::time::Duration;
+
+use http::{Method, StatusCode};
+
+use super::outcome::{Jitter, Outcome};
+use crate::rules::policy::BackoffPolicy;
+use crate::rules::refusal::{Reason, Refusal};
+
+/// How one attempt to send a request ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum AttemptEnd {
+    Answered(Outcome),
+    /// No answer came.
+    Failed {
+        /// What that says about the host. None if the host is not at fault.
+        outcome: Option<Outcome>,
+        /// The request is known not to have reached the site.
+        is_unsent: bool,
+    },
+    /// The site had closed the pooled connection that the request was given.
+    StaleConnection {
+        is_unsent: bool,
+    },
+    /// The host was paused while we were connecting, so nothing was sent.
+    Interrupted,
+}
+
+/// The facts about a request that say whether it is safe to send twice.
+#[derive(Debug, Clone, Copy)]
+pub struct Replay<'a> {
+    pub method: &'a Method,
+    pub body: BodyState,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum BodyState {
+    /// The whole body is in memory, or there is none.
+    Buffered,
+    /// The body is too large to keep, but none of it has been sent yet.
+    Unsent,
+    /// The body is too large to keep, and an attempt has used it up.
+    Consumed,
+}
+
+impl Replay<'_> {
+    /// A GET without a body.
+    pub const GET: Replay<'static> = Replay {
+        method: &Method::GET,
+        body: BodyState::Buffered,
+    };
+
+    /// Whether a second copy is harmless, whatever the site did with the first.
+    fn is_idempotent(self) -> bool {
+        self.body == BodyState::Buffered && self.method.is_idempotent()
+    }
+
+    fn is_safe_after_failure(self, is_unsent: bool) -> bool {
+        self.is_idempotent() || (is_unsent && self.body != BodyState::Consumed)
+    }
+
+    /// With `replay_post`, the operator says that this site doesn't act on a POST that it answers with 429.
+    fn is_safe_after_answer(self, outcome: Outcome, policy: &BackoffPolicy) -> bool {
+        let is_buffered_post = self.body == BodyState::Buffered && self.method == Method::POST;
+        let is_429 = matches!(
+            outcome,
+            Outcome::Throttled {
+                status: StatusCode::TOO_MANY_REQUESTS,
+                ..
+            }
+        );
+        self.is_idempotent() || (is_buffered_post && is_429 && policy.replay_post)
+    }
+}
+
+/// Where and when a request goes back into its host's queue.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Retry {
+    /// In the place that it had. The attempt was no fault of the site's, so it doesn't count.
+    SamePlace,
+    /// At the front, to go as soon as the host's pause ends.
+    First,
+    /// After a backoff of its own, while other requests go on.
+    After(Duration),
+}
+
+/// What one request's attempts so far mean for its next.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct RetryState {
+    attempts: u32,
+    has_paused_host: bool,
+}
+
+impl RetryState {
+    /// Whether a 429 or 503 without `Retry-After` pauses the whole host. Each request may cause
+    /// only one such pause, so that a URL that always fails can't starve the others.
+    pub fn may_pause_host(self) -> bool {
+        !self.has_paused_host
+    }
+
+    /// The retry that `end` calls for. None if the attempt's result is final.
+    pub fn next(
+        &mut self,
+        end: AttemptEnd,
+        replay: Replay<'_>,
+        policy: &BackoffPolicy,
+        jitter: Jitter,
+    ) -> Option<Retry> {
+        let outcome = match end {
+            AttemptEnd::Interrupted => return Some(Retry::SamePlace),
+            AttemptEnd::StaleConnection { is_unsent } => {
+                return replay
+                    .is_safe_after_failure(is_unsent)
+                    .then_some(Retry::SamePlace);
+            }
+            AttemptEnd::Failed { outcome, is_unsent } => {
+                outcome.filter(|_| replay.is_safe_after_failure(is_unsent))?
+            }
+            AttemptEnd::Answered(outcome) => replay
+                .is_safe_after_answer(outcome, policy)
+                .then_some(outcome)?,
+        };
+        let earlier_attempts = self.attempts;
+        self.attempts = earlier_attempts.saturating_add(1);
+        let retry = match outcome {
+            Outcome::Success(_) | Outcome::Challenge { .. } | Outcome::Lasting => return None,
+            Outcome::Throttled {
+                retry_after: Some(_),
+                ..
+            } => Retry::First,
+            Outcome::Throttled { .. } if !self.has_paused_host => {
+                self.has_paused_host = true;
+                Retry::First
+            }
+            _ => Retry::After(outcome.backoff(policy, earlier_attempts, jitter)),
+        };
+        (earlier_attempts < policy.retries).then_some(retry)
+    }
+}
+
+/// What the client gets when a request is refused its next turn.
+///
+/// If it has had an attempt already, that result says more than "no time left", so it wins. It
+/// doesn't win over a shutdown, or over a refusal that says that the request is no longer allowed.
+pub fn final_result<T>(
+    refusal: Refusal,
+    last_result: Option<Result<T, Refusal>>,
+) -> Result<T, Refusal> {
+    let overrides = matches!(refusal.reason, Reason::ShuttingDown | Reason::AuthRequired)
+        || refusal.reason.status() == StatusCode::FORBIDDEN;
+    last_result.filter(|_| !overrides).unwrap_or(Err(refusal))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retries_double_with_at_most_a_tenth_of_jitter_and_then_end() {
+        let mut state = RetryState::default();
+        let mut next = || {
+            let end = AttemptEnd::Answered(Outcome::Transient);
+            state.next(
+                end,
+                Replay::GET,
+                &BackoffPolicy::default(),
+                Jitter::new(u8::MAX),
+            )
+        };
+        for millis in [1100, 2200, 4400, 8800, 17_600] {
+            assert_eq!(next(), Some(Retry::After(Duration::from_millis(millis))));
+        }
+        assert_eq!(next(), None);
+    }
+
+    #[test]
+    fn only_what_is_safe_to_repeat_is_retried() {
+        use BodyState::{Buffered, Consumed, Unsent};
+        let throttled = |status| {
+            AttemptEnd::Answered(Outcome::Throttled {
+                status,
+                retry_after: None,
+            })
+        };
+        let too_many = throttled(StatusCode::TOO_MANY_REQUESTS);
+        let failed = |is_unsent| AttemptEnd::Failed {
+            outcome: Some(Outcome::Transient),
+            is_unsent,
+        };
+        let stale = |is_unsent| AttemptEnd::StaleConnection { is_unsent };
+        let our_fault = AttemptEnd::Failed {
+            outcome: None,
+            is_unsent: true,
+        };
+        // The last column says whether it is retried: by default, and with `replay_post`.
+        for (method, body, end, expected) in [
+            (Method::PUT, Buffered, too_many, [true, true]),
+            (Method::PUT, Consumed, too_many, [false, false]),
+            (Method::POST, Buffered, too_many, [false, true]),
+            (Method::POST, Consumed, too_many, [false, false]),
+            (
+                Method::POST,
+                Buffered,
+                throttled(StatusCode::SERVICE_UNAVAILABLE),
+                [false, false],
+            ),
+            (Method::PATCH, Buffered, too_many, [false, false]),
+            (Method::GET, Buffered, failed(false), [true, true]),
+            (Method::GET, Buffered, our_fault, [false, false]),
+            (Method::POST, Buffered, failed(false), [false, false]),
+            (Method::POST, Unsent, failed(true), [true, true]),
+            (Method::POST, Consumed, failed(true), [false, false]),
+            (Method::POST, Buffered, stale(true), [true, true]),
+            (Method::POST, Buffered, stale(false), [false, false]),
+            (Method::POST, Unsent, AttemptEnd::Interrupted, [true, true]),
+        ] {
+            let is_retried = [false, true].map(|replay_post| {
+                let policy = BackoffPolicy {
+                    replay_post,
+                    ..BackoffPolicy::default()
+                };
+                let replay = Replay {
+                    method: &method,
+                    body,
+                };
+                RetryState::default()
+                    .next(end, replay, &policy, Jitter::default())
+                    .is_some()
+            });
+            assert_eq!(is_retried, expected, "{method} {body:?} {end:?}");
+        }
+    }
+
+    #[test]
+    fn the_last_answer_wins_only_over_a_lack_of_time() {
+        for (reason, wins) in [
+            (Reason::WaitExceeded, true),
+            (Reason::HostPaused, true),
+            (Reason::RobotsDisallowed, false),
+            (Reason::AuthRequired, false),
+            (Reason::ShuttingDown, false),
+        ] {
+            assert_eq!(
+                final_result(reason.because(""), Some(Ok(()))).is_ok(),
+                wins,
+                "{reason:?}"
+            );
+        }
+    }
+}

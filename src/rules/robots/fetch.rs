@@ -1,0 +1,169 @@
+//! What the result of a robots.txt fetch means (RFC 9309, section 2.3.1).
+
+use std::time::Duration;
+
+use http::{HeaderMap, StatusCode, header};
+
+use super::RobotsResponse;
+use crate::rules::challenge::is_challenge;
+use crate::rules::pace::{Outcome, ResponseSignals};
+use crate::rules::policy::{AllowOrDeny, SitePolicy};
+use crate::rules::refusal::{Citation, Reason, Refusal};
+use crate::rules::target::{Origin, Target};
+
+/// RFC 9309, section 2.3.1.2.
+const MAX_REDIRECTS: usize = 5;
+
+/// What one response to a GET of robots.txt says.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum FetchAnswer {
+    /// The site's last word, to be kept under this status: the file, or that there is none for us.
+    Final(StatusCode),
+    /// The copy that we asked about is still current.
+    NotModified,
+    /// The file is elsewhere. None if the Location is missing or is no HTTP URL.
+    Redirect(Option<Target>),
+    /// A 429 or 5xx, so the rules are unknown. The outcome is what the retry rules go by.
+    Unreachable(Outcome),
+}
+
+impl FetchAnswer {
+    /// Reads the head of the response to a GET of `url`. `outcome` is from its [`ResponseSignals`].
+    pub fn of(url: &Target, status: StatusCode, headers: &HeaderMap, outcome: Outcome) -> Self {
+        if status == StatusCode::TOO_MANY_REQUESTS || status.is_server_error() {
+            // Every 5xx is worth retrying here, since nothing can be crawled without the file.
+            Self::Unreachable(match outcome {
+                Outcome::Lasting => Outcome::Transient,
+                outcome => outcome,
+            })
+        } else if status == StatusCode::NOT_MODIFIED {
+            Self::NotModified
+        } else if is_challenge(headers) && status != StatusCode::UNAUTHORIZED {
+            // Whatever its status, a bot challenge is a refusal to show us the file.
+            Self::Final(StatusCode::FORBIDDEN)
+        } else if status.is_redirection() {
+            let location = headers.get(header::LOCATION);
+            let location = location.map(|value| String::from_utf8_lossy(value.as_bytes()));
+            Self::Redirect(location.and_then(|location| url.join(&location).ok()))
+        } else {
+            Self::Final(status)
+        }
+    }
+
+    /// Whether the host's pace must take this response in. An ordinary answer is left out, because
+    /// it says nothing about how the host copes with pages.
+    pub fn affects_pace(&self, signals: ResponseSignals) -> bool {
+        matches!(self, Self::Unreachable(_)) || signals.allowance.is_some()
+    }
+}
+
+/// The URLs that have redirected one fetch so far.
+#[derive(Default)]
+pub struct RedirectChain(Vec<Target>);
+
+impl RedirectChain {
+    /// The URL to fetch next. A chain that loops, is too long or leads nowhere has none, and then
+    /// the origin counts as having no robots.txt: the error is the response to keep.
+    pub fn follow(
+        &mut self,
+        origin: &Origin,
+        from: Target,
+        to: Option<Target>,
+    ) -> Result<Target, Box<RobotsResponse>> {
+        self.0.push(from);
+        to.filter(|to| self.0.len() <= MAX_REDIRECTS && !self.0.contains(to))
+            .ok_or_else(|| RobotsResponse::empty(origin, StatusCode::NOT_FOUND).into())
+    }
+}
+
+/// The refusal for requests to `origin` while its robots.txt can't be had because of `cause`.
+/// `paused_for` is what is left of the host's pause.
+pub fn unreachable(
+    origin: &Origin,
+    cause: &str,
+    paused_for: Duration,
+    policy: &SitePolicy,
+) -> Refusal {
+    let url = origin.robots_txt();
+    let refusal = Reason::RobotsUnreachable.because(format!(
+        "{url} can't be fetched: {cause}. Without it the site's rules are unknown; try again later."
+    ));
+    refusal
+        .retry_after(paused_for.max(policy.backoff.initial))
+        .citing(Citation::file(&url))
+}
+
+/// What to crawl by after a fetch has failed for good with `refusal`, when there is no earlier copy.
+///
+/// Only `on_unreachable = "allow"` gives anything: a response without rules. It doesn't apply to an
+/// address that the guard forbids, since no page there could be fetched either.
+pub fn stand_in(origin: &Origin, refusal: &Refusal, policy: &SitePolicy) -> Option<RobotsResponse> {
+    let is_allowed = policy.robots.on_unreachable == AllowOrDeny::Allow;
+    (is_allowed && refusal.reason != Reason::AddressForbidden)
+        .then(|| RobotsResponse::empty(origin, StatusCode::SERVICE_UNAVAILABLE))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::SystemTime;
+
+    use super::*;
+    use crate::support::testing::headers;
+
+    fn url(path: &str) -> Target {
+        Target::parse(&format!("https://shop.test{path}")).unwrap()
+    }
+
+    #[test]
+    fn each_status_has_its_meaning() {
+        use FetchAnswer::{Final, NotModified, Redirect, Unreachable};
+        let rest = Outcome::Throttled {
+            status: StatusCode::TOO_MANY_REQUESTS,
+            retry_after: Some(Duration::from_secs(7)),
+        };
+        for (status, lines, expected) in [
+            (200, "", Final(StatusCode::OK)),
+            (404, "", Final(StatusCode::NOT_FOUND)),
+            (304, "", NotModified),
+            (301, "Location: /moved", Redirect(Some(url("/moved")))),
+            (302, "Location: ftp://shop.test/", Redirect(None)),
+            (302, "", Redirect(None)),
+            (429, "Retry-After: 7", Unreachable(rest)),
+            (500, "", Unreachable(Outcome::Transient)),
+            (501, "", Unreachable(Outcome::Transient)),
+            (200, "cf-mitigated: challenge", Final(StatusCode::FORBIDDEN)),
+            (302, "cf-mitigated: challenge", Final(StatusCode::FORBIDDEN)),
+            (
+                401,
+                "cf-mitigated: challenge",
+                Final(StatusCode::UNAUTHORIZED),
+            ),
+        ] {
+            let status = StatusCode::from_u16(status).unwrap();
+            let headers = headers(lines);
+            let signals = ResponseSignals::of(status, &headers, SystemTime::UNIX_EPOCH);
+            let answer = FetchAnswer::of(&url("/robots.txt"), status, &headers, signals.outcome);
+            assert_eq!(answer, expected, "{status} {lines}");
+        }
+    }
+
+    #[test]
+    fn a_sixth_redirect_or_a_loop_means_that_there_is_no_file() {
+        let origin = url("/").origin;
+        let hop = |chain: &mut RedirectChain, from: u8, to: u8| {
+            let next = chain.follow(
+                &origin,
+                url(&format!("/{from}")),
+                Some(url(&format!("/{to}"))),
+            );
+            next.err().map(|response| response.status)
+        };
+        let mut long = RedirectChain::default();
+        assert!((0..5).all(|from| hop(&mut long, from, from + 1).is_none()));
+        assert_eq!(hop(&mut long, 5, 6), Some(StatusCode::NOT_FOUND));
+
+        let mut looping = RedirectChain::default();
+        assert_eq!(hop(&mut looping, 0, 1), None);
+        assert_eq!(hop(&mut looping, 1, 0), Some(StatusCode::NOT_FOUND));
+    }
+}
