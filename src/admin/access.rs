@@ -30,7 +30,7 @@ pub fn check(admin: &Admin, headers: &HeaderMap) -> Result<(), ApiError> {
             .map(|value| value.to_str().unwrap_or_default())
     };
     // No page can make a browser add this header, so it needs no other defence.
-    if let Some(hash) = admin.proxy.snapshot.load().admin_token {
+    if let Some(hash) = admin.proxy.settings().admin_token {
         let credentials = text("authorization").and_then(|value| value.split_once(' '));
         let is_right = |(scheme, token): (&str, &str)| {
             scheme.eq_ignore_ascii_case("bearer") && Sha256::of(token.trim()) == hash

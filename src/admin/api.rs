@@ -17,13 +17,12 @@ use super::error::ApiError;
 use super::listing::{Listing, Page};
 use super::view::{HostView, RobotsView};
 use crate::config::LONGEST;
-use crate::proxy::SettingsSnapshot;
 use crate::robots::{CheckReport, RobotsCopy};
 use crate::rules::host_pattern::{self, HostPattern};
 use crate::rules::pace_key::PaceKey;
 use crate::rules::robots::verdict::PageRequest;
 use crate::rules::target::{Host, Origin, Scheme, Target};
-use crate::scheduler::HostStatus;
+use crate::scheduler::{self, HostStatus};
 use crate::support::{clock, duration};
 
 /// How long a verdict waits for robots.txt. Someone is waiting for it at a screen.
@@ -43,7 +42,7 @@ pub async fn hosts(
     query: Parameters<Listing>,
 ) -> JsonResult<Page> {
     let listing = parameters(query)?;
-    let fleet = admin.proxy.snapshot.load_full().pacer.survey().await;
+    let fleet = admin.pacer.survey().await;
     admin
         .survey(|admin| listing.page(admin, fleet))
         .await
@@ -58,11 +57,11 @@ struct Subject {
 }
 
 impl Subject {
-    async fn named(name: &str, snapshot: &SettingsSnapshot) -> Result<Self, ApiError> {
+    async fn named(name: &str, admin: &Admin) -> Result<Self, ApiError> {
         if let Some(host) = host_pattern::host(name) {
-            let pace_key = snapshot
-                .pace_key(&host, &snapshot.sites.policy(&host))
-                .await;
+            let policy = admin.proxy.settings().sites.policy(&host);
+            let pace_key =
+                scheduler::pace_key(&host, &policy, &admin.proxy.services().upstream).await;
             return Ok(Self {
                 name: host.to_string(),
                 host: Some(host),
@@ -78,7 +77,7 @@ impl Subject {
             ))
         };
         let pace_key = group.ok_or_else(wrong)?;
-        snapshot.pacer.look_up(&pace_key).await.ok_or_else(wrong)?;
+        admin.pacer.look_up(&pace_key).await.ok_or_else(wrong)?;
         Ok(Self {
             name: pace_key.to_string(),
             host: None,
@@ -88,7 +87,7 @@ impl Subject {
 
     /// The robots.txt copies that are at hand, without asking the site.
     async fn copies(&self, admin: &Admin, status: &HostStatus) -> Vec<(Origin, Arc<RobotsCopy>)> {
-        let (robots, mut origins) = (&admin.proxy.robots, status.origins.clone());
+        let (robots, mut origins) = (&admin.robots, status.origins.clone());
         if let Some(host) = &self.host {
             origins.retain(|origin| origin.host == *host || self.name == self.pace_key.as_str());
             let usual = [Scheme::Https, Scheme::Http].map(|scheme| Origin {
@@ -112,7 +111,7 @@ impl Subject {
     }
 
     async fn view(&self, admin: &Admin, status: &HostStatus) -> Json<HostView> {
-        let mut view = HostView::new(status, &admin.proxy.snapshot.load().sites);
+        let mut view = HostView::new(status, &admin.proxy.settings().sites);
         if self.name != view.host {
             view.group = Some(std::mem::replace(&mut view.host, self.name.clone()));
         }
@@ -124,15 +123,14 @@ impl Subject {
 }
 
 async fn known(admin: &Admin, name: &str) -> Result<(Subject, HostStatus), ApiError> {
-    let snapshot = admin.proxy.snapshot.load_full();
-    let subject = Subject::named(name, &snapshot).await?;
+    let subject = Subject::named(name, admin).await?;
     let unknown = || {
         ApiError::new(
             StatusCode::NOT_FOUND,
             format!("Nothing has been asked of {name} lately."),
         )
     };
-    let status = snapshot
+    let status = admin
         .pacer
         .look_up(&subject.pace_key)
         .await
@@ -153,12 +151,12 @@ pub async fn robots(
     Path(name): Path<String>,
 ) -> JsonResult<Value> {
     let (subject, status) = known(&admin, &name).await?;
-    let (copies, snapshot) = (
+    let (copies, settings) = (
         subject.copies(&admin, &status).await,
-        admin.proxy.snapshot.load(),
+        admin.proxy.settings(),
     );
     let view = |(origin, copy): &(Origin, Arc<RobotsCopy>)| {
-        RobotsView::new(origin, copy, snapshot.identity.name())
+        RobotsView::new(origin, copy, settings.identity.name())
     };
     Ok(Json(
         json!({ "files": copies.iter().map(view).collect::<Vec<_>>() }),
@@ -199,9 +197,8 @@ async fn apply_override(
     name: &str,
     pause: Option<Duration>,
 ) -> JsonResult<HostView> {
-    let snapshot = admin.proxy.snapshot.load_full();
-    let subject = Subject::named(name, &snapshot).await?;
-    let scheduler = snapshot.pacer.scheduler(subject.pace_key.clone())?;
+    let subject = Subject::named(name, admin).await?;
+    let scheduler = admin.pacer.scheduler(subject.pace_key.clone())?;
     scheduler.sync_with_fleet().await;
     // First, so that the audit log shows it before any request that it lets go.
     admin.sinks.record_action(
@@ -221,7 +218,7 @@ async fn apply_override(
         scheduler.resume();
     }
     scheduler.stored().await;
-    let status = snapshot
+    let status = admin
         .pacer
         .look_up(&scheduler.pace_key)
         .await
@@ -240,13 +237,13 @@ pub async fn check(
 ) -> JsonResult<CheckReport> {
     let CheckQuery { url } = parameters(query)?;
     let target = Target::parse(&url).map_err(|error| ApiError::bad_request(format!("{error}.")))?;
-    let (snapshot, host) = (admin.proxy.snapshot.load_full(), &target.origin.host);
-    if let Err(refusal) = snapshot.sites.policy(host).check_block(host) {
+    let (settings, host) = (admin.proxy.settings(), &target.origin.host);
+    if let Err(refusal) = settings.sites.policy(host).check_block(host) {
         return Ok(Json(CheckReport::denied(&url, &refusal)));
     }
-    let site = snapshot.site(target.origin.clone()).await?;
-    let copy = admin
-        .proxy
+    let services = admin.proxy.services();
+    let site = services.site(target.origin.clone(), &settings).await?;
+    let copy = services
         .robots
         .obtain(&site, CHECK_TIMEOUT.min(site.policy.pace.max_wait))
         .await;
@@ -255,8 +252,8 @@ pub async fn check(
             &url,
             PageRequest {
                 target: &target,
-                agent: snapshot.identity.name(),
-                purposes: &snapshot.identity.purposes,
+                agent: settings.identity.name(),
+                purposes: &settings.identity.purposes,
                 policy: &site.policy,
             },
             &copy,

@@ -61,22 +61,19 @@ pub struct Page {
 impl Listing {
     pub fn page(mut self, admin: &Admin, fleet: FleetSnapshot) -> Page {
         self.limit = self.limit.clamp(1, MAX_PAGE);
-        let (snapshot, wanted) = (
-            admin.proxy.snapshot.load_full(),
-            self.q.trim().to_lowercase(),
-        );
+        let (settings, wanted) = (admin.proxy.settings(), self.q.trim().to_lowercase());
         let end = self.offset.saturating_add(self.limit);
         let (mut hosts, mut total) = (Vec::new(), 0);
         let consider = |status: HostStatus| {
             total += 1;
-            hosts.push((HostView::new(&status, &snapshot.sites), status.origins));
+            hosts.push((HostView::new(&status, &settings.sites), status.origins));
             // Only those that can still make the page are kept.
             if hosts.len() > end.saturating_mul(2) {
                 hosts.select_nth_unstable_by(end, |(a, _), (b, _)| self.order(a, b));
                 hosts.truncate(end);
             }
         };
-        snapshot.pacer.each_status(
+        admin.pacer.each_status(
             fleet,
             |pace_key: &PaceKey| pace_key.as_str().contains(&wanted),
             consider,
@@ -85,7 +82,7 @@ impl Listing {
         let with_sitemaps = |(mut view, origins): (HostView, Vec<Origin>)| {
             for copy in origins
                 .iter()
-                .filter_map(|origin| admin.proxy.robots.remembered(origin))
+                .filter_map(|origin| admin.robots.remembered(origin))
             {
                 view.add_sitemaps(&copy);
             }

@@ -28,7 +28,9 @@ use tokio_util::sync::CancellationToken;
 use self::error::ApiError;
 use self::host_metrics::HostMetrics;
 use crate::proxy::Proxy;
+use crate::robots::RobotsCache;
 use crate::rules::refusal::Refusal;
+use crate::scheduler::Pacer;
 use crate::telemetry::RecordSinks;
 use crate::telemetry::metrics::METRICS;
 
@@ -47,6 +49,8 @@ pub struct Admin {
     pub ca_pem: String,
     pub stopping: CancellationToken,
     pub proxy: Arc<Proxy>,
+    pub pacer: Arc<Pacer>,
+    pub robots: Arc<RobotsCache>,
     pub proxy_address: SocketAddr,
     pub sinks: Arc<RecordSinks>,
     pub is_on_loopback: bool,
@@ -109,7 +113,7 @@ pub async fn serve(routes: Router, tcp: TcpStream) {
 async fn readiness(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
     if admin.stopping.is_cancelled() {
         (StatusCode::SERVICE_UNAVAILABLE, "shutting_down\n")
-    } else if admin.proxy.snapshot.load().pacer.store.holds_requests() {
+    } else if admin.pacer.store.holds_requests() {
         (StatusCode::SERVICE_UNAVAILABLE, "store_unavailable\n")
     } else {
         (StatusCode::OK, "ready\n")
@@ -117,13 +121,14 @@ async fn readiness(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
 }
 
 async fn metrics(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
-    let snapshot = admin.proxy.snapshot.load_full();
     let text = admin
-        .survey(move |_| {
+        .survey(|admin| {
             static HOSTS: LazyLock<Mutex<HostMetrics>> =
                 LazyLock::new(|| HostMetrics::new(&METRICS.factory).into());
-            HOSTS.lock().survey(&snapshot.pacer, &snapshot.sites);
-            METRICS.store_up.set(snapshot.pacer.store.is_up().into());
+            HOSTS
+                .lock()
+                .survey(&admin.pacer, &admin.proxy.settings().sites);
+            METRICS.store_up.set(admin.pacer.store.is_up().into());
             METRICS.encode()
         })
         .await;

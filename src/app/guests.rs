@@ -71,7 +71,7 @@ impl JsonChannel {
 
 /// Serves one guest until it leaves.
 pub(super) async fn host(
-    services: Arc<ProcessServices>,
+    process: Arc<ProcessServices>,
     token: Sha256,
     admin_address: SocketAddr,
     tcp: TcpStream,
@@ -84,8 +84,8 @@ pub(super) async fn host(
         channel.receive::<Hello>(MAX_MESSAGE).await
     };
     let hello = timeout(HANDSHAKE_TIMEOUT, handshake).await??;
-    let (stats, mut reloads) = (Arc::new(RunStats::default()), services.settings.subscribe());
-    let proxy_listener = match open_listener(&services, &hello, stats.clone()) {
+    let (stats, mut reloads) = (Arc::new(RunStats::default()), process.settings.subscribe());
+    let proxy_listener = match open_listener(&process, &hello, stats.clone()) {
         Ok(proxy_listener) => proxy_listener,
         Err(error) => return channel.send(&Err::<Welcome, _>(error.to_string())).await,
     };
@@ -99,10 +99,10 @@ pub(super) async fn host(
     let drain = loop {
         tokio::select! {
                     _ = channel.stream.read_u8() => break RUN_DRAIN_TIMEOUT,
-                    () = services.stopping.cancelled() => break services.settings().server.drain,
+                    () = process.stopping.cancelled() => break process.settings().server.drain,
         _ = reloads.changed() => {
         // The guest's own settings were sound a moment ago; if no longer, it keeps what it has.
-        follow_reload(&services, &hello, &proxy_listener).ok();
+        follow_reload(&process, &hello, &proxy_listener).ok();
         }
                     () = tokio::time::sleep(UPDATE_INTERVAL) => channel.send(&stats.take_update()).await?,
                 }
@@ -112,7 +112,7 @@ pub(super) async fn host(
 }
 
 fn open_listener(
-    services: &Arc<ProcessServices>,
+    process: &Arc<ProcessServices>,
     hello: &Hello,
     stats: Arc<RunStats>,
 ) -> Result<ProxyListener, Error> {
@@ -125,27 +125,26 @@ fn open_listener(
     let settings = hello
         .inputs
         .settings_for_run()?
-        .hosted_by(&services.settings(), listener.address.port());
-    if settings.store.url.is_some() && settings.store != services.settings().store {
+        .hosted_by(&process.settings(), listener.address.port());
+    if settings.store.url.is_some() && settings.store != process.settings().store {
         return Err(Error::Usage(
             "its [store] is not this run's; stop it, or use another --state-dir".into(),
         ));
     }
-    ProxyListener::open(services, &settings, listener, Some(stats))
+    ProxyListener::open(process, &settings, listener, Some(stats))
 }
 
 fn follow_reload(
-    services: &ProcessServices,
+    process: &ProcessServices,
     hello: &Hello,
     proxy_listener: &ProxyListener,
 ) -> Result<(), Error> {
     let settings = hello
         .inputs
         .settings_for_run()?
-        .hosted_by(&services.settings(), proxy_listener.address.port());
-    proxy_listener
-        .proxy
-        .reload(services.snapshot(&settings, Some(&proxy_listener.proxy.snapshot.load()))?);
+        .hosted_by(&process.settings(), proxy_listener.address.port());
+    let (snapshot, services) = process.prepare(&settings, Some(&proxy_listener.proxy))?;
+    proxy_listener.proxy.reload(snapshot, services);
     Ok(())
 }
 

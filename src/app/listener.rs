@@ -21,7 +21,7 @@ pub struct ProxyListener {
     pub address: SocketAddr,
     pub authority: Arc<CertificateAuthority>,
     pub proxy: Arc<Proxy>,
-    services: Arc<ProcessServices>,
+    process: Arc<ProcessServices>,
     stopping: CancellationToken,
     accepting: JoinHandle<()>,
     connections: TaskTracker,
@@ -29,17 +29,18 @@ pub struct ProxyListener {
 
 impl ProxyListener {
     pub(super) fn open(
-        services: &Arc<ProcessServices>,
+        process: &Arc<ProcessServices>,
         settings: &Settings,
         listener: Listener,
         stats: Option<Arc<RunStats>>,
     ) -> Result<Self, Error> {
         let authority = Arc::new(CertificateAuthority::open(&settings.server.ca_dir()?)?);
-        let (stopping, connections) = (services.stopping.child_token(), TaskTracker::new());
+        let (stopping, connections) = (process.stopping.child_token(), TaskTracker::new());
+        let (snapshot, services) = process.prepare(settings, None)?;
         let proxy = Proxy::new(
-            services.snapshot(settings, None)?,
-            services.robots.clone(),
-            RequestRecorder::new(services.sinks.clone(), stats),
+            snapshot,
+            services,
+            RequestRecorder::new(process.sinks.clone(), stats),
             stopping.clone(),
         );
         let proxy = Arc::new(proxy);
@@ -49,13 +50,13 @@ impl ProxyListener {
             stopping.clone(),
         ));
         let serve = move |tcp, client| server.clone().serve(tcp, client);
-        services.listeners.write().push(listener.address);
+        process.listeners.write().push(listener.address);
         Ok(Self {
             address: listener.address,
             accepting: tokio::spawn(listener.accept(connections.clone(), stopping.clone(), serve)),
             authority,
             proxy,
-            services: services.clone(),
+            process: process.clone(),
             stopping,
             connections,
         })
@@ -75,7 +76,7 @@ impl Drop for ProxyListener {
     fn drop(&mut self) {
         self.stopping.cancel();
         self.accepting.abort();
-        self.services
+        self.process
             .listeners
             .write()
             .retain(|address| *address != self.address);

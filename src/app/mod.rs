@@ -38,7 +38,7 @@ const RUN_DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct App {
     pub proxy_listener: ProxyListener,
     pub admin_address: SocketAddr,
-    services: Arc<ProcessServices>,
+    process: Arc<ProcessServices>,
     guests: TaskTracker,
     _ownership: FolderLock,
 }
@@ -62,32 +62,34 @@ impl App {
     ) -> Result<Self, Error> {
         let (settings, guest_listener) = (Arc::new(settings), loopback(0)?);
         let admin_address = admin_listener.address;
-        let services = Arc::new(ProcessServices::new(
+        let process = Arc::new(ProcessServices::new(
             settings.clone(),
             vec![admin_address, guest_listener.address],
         )?);
-        let proxy_listener = ProxyListener::open(&services, &settings, listener, stats)?;
+        let proxy_listener = ProxyListener::open(&process, &settings, listener, stats)?;
 
         METRICS.ca_expiry.set(proxy_listener.authority.expires);
 
         // It answers through the drain, and ends with the process.
         let routes = Admin {
             ca_pem: proxy_listener.authority.certificate_pem().to_owned(),
-            stopping: services.stopping.clone(),
+            stopping: process.stopping.clone(),
             proxy: proxy_listener.proxy.clone(),
             proxy_address: proxy_listener.address,
-            sinks: services.sinks.clone(),
+            pacer: process.pacer.clone(),
+            robots: process.robots.clone(),
+            sinks: process.sinks.clone(),
             is_on_loopback: admin_address.ip().to_canonical().is_loopback(),
         }
         .into_routes();
         let serve = move |tcp, _| admin::serve(routes.clone(), tcp);
         tokio::spawn(admin_listener.accept(TaskTracker::new(), CancellationToken::new(), serve));
 
-        let guests = accept_guests(&services, &folder_lock, guest_listener, admin_address)?;
+        let guests = accept_guests(&process, &folder_lock, guest_listener, admin_address)?;
         Ok(Self {
             proxy_listener,
             admin_address,
-            services,
+            process,
             guests,
             _ownership: folder_lock,
         })
@@ -95,16 +97,15 @@ impl App {
 
     /// Puts new settings in force, or on any error leaves the old ones whole.
     pub fn reload(&self, mut settings: Settings) -> Result<(), Error> {
-        let unchanged = settings.keep_fixed(&self.services.settings());
+        let unchanged = settings.keep_fixed(&self.process.settings());
         check_for_serving(&settings)?;
-        let snapshot = self
-            .services
-            .snapshot(&settings, Some(&self.proxy_listener.proxy.snapshot.load()))?;
-        self.services
+        let proxy = &self.proxy_listener.proxy;
+        let (snapshot, services) = self.process.prepare(&settings, Some(proxy))?;
+        self.process
             .sinks
             .audit_to(settings.server.audit_log.as_deref())?;
-        self.proxy_listener.proxy.reload(snapshot);
-        self.services.settings.send_replace(settings.into());
+        proxy.reload(snapshot, services);
+        self.process.settings.send_replace(settings.into());
         if !unchanged.is_empty() {
             warn!("{} can change only with a restart", unchanged.join(", "));
         }
@@ -113,13 +114,13 @@ impl App {
 
     /// Returns once requests can be served, or the store has had time enough.
     pub async fn settled(&self) {
-        self.services.pacer.store.settled().await;
+        self.process.pacer.store.settled().await;
     }
 
     /// The last thing before the process ends.
     pub async fn save(&self) {
-        self.services.pacer.close().await;
-        self.services.sinks.flush();
+        self.process.pacer.close().await;
+        self.process.sinks.flush();
     }
 
     pub fn has_guests(&self) -> bool {
@@ -132,8 +133,7 @@ impl App {
 
     /// Refuses what is held, and lets the responses in flight finish.
     pub async fn stop(&self) {
-        self.stop_within(self.services.settings().server.drain)
-            .await;
+        self.stop_within(self.process.settings().server.drain).await;
     }
 
     /// Stops a proxy whose scrapers have ended, or whose user won't wait for them.
@@ -142,7 +142,7 @@ impl App {
     }
 
     async fn stop_within(&self, drain: Duration) {
-        self.services.stopping.cancel();
+        self.process.stopping.cancel();
         let (busy, _) = tokio::join!(
             self.proxy_listener.close(drain),
             timeout(drain, self.guests_gone())
@@ -166,7 +166,7 @@ pub fn check_for_serving(settings: &Settings) -> Result<(), ConfigError> {
 }
 
 fn accept_guests(
-    services: &Arc<ProcessServices>,
+    process: &Arc<ProcessServices>,
     folder_lock: &FolderLock,
     listener: Listener,
     admin_address: SocketAddr,
@@ -179,13 +179,13 @@ fn accept_guests(
     let (guests, token, stopping) = (
         TaskTracker::new(),
         Sha256::of(&owner_info.token),
-        services.stopping.clone(),
+        process.stopping.clone(),
     );
     // Closed, so that waiting on it ends whenever it is empty. It still takes new tasks.
     guests.close();
-    let services = services.clone();
+    let process = process.clone();
     tokio::spawn(listener.accept(guests.clone(), stopping, move |tcp, _| {
-        let visit = guests::host(services.clone(), token, admin_address, tcp);
+        let visit = guests::host(process.clone(), token, admin_address, tcp);
         async {
             visit
                 .await

@@ -10,8 +10,8 @@ use tokio_util::sync::CancellationToken;
 use super::Error;
 use crate::cache::Cache;
 use crate::config::Settings;
-use crate::proxy::SettingsSnapshot;
-use crate::robots::Robots;
+use crate::proxy::{Proxy, Services, SettingsSnapshot};
+use crate::robots::RobotsCache;
 use crate::scheduler::Pacer;
 use crate::store::{Disk, Store, Valkey};
 use crate::telemetry::RecordSinks;
@@ -20,7 +20,7 @@ use crate::upstream::{OwnListeners, Upstream};
 pub struct ProcessServices {
     pub settings: watch::Sender<Arc<Settings>>,
     pub pacer: Arc<Pacer>,
-    pub robots: Arc<Robots>,
+    pub robots: Arc<RobotsCache>,
     pub sinks: Arc<RecordSinks>,
     pub listeners: OwnListeners,
     pub stopping: CancellationToken,
@@ -40,7 +40,7 @@ impl ProcessServices {
         });
         Ok(Self {
             pacer: Pacer::new(server.max_hosts, store.clone(), restored),
-            robots: Robots::new(store).into(),
+            robots: RobotsCache::new(store).into(),
             sinks,
             listeners: Arc::new(listeners.into()),
             settings: watch::Sender::new(settings),
@@ -53,31 +53,40 @@ impl ProcessServices {
         self.settings.borrow().clone()
     }
 
-    /// It keeps the connections of the one `before` it, unless the way to sites has changed.
-    pub fn snapshot(
+    /// Makes what a listener needs to run under `settings`.
+    ///
+    /// On a reload, `running` is the listener's proxy. Its pooled connections are kept, unless the
+    /// `[upstream]` settings have changed.
+    pub fn prepare(
         &self,
         settings: &Settings,
-        before: Option<&SettingsSnapshot>,
-    ) -> Result<Arc<SettingsSnapshot>, Error> {
-        let upstream =
-            match before.filter(|before| *before.upstream.settings() == settings.upstream) {
-                Some(before) => before.upstream.clone(),
-                None => Upstream::new(settings.upstream.clone(), self.listeners.clone())?.into(),
-            };
-        let (snapshot, mut cache) = (
-            SettingsSnapshot::new(settings, self.pacer.clone(), upstream)?,
-            self.cache.lock(),
+        running: Option<&Proxy>,
+    ) -> Result<(SettingsSnapshot, Services), Error> {
+        let running = running.map(|proxy| proxy.services().upstream.clone());
+        let upstream = match running.filter(|upstream| *upstream.settings() == settings.upstream) {
+            Some(upstream) => upstream,
+            None => Upstream::new(settings.upstream.clone(), self.listeners.clone())?.into(),
+        };
+        let snapshot = SettingsSnapshot::new(settings)?;
+        let cache = self.cache_for(settings)?;
+        let services = Services::new(
+            &snapshot,
+            self.pacer.clone(),
+            self.robots.clone(),
+            upstream,
+            cache,
         );
+        Ok((snapshot, services))
+    }
+
+    /// The cache. It is opened when some listener's settings first use it, and then stays open.
+    fn cache_for(&self, settings: &Settings) -> Result<Option<Arc<Cache>>, Error> {
+        let mut cache = self.cache.lock();
         if cache.is_none() && settings.sites.caches().next().is_some() {
             let own = self.settings();
-            *cache = Some(
-                Cache::open(&own.server.state_dir()?, own.sites.default.cache.max_size)?.into(),
-            );
+            let max_size = own.sites.default.cache.max_size;
+            *cache = Some(Cache::open(&own.server.state_dir()?, max_size)?.into());
         }
-        Ok(SettingsSnapshot {
-            cache: cache.clone(),
-            ..snapshot
-        }
-        .into())
+        Ok(cache.clone())
     }
 }

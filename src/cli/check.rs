@@ -12,8 +12,8 @@ use http::{HeaderMap, StatusCode};
 use super::say;
 use crate::app::{Error, USAGE};
 use crate::config::Settings;
-use crate::proxy::SettingsSnapshot;
-use crate::robots::{CheckReport, Robots, RobotsCopy};
+use crate::proxy::{Services, SettingsSnapshot};
+use crate::robots::{CheckReport, RobotsCache, RobotsCopy};
 use crate::rules::refusal::Refusal;
 use crate::rules::robots::RobotsResponse;
 use crate::rules::robots::verdict::PageRequest;
@@ -74,8 +74,8 @@ enum RobotsSource {
         copy: Option<Arc<RobotsCopy>>,
     },
     Sites {
-        robots: Arc<Robots>,
-        snapshot: Arc<SettingsSnapshot>,
+        snapshot: Box<SettingsSnapshot>,
+        services: Services,
         /// So that a long list doesn't wait for a dead site once for each of its URLs.
         failed: HashMap<Origin, Refusal>,
     },
@@ -86,9 +86,11 @@ impl RobotsSource {
         let max_hosts = settings.server.max_hosts;
         let pacer = Pacer::new(max_hosts, Arc::default(), RestoredState::default());
         let upstream = Upstream::new(settings.upstream.clone(), OwnListeners::default())?;
+        let snapshot = SettingsSnapshot::new(settings)?;
+        let robots = RobotsCache::new(Arc::default());
         Ok(Self::Sites {
-            robots: Robots::new(Arc::default()).into(),
-            snapshot: SettingsSnapshot::new(settings, pacer, upstream.into())?.into(),
+            services: Services::new(&snapshot, pacer, robots.into(), upstream.into(), None),
+            snapshot: snapshot.into(),
             failed: HashMap::new(),
         })
     }
@@ -141,16 +143,15 @@ impl RobotsSource {
                 Ok(copy.get_or_insert_with(new).clone())
             }
             Self::Sites {
-                robots,
                 snapshot,
+                services,
                 failed,
             } => {
                 if let Some(refusal) = failed.get(origin) {
                     return Err(refusal.clone());
                 }
-                let result = robots
-                    .obtain(&snapshot.site(origin.clone()).await?, max_wait)
-                    .await;
+                let site = services.site(origin.clone(), snapshot).await?;
+                let result = services.robots.obtain(&site, max_wait).await;
                 result.inspect_err(|refusal| drop(failed.insert(origin.clone(), refusal.clone())))
             }
         }

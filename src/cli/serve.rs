@@ -32,7 +32,7 @@ pub async fn run(flags: &Flags) -> Result<(), Error> {
     io::stderr()
         .write_all(banner(&app, &settings)?.as_bytes())
         .ok();
-    if let Some(warning) = app.proxy_listener.proxy.snapshot.load().identity.warning() {
+    if let Some(warning) = app.proxy_listener.proxy.settings().identity.warning() {
         warn!("{warning}");
     }
 
@@ -78,12 +78,7 @@ fn banner(app: &App, settings: &Settings) -> Result<String, Error> {
         env!("CARGO_PKG_VERSION"),
         app.proxy_listener.address,
         app.admin_address,
-        app.proxy_listener
-            .proxy
-            .snapshot
-            .load()
-            .identity
-            .user_agent(),
+        app.proxy_listener.proxy.settings().identity.user_agent(),
         app.proxy_listener.authority.certificate_path().display(),
         environment.essentials().script(Shell::Sh),
     ))

@@ -1,7 +1,6 @@
 use std::time::Duration;
 
 use super::*;
-use crate::identity::Identity;
 use crate::rules::target::Host;
 
 fn load(text: &str, flags: &Flags) -> Result<Settings, ConfigError> {
@@ -160,12 +159,11 @@ fn each_mistake_names_its_line_its_key_and_the_mend() {
 }
 
 #[test]
-fn a_wrong_identity_names_where_it_was_set() {
+fn an_error_in_the_identity_names_where_the_value_was_set() {
     let file = "[identity]\ncontact = 'a@b.test'\nname = 'Googlebot'";
     let place = |flags: &Flags| {
-        Identity::from_settings(&load(file, flags).unwrap().identity)
-            .unwrap_err()
-            .place
+        let identity = load(file, flags).unwrap().identity;
+        identity.error(IdentityField::Name, String::new()).place
     };
     assert_eq!(
         place(&Flags::default()),

@@ -1,30 +1,48 @@
-//! One attempt at a site, under one lease.
+//! One attempt to send a request: connect, send, and read the head of the answer.
 
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
 use std::time::SystemTime;
 
 use http::Response;
 
-use super::context::Case;
+use super::context::RequestContext;
 use super::outgoing::Outgoing;
+use crate::rules::pace::retry::AttemptEnd;
 use crate::rules::pace::{Outcome, ResponseSignals};
 use crate::scheduler::Lease;
+use crate::support::detach::DetachOnDrop;
 use crate::support::http::body::Body;
 use crate::telemetry::OpenRecord;
 use crate::upstream::{ConnectionKind, Failure};
 
+/// A finished attempt. The host's state has taken in its result already.
+pub struct Attempt {
+    pub result: AttemptResult,
+    /// Still held, so that a retry can be queued before the next request gets its turn.
+    pub lease: RecordedLease,
+}
+
 pub enum AttemptResult {
     Answered(Response<Body>, Outcome),
     Failed(Failure),
-    /// The host closed while it was being dialled, so nothing was sent.
+    /// The host was paused while we were connecting, so nothing was sent.
     Interrupted,
 }
 
-/// A lease whose end goes on the request's receipt.
+impl AttemptResult {
+    /// This result, in the terms that the retry rules use.
+    pub fn end(&self) -> AttemptEnd {
+        match self {
+            Self::Answered(_, outcome) => AttemptEnd::Answered(*outcome),
+            Self::Failed(failure) => failure.attempt_end(),
+            Self::Interrupted => AttemptEnd::Interrupted,
+        }
+    }
+}
+
+/// A lease that notes the end of its attempt in the request's record when it is dropped.
 pub struct RecordedLease {
-    lease: Lease,
+    turn: Lease,
     record: Arc<OpenRecord>,
 }
 
@@ -34,91 +52,65 @@ impl Drop for RecordedLease {
     }
 }
 
-/// The host has heard how it went by the time this returns. The turn comes back still held.
 pub async fn make(
-    case: Case<'_>,
+    context: &RequestContext,
     connection_kind: ConnectionKind,
     outgoing: &mut Outgoing,
-    lease: Lease,
-) -> (AttemptResult, RecordedLease) {
-    let upstream = case.site.snapshot.upstream.clone();
-    let turn = RecordedLease {
-        lease,
-        record: case.record.clone(),
+    turn: Lease,
+) -> Attempt {
+    let upstream = context.services.upstream.clone();
+    let origin = &context.site.origin;
+    let lease = RecordedLease {
+        turn,
+        record: context.record.clone(),
     };
-    turn.lease.dial().await;
-    let connection = match upstream.connect(&case.site.origin, connection_kind).await {
-        Ok(connection) if turn.lease.confirm() => connection,
-        Ok(_) => return (AttemptResult::Interrupted, turn),
-        Err(failure) => return conclude(Err(failure), turn).await,
+    lease.turn.dial().await;
+    let connection = match upstream.connect(origin, connection_kind).await {
+        Ok(connection) if lease.turn.confirm() => connection,
+        Ok(_) => {
+            return Attempt {
+                result: AttemptResult::Interrupted,
+                lease,
+            };
+        }
+        Err(failure) => return read_answer(Err(failure), lease).await,
     };
     let mut request = outgoing.next_request();
-    case.client
+    context
+        .client
         .identity
-        .sign(request.headers_mut(), case.site.origin.scheme);
-    // Once sent, it is read to its headers even if its client leaves, so a 429 is never missed.
+        .sign(request.headers_mut(), origin.scheme);
+    // Once the request is out, its answer is awaited even if the client leaves, so that a 429 is never missed.
     DetachOnDrop::new(async move {
-        let RecordedLease { lease, record } = &turn;
+        let RecordedLease { turn, record } = &lease;
         record.attempt_sent();
-        let on_written = lease.is_spaced_by_start().then_some(|| lease.written());
+        let on_written = turn.is_spaced_by_start().then_some(|| turn.written());
         let result = upstream.send(connection, request, on_written).await;
-        conclude(result, turn).await
+        read_answer(result, lease).await
     })
     .await
 }
 
-async fn conclude(
-    result: Result<Response<Body>, Failure>,
-    turn: RecordedLease,
-) -> (AttemptResult, RecordedLease) {
-    let attempt = match result {
+/// Tells the host's state what the answer says: its status, `Retry-After` and rate-limit headers.
+async fn read_answer(result: Result<Response<Body>, Failure>, lease: RecordedLease) -> Attempt {
+    let result = match result {
         Ok(response) => {
             let signals =
                 ResponseSignals::of(response.status(), response.headers(), SystemTime::now());
-            let paused_until = turn.lease.report(signals);
-            turn.record
+            let paused_until = lease.turn.report(signals);
+            lease
+                .record
                 .attempt_answered(response.status(), paused_until);
             AttemptResult::Answered(response, signals.outcome)
         }
         Err(failure) => {
             if let Some(outcome) = failure.outcome() {
-                turn.lease.report(outcome.into());
+                lease.turn.report(outcome.into());
             }
             AttemptResult::Failed(failure)
         }
     };
-    // A pause is on disk before the scraper hears of it.
-    turn.lease.stored().await;
-    (attempt, turn)
-}
-
-/// A future that moves to a task of its own if it is dropped before it ends.
-struct DetachOnDrop<F: Future<Output: Send> + Send + 'static>(Option<Pin<Box<F>>>);
-
-impl<F: Future<Output: Send> + Send + 'static> DetachOnDrop<F> {
-    fn new(future: F) -> Self {
-        Self(Some(Box::pin(future)))
-    }
-}
-
-impl<F: Future<Output: Send> + Send + 'static> Future for DetachOnDrop<F> {
-    type Output = F::Output;
-
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
-        let Some(future) = &mut self.0 else {
-            return Poll::Pending;
-        };
-        let output = ready!(future.as_mut().poll(context));
-        self.0 = None;
-        Poll::Ready(output)
-    }
-}
-
-impl<F: Future<Output: Send> + Send + 'static> Drop for DetachOnDrop<F> {
-    fn drop(&mut self) {
-        if let (Some(future), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current())
-        {
-            runtime.spawn(future);
-        }
-    }
+    // A pause is stored before the client hears of it, so that a crash can't lose it.
+    lease.turn.stored().await;
+    Attempt { result, lease }
 }

@@ -1,7 +1,6 @@
-//! A request for a site that is cached: answered from a copy, or sent and its answer stored.
+//! The cache's two steps in a request: the lookup before it is sent, and storing its response after.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use http::header::{self, HeaderMap, HeaderName};
 use http::request::Parts;
@@ -9,9 +8,9 @@ use http::{Response, StatusCode};
 use hyper::body::Body as _;
 use tokio::time::timeout;
 
-use super::context::Case;
+use super::context::RequestContext;
 use super::outgoing::Outgoing;
-use super::{exchange, headers};
+use super::{headers, pipeline};
 use crate::cache::{Cache, CacheEntry, CacheKey, CacheMatch, Flight};
 use crate::rules::http_cache::{self, CacheRules, CachedHead};
 use crate::rules::refusal::{Reason, Refusal};
@@ -21,63 +20,94 @@ use crate::telemetry::{CacheSavings, RequestOutcome};
 
 const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
 
-type Answer = Result<Response<Body>, Refusal>;
+pub enum Lookup<'a> {
+    /// The site is not cached.
+    Disabled,
+    Hit(Response<Body>),
+    Miss(Box<Miss<'a>>),
+}
 
-struct Lookup<'a> {
-    case: Case<'a>,
+/// A request that the site must answer, and what the cache will do with the response.
+pub struct Miss<'a> {
+    request: CachedRequest<'a>,
+    /// Why the site is asked, as a `Cache-Status` parameter.
+    cause: &'static str,
+    /// The request is of a kind whose responses are never stored.
+    is_bypass: bool,
+    /// The entry that matches the request, but can't answer it without the site's word.
+    stale: Option<CacheEntry>,
+    /// Whether the request carries the validators of `stale`.
+    is_revalidating: bool,
+    /// Identical requests wait until this is dropped.
+    flight: Option<Flight>,
+}
+
+/// A request for a cached site.
+struct CachedRequest<'a> {
+    context: &'a RequestContext,
     cache: &'a Arc<Cache>,
-    head: &'a Parts,
+    /// As it will be sent, but without any validators of ours.
+    head: Parts,
     key: CacheKey,
     rules: CacheRules,
-    max_wait: Duration,
 }
 
-pub async fn answer(
-    case: Case<'_>,
-    cache: &Arc<Cache>,
-    outgoing: Outgoing,
-    max_wait: Duration,
-) -> Answer {
-    let key = CacheKey::new(
-        case.client.proven_name(),
-        case.client.identity.name(),
-        case.target,
-        &outgoing.head.headers,
-    );
-    let Some(why) = http_cache::bypass(
-        &outgoing.head.method,
-        &outgoing.head.headers,
-        outgoing.has_body(),
-    ) else {
-        let rules = CacheRules {
-            keep: case.site.policy.cache.keep,
-            is_shared: case.site.snapshot.serves_strangers,
-        };
-        return Lookup {
-            case,
-            cache,
-            head: &outgoing.head,
-            key,
-            rules,
-            max_wait,
-        }
-        .answer()
-        .await;
+/// Looks for a response to `outgoing`. If there is a stale one, `outgoing` is made conditional on it.
+pub async fn look_up<'a>(
+    context: &'a RequestContext,
+    outgoing: &mut Outgoing,
+) -> Result<Lookup<'a>, Refusal> {
+    let RequestContext {
+        client,
+        services,
+        settings,
+        site,
+        ..
+    } = context;
+    let Some(cache) = services
+        .cache
+        .as_ref()
+        .filter(|_| site.policy.cache.enabled)
+    else {
+        return Ok(Lookup::Disabled);
     };
-    let method = outgoing.head.method.clone();
-    let response = exchange::run(case, outgoing, max_wait).await?;
-    if http_cache::invalidates(&method, response.status()) {
-        cache.invalidate(key).await;
-    }
-    Ok(labelled(response, why))
+    let head = outgoing.head.clone();
+    let request = CachedRequest {
+        context,
+        cache,
+        key: CacheKey::new(
+            client.proven_name(),
+            client.identity.name(),
+            &context.target,
+            &head.headers,
+        ),
+        head,
+        rules: CacheRules {
+            keep: site.policy.cache.keep,
+            is_shared: settings.serves_strangers,
+        },
+    };
+    // Boxed, so that a request for a site that isn't cached doesn't carry the room for it.
+    Box::pin(request.look_up(outgoing)).await
 }
 
-impl Lookup<'_> {
-    async fn answer(self) -> Answer {
-        let (flights, ignores_cookies) = (
-            &self.cache.flights,
-            self.case.site.policy.cache.ignore_cookies,
-        );
+impl<'a> CachedRequest<'a> {
+    async fn look_up(self, outgoing: &mut Outgoing) -> Result<Lookup<'a>, Refusal> {
+        if let Some(cause) =
+            http_cache::bypass(&self.head.method, self.headers(), outgoing.has_body())
+        {
+            let miss = Miss {
+                request: self,
+                cause,
+                is_bypass: true,
+                stale: None,
+                is_revalidating: false,
+                flight: None,
+            };
+            return Ok(Lookup::Miss(miss.into()));
+        }
+        let flights = &self.cache.flights;
+        let ignores_cookies = self.context.site.policy.cache.ignore_cookies;
         let flight_key = if ignores_cookies {
             CacheKey {
                 cookies: [0; 32],
@@ -86,26 +116,28 @@ impl Lookup<'_> {
         } else {
             self.key
         };
-        let (arrived, mut has_followed, mut may_follow) = (clock::since_epoch(), false, true);
+        let arrived = clock::since_epoch();
+        let mut has_followed = false;
+        let mut may_follow = true;
         let (found, flight) = loop {
-            // Before the lookup, so that a flight that lands meanwhile isn't missed.
+            // Taken before the lookup, so that a flight that finishes in between isn't missed.
             let ahead = flights.follow(flight_key);
             let mut found = self
                 .cache
-                .find(self.key, self.request(), ignores_cookies)
+                .find(self.key, self.headers(), ignores_cookies)
                 .await;
             if let CacheMatch::Entry(entry) = &found {
                 let is_collapsed = has_followed && entry.head.received >= arrived;
                 if self.is_served_by(entry)
-                    || (is_collapsed && entry.head.may_be_shared_with(self.request()))
+                    || (is_collapsed && entry.head.may_be_shared_with(self.headers()))
                 {
                     match self.hit(entry, is_collapsed).await? {
-                        Some(response) => return Ok(response),
+                        Some(response) => return Ok(Lookup::Hit(response)),
                         None => found = CacheMatch::Nothing,
                     }
                 }
             }
-            if http_cache::directive(self.request(), "only-if-cached").is_some() {
+            if http_cache::directive(self.headers(), "only-if-cached").is_some() {
                 return Err(Reason::UpstreamTimeout
                     .because("The cache has no fresh copy of this. Ask without only-if-cached."));
             }
@@ -114,42 +146,41 @@ impl Lookup<'_> {
                 Err(_) if !may_follow => break (found, None),
                 Err(follower) => follower,
             };
-            // If the first never got an answer, another takes its place.
-            let finished = async { Ok(timeout(self.time_left(), follower.finished()).await) };
-            (has_followed, may_follow) = (true, self.case.hold(finished).await? == Ok(false));
+            let finished =
+                async { Ok(timeout(self.context.time_left(), follower.finished()).await) };
+            // A request follows a second leader only if the first never got an answer.
+            may_follow = self.context.hold(finished).await? == Ok(false);
+            has_followed = true;
         };
-        self.fetch(found, flight).await
+        Ok(Lookup::Miss(self.miss(found, flight, outgoing).into()))
     }
 
+    /// Answers from `entry` if robots.txt still allows the request. None if the entry's body is gone.
     async fn hit(
         &self,
         entry: &CacheEntry,
         is_collapsed: bool,
     ) -> Result<Option<Response<Body>>, Refusal> {
-        let Case {
-            proxy,
+        let RequestContext {
+            services,
             site,
             record,
             ..
-        } = self.case;
-        // A closed host can't be asked for a newer robots.txt, and a hit costs it nothing.
+        } = self.context;
+        // A paused host can't be asked for a newer robots.txt. A hit costs it nothing, so an old copy will do.
         let copy = if site.scheduler.closed_until() > clock::now()
-            && let Some(copy) = proxy.robots.last_known(&site.origin).await
+            && let Some(copy) = services.robots.cache.last_known(&site.origin).await
         {
             copy
         } else {
-            self.case
-                .hold(proxy.robots.obtain(site, self.time_left()))
-                .await?
+            self.context.obtain_robots().await?
         };
-        self.case.judge(&copy)?;
+        self.context.judge(&copy)?;
         let Some(mut response) = self.replay(entry).await else {
             return Ok(None);
         };
-        response.headers_mut().insert(
-            header::AGE,
-            entry.head.age(clock::since_epoch()).as_secs().into(),
-        );
+        let age = entry.head.age(clock::since_epoch()).as_secs();
+        response.headers_mut().insert(header::AGE, age.into());
         headers::add_wait_headers(response.headers_mut(), record.waited(), 0);
         record.add_savings(CacheSavings {
             requests: 1,
@@ -157,28 +188,25 @@ impl Lookup<'_> {
             ..CacheSavings::default()
         });
         record.set_outcome(RequestOutcome::Cached(response.status()));
-        Ok(Some(labelled(
-            response,
-            if is_collapsed {
-                "fwd=uri-miss; collapsed"
-            } else {
-                "hit"
-            },
-        )))
+        let status = if is_collapsed {
+            "fwd=uri-miss; collapsed"
+        } else {
+            "hit"
+        };
+        Ok(Some(with_cache_status(response, status)))
     }
 
-    async fn fetch(&self, found: CacheMatch, flight: Option<Flight>) -> Answer {
+    fn miss(self, found: CacheMatch, flight: Option<Flight>, outgoing: &mut Outgoing) -> Miss<'a> {
+        let is_fresh = |entry: &CacheEntry| {
+            entry
+                .head
+                .serves(&HeaderMap::new(), clock::since_epoch(), self.rules)
+        };
         let (cause, stale) = match found {
-            CacheMatch::Entry(entry)
-                if entry
-                    .head
-                    .serves(&HeaderMap::new(), clock::since_epoch(), self.rules) =>
-            {
-                ("fwd=request", Some(entry))
-            }
+            CacheMatch::Entry(entry) if is_fresh(&entry) => ("fwd=request", Some(entry)),
             CacheMatch::Entry(entry) => ("fwd=stale", Some(entry)),
             CacheMatch::WithOtherCookies(entry) => {
-                self.case.record.add_savings(CacheSavings {
+                self.context.record.add_savings(CacheSavings {
                     lost_to_cookies: self.is_served_by(&entry).into(),
                     ..CacheSavings::default()
                 });
@@ -187,67 +215,48 @@ impl Lookup<'_> {
             CacheMatch::OtherVariant => ("fwd=vary-miss", None),
             CacheMatch::Nothing => ("fwd=uri-miss", None),
         };
-
         let validators: HeaderMap = stale
             .iter()
-            .filter(|_| !http_cache::is_conditional(self.request()))
+            .filter(|_| !http_cache::is_conditional(self.headers()))
             .flat_map(|entry| entry.head.validators())
             .collect();
         let is_revalidating = !validators.is_empty();
-
-        let mut response = self.send(validators).await?;
-        if let Some(entry) = stale {
-            if is_revalidating && response.status() == StatusCode::NOT_MODIFIED {
-                if let Some(response) = self.confirm(entry, response).await {
-                    flight.inspect(Flight::answered);
-                    return Ok(labelled(response, &format!("{cause}; fwd-status=304")));
-                }
-                response = self.send(HeaderMap::new()).await?;
-            } else if http_cache::supersedes(response.status()) {
-                self.cache.remove(entry).await;
-            }
-        }
-        flight.as_ref().inspect(|flight| flight.answered());
-        let (response, is_stored) = self.store(response, flight).await;
-        Ok(labelled(
-            response,
-            &format!("{cause}{}", if is_stored { "; stored" } else { "" }),
-        ))
-    }
-
-    async fn send(&self, validators: HeaderMap) -> Answer {
-        let mut outgoing = Outgoing::without_body(self.head.clone());
         outgoing.head.headers.extend(validators);
-        exchange::run(self.case, outgoing, self.time_left()).await
+        Miss {
+            request: self,
+            cause,
+            is_bypass: false,
+            stale,
+            is_revalidating,
+            flight,
+        }
     }
 
-    /// The entry that a 304 has confirmed, unless its body is gone.
+    /// Answers from `entry`, which the site has confirmed with a 304. None if the entry's body is gone.
     async fn confirm(
         &self,
         mut entry: CacheEntry,
-        mut answer: Response<Body>,
+        mut not_modified: Response<Body>,
     ) -> Option<Response<Body>> {
-        entry.head.refresh(head_of(&answer));
+        entry.head.refresh(head_of(&not_modified));
         let mut response = self.replay(&entry).await?;
         response
             .headers_mut()
-            .extend(headers::take_wait_headers(answer.headers_mut()));
-        self.case.record.add_savings(CacheSavings {
+            .extend(headers::take_wait_headers(not_modified.headers_mut()));
+        self.context.record.add_savings(CacheSavings {
             bytes: entry.length,
             ..CacheSavings::default()
         });
-        self.case
-            .record
-            .set_outcome(RequestOutcome::Forwarded(response.status()));
         if entry.head.may_be_stored(self.rules) {
-            self.cache.update(entry, self.request()).await;
+            self.cache.update(entry, self.headers()).await;
         } else {
             self.cache.remove(entry).await;
         }
         Some(response)
     }
 
-    async fn store(
+    /// Has the response's body stored as the client reads it, if it may be. Returns whether it will be.
+    async fn tee(
         &self,
         response: Response<Body>,
         flight: Option<Flight>,
@@ -256,13 +265,10 @@ impl Lookup<'_> {
         if !head.may_be_stored(self.rules) {
             return (response, false);
         }
-        let writer = self.cache.begin(
-            self.key,
-            self.request(),
-            head,
-            self.case.site.policy.cache.max_size,
-            flight,
-        );
+        let max_size = self.context.site.policy.cache.max_size;
+        let writer = self
+            .cache
+            .begin(self.key, self.headers(), head, max_size, flight);
         if !writer.has_room_for(response.body().size_hint().lower()) {
             return (response, false);
         }
@@ -271,16 +277,16 @@ impl Lookup<'_> {
         (Response::from_parts(head, body), true)
     }
 
+    /// The response that `entry` holds, or a 304 if the client has it already. None if its body is gone.
     async fn replay(&self, entry: &CacheEntry) -> Option<Response<Body>> {
-        let (status, body) = if entry.head.is_known_to(self.request()) {
+        let (status, body) = if entry.head.is_known_to(self.headers()) {
             (StatusCode::NOT_MODIFIED, body::full(""))
-        } else if let Some(body) = self.cache.body(entry).await {
-            (entry.head.status, body)
         } else {
-            return None;
+            (entry.head.status, self.cache.body(entry).await?)
         };
         let mut response = Response::new(body);
-        (*response.status_mut(), *response.headers_mut()) = (status, entry.head.headers.clone());
+        *response.status_mut() = status;
+        *response.headers_mut() = entry.head.headers.clone();
         if !matches!(status, StatusCode::NOT_MODIFIED | StatusCode::NO_CONTENT) {
             response
                 .headers_mut()
@@ -292,15 +298,49 @@ impl Lookup<'_> {
     fn is_served_by(&self, entry: &CacheEntry) -> bool {
         entry
             .head
-            .serves(self.request(), clock::since_epoch(), self.rules)
+            .serves(self.headers(), clock::since_epoch(), self.rules)
     }
 
-    fn request(&self) -> &HeaderMap {
+    fn headers(&self) -> &HeaderMap {
         &self.head.headers
     }
+}
 
-    fn time_left(&self) -> Duration {
-        self.max_wait.saturating_sub(self.case.record.waited())
+impl Miss<'_> {
+    /// Brings the cache up to date with the site's response, and returns what the client is to get.
+    pub async fn store(self, mut response: Response<Body>) -> Result<Response<Body>, Refusal> {
+        let Self {
+            request,
+            cause,
+            flight,
+            ..
+        } = self;
+        if self.is_bypass {
+            if http_cache::invalidates(&request.head.method, response.status()) {
+                request.cache.invalidate(request.key).await;
+            }
+            return Ok(with_cache_status(response, cause));
+        }
+        if let Some(entry) = self.stale {
+            if self.is_revalidating && response.status() == StatusCode::NOT_MODIFIED {
+                if let Some(response) = request.confirm(entry, response).await {
+                    flight.inspect(Flight::answered);
+                    return Ok(with_cache_status(
+                        response,
+                        &format!("{cause}; fwd-status=304"),
+                    ));
+                }
+                // The body was evicted while the request waited, so the site must send it after all.
+                let unconditional = Outgoing::without_body(request.head.clone());
+                response = pipeline::ask_site(request.context, unconditional).await?;
+            } else if http_cache::supersedes(response.status()) {
+                request.cache.remove(entry).await;
+            }
+        }
+        flight.as_ref().inspect(|flight| flight.answered());
+        let (response, is_stored) = request.tee(response, flight).await;
+        let stored = if is_stored { "; stored" } else { "" };
+        Ok(with_cache_status(response, &format!("{cause}{stored}")))
     }
 }
 
@@ -317,8 +357,8 @@ fn head_of(response: &Response<Body>) -> CachedHead {
     }
 }
 
-/// RFC 9211.
-fn labelled(mut response: Response<Body>, parameters: &str) -> Response<Body> {
+/// Adds our member to `Cache-Status` (RFC 9211).
+fn with_cache_status(mut response: Response<Body>, parameters: &str) -> Response<Body> {
     if let Ok(value) = format!("courtesy; {parameters}").try_into() {
         response.headers_mut().append(CACHE_STATUS, value);
     }

@@ -10,6 +10,7 @@ use governor::clock::Clock;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use http::header::{self, HeaderMap};
 
+use super::AuthorizedTarget;
 use crate::config::{ClientSettings, ConfigError, Settings};
 use crate::identity::Identity;
 use crate::rules::host_pattern::HostPattern;
@@ -27,6 +28,14 @@ pub struct Credentials {
 }
 
 impl Credentials {
+    /// A request's credentials. Inside a tunnel, those of the CONNECT count.
+    pub fn of_request(headers: &HeaderMap, tunnel: Option<&AuthorizedTarget>) -> Option<Self> {
+        match tunnel {
+            Some(tunnel) => tunnel.credentials.clone(),
+            None => Self::of(headers),
+        }
+    }
+
     /// RFC 7617.
     pub fn of(headers: &HeaderMap) -> Option<Self> {
         let (scheme, encoded) = headers
@@ -108,8 +117,8 @@ fn quota(per_second: f64) -> Option<Quota> {
 }
 
 pub enum Clients {
-    Anyone(Box<Client>),
-    Listed(HashMap<Arc<str>, (Sha256, Client)>),
+    Anyone(Arc<Client>),
+    Listed(HashMap<Arc<str>, (Sha256, Arc<Client>)>),
 }
 
 impl Clients {
@@ -122,7 +131,7 @@ impl Clients {
             }
             .into();
             METRICS.register_client(&name);
-            return Ok(Self::Anyone(Box::new(Client {
+            return Ok(Self::Anyone(Arc::new(Client {
                 fairness_key: settings.guest_fairness_key.clone().unwrap_or(name.clone()),
                 name,
                 identity: Identity::from_settings(&settings.identity)?,
@@ -135,7 +144,10 @@ impl Clients {
             METRICS.register_client(&client.name);
         }
         let entry = |client: &ClientSettings| {
-            Ok((client.name.clone(), (client.token, Client::new(client)?)))
+            Ok((
+                client.name.clone(),
+                (client.token, Client::new(client)?.into()),
+            ))
         };
         settings
             .clients
@@ -145,7 +157,7 @@ impl Clients {
             .map(Self::Listed)
     }
 
-    pub fn authenticate(&self, credentials: Option<&Credentials>) -> Result<&Client, Refusal> {
+    pub fn authenticate(&self, credentials: Option<&Credentials>) -> Result<&Arc<Client>, Refusal> {
         let listed = match self {
             Self::Anyone(client) => return Ok(client),
             Self::Listed(listed) => listed,

@@ -1,89 +1,108 @@
-//! One request with all that it is judged by.
+//! Everything that the steps of one request share.
 
+use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Poll;
+use std::time::Duration;
 
 use tracing::warn;
 
-use super::{AuthorizedTarget, Client, Proxy, Site};
+use super::client::Client;
+use super::{Credentials, Proxy, Services, SettingsSnapshot};
 use crate::robots::RobotsCopy;
 use crate::rules::admission;
 use crate::rules::pace::RobotsTiming;
 use crate::rules::refusal::Refusal;
 use crate::rules::robots::verdict::PageRequest;
 use crate::rules::target::Target;
+use crate::scheduler::Site;
 use crate::support::clock;
 use crate::telemetry::OpenRecord;
 
-#[derive(Clone, Copy)]
-pub struct Case<'a> {
-    pub proxy: &'a Proxy,
-    pub client: &'a Client,
-    pub authorized: &'a AuthorizedTarget,
-    pub site: &'a Site,
-    pub target: &'a Target,
-    pub record: &'a Arc<OpenRecord>,
-    /// Tells the client's connection when to keep it waiting.
-    pub wants_heartbeat: &'a AtomicBool,
+/// A request whose client is known, and whose target is allowed by the settings.
+pub struct RequestContext {
+    pub proxy: Arc<Proxy>,
+    /// The settings that were in force when the request arrived.
+    pub settings: Arc<SettingsSnapshot>,
+    pub services: Arc<Services>,
+    pub client: Arc<Client>,
+    /// Kept so that they can be checked again after a reload.
+    pub credentials: Option<Credentials>,
+    pub target: Target,
+    pub site: Site,
+    /// How long the request may be held in all.
+    pub max_wait: Duration,
+    pub record: Arc<OpenRecord>,
+    /// Set while the request is held, to make its connection send heartbeats.
+    pub wants_heartbeat: Arc<AtomicBool>,
 }
 
-impl Case<'_> {
-    /// Whether the settings have been reloaded since the request came.
-    pub fn is_outdated(self) -> bool {
-        !Arc::ptr_eq(&self.proxy.snapshot.load(), &self.site.snapshot)
+impl RequestContext {
+    /// How much longer the request may be held.
+    pub fn time_left(&self) -> Duration {
+        self.max_wait.saturating_sub(self.record.waited())
     }
 
-    pub fn judge(self, copy: &RobotsCopy) -> Result<RobotsTiming, Refusal> {
-        let Site { origin, policy, .. } = self.site;
+    /// Whether the settings have been reloaded since the request arrived.
+    pub fn is_outdated(&self) -> bool {
+        !Arc::ptr_eq(&self.proxy.settings.load(), &self.settings)
+    }
+
+    /// The site's robots.txt, unless it has to be fetched first.
+    pub fn current_robots(&self) -> Option<Arc<RobotsCopy>> {
+        self.services.robots.current(&self.site)
+    }
+
+    /// The site's robots.txt, for a request that needs no turn of its own. It may wait for a fetch.
+    pub async fn obtain_robots(&self) -> Result<Arc<RobotsCopy>, Refusal> {
+        self.hold(self.services.robots.obtain(&self.site, self.time_left()))
+            .await
+    }
+
+    /// Judges the request by `copy`. See [`admission::judge`].
+    pub fn judge(&self, copy: &RobotsCopy) -> Result<RobotsTiming, Refusal> {
+        let Site { origin, policy, .. } = &self.site;
         let identity = &self.client.identity;
         let page = PageRequest {
-            target: self.target,
+            target: &self.target,
             agent: identity.name(),
             purposes: &identity.purposes,
             policy,
         };
+        let rules = copy.rules(page.agent);
         let now = clock::now();
-        let timing = admission::judge(
-            page,
-            copy,
-            &copy.rules(page.agent),
-            now,
-            clock::since_epoch(),
-        );
-        let mut timing = timing.inspect_err(|refusal| copy.count_refusal(refusal))?;
-        // A reload that answers a complaint must reach the requests that are held.
+        let mut timing = admission::judge(page, copy, &rules, now, clock::since_epoch())
+            .inspect_err(|refusal| copy.count_refusal(refusal))?;
+        // An operator who reloads to block or slow a site means the held requests too.
         if self.is_outdated() {
-            let snapshot = self.proxy.snapshot.load();
-            snapshot.authorize(self.authorized)?;
-            timing.gap = timing
-                .gap
-                .max(snapshot.sites.policy(&origin.host).pace.delay);
+            let latest = self.proxy.settings();
+            latest.authorize(self.credentials.as_ref(), &origin.host)?;
+            timing.gap = timing.gap.max(latest.sites.policy(&origin.host).pace.delay);
         }
         if timing.not_before > now && self.proxy.log_throttle.allow(origin) {
-            warn!(
-                "{origin} is outside its Visit-time: paused {}",
-                clock::until(timing.not_before - now)
-            );
+            let closed = clock::until(timing.not_before - now);
+            warn!("{origin} is outside its Visit-time: paused {closed}");
         }
         Ok(timing)
     }
 
-    /// Waits as a held request: on the record, with a heartbeat, and only until shutdown.
+    /// Awaits `wait` as a held request: the time goes on its record, its client gets heartbeats,
+    /// and a shutdown ends the wait with a refusal.
     pub async fn hold<T>(
-        self,
+        &self,
         wait: impl Future<Output = Result<T, Refusal>>,
     ) -> Result<T, Refusal> {
+        // Most requests don't have to wait, and so skip all that.
         let mut wait = pin!(wait);
-        if let Poll::Ready(result) =
-            std::future::poll_fn(|context| Poll::Ready(wait.as_mut().poll(context))).await
-        {
+        let first_poll = poll_fn(|context| Poll::Ready(wait.as_mut().poll(context))).await;
+        if let Poll::Ready(result) = first_poll {
             return result;
         }
         let _held = self.record.hold();
         self.wants_heartbeat
-            .store(self.site.snapshot.heartbeat, Ordering::Relaxed);
+            .store(self.settings.heartbeat, Ordering::Relaxed);
         let result = self.proxy.stopping.run_until_cancelled(wait).await;
         self.wants_heartbeat.store(false, Ordering::Relaxed);
         result.unwrap_or_else(|| Err(Refusal::shutting_down()))

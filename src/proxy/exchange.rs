@@ -1,4 +1,6 @@
-//! Sends a request in its turn, and again for as long as the site's answers call for it.
+//! A request's dealings with its site: the wait for a turn, the attempt, and any retries.
+//!
+//! The decisions are made in [`crate::rules::admission`] and [`crate::rules::pace::retry`].
 
 use std::time::Duration;
 
@@ -7,74 +9,160 @@ use http_body_util::BodyExt;
 use hyper::body::Body as _;
 use tokio::time::timeout;
 
-use super::attempt::{self, AttemptResult};
+use super::attempt::{self, Attempt, AttemptResult};
 use super::buffer_permit::BufferPermit;
-use super::context::Case;
+use super::context::RequestContext;
+use super::headers;
 use super::outgoing::Outgoing;
-use super::visit::Visit;
-use super::{Site, headers};
-use crate::rules::pace::retry::{self, AttemptEnd, Retry};
+use crate::robots::RobotsCopy;
+use crate::rules::admission::{Admission, TurnDecision};
+use crate::rules::pace::Purpose;
+use crate::rules::pace::retry::{self, Retry};
 use crate::rules::refusal::Refusal;
+use crate::scheduler::{Lease, Ticket};
+use crate::support::clock;
 use crate::support::http::body::{Body, Buffered, OnEnd};
-use crate::telemetry::RequestOutcome;
 use crate::telemetry::metrics::METRICS;
 use crate::upstream::ConnectionKind;
 
-/// How much of an error page is kept, in case the retries come to nothing, and how long for.
+/// An error page is kept while its request is retried, in case no better answer comes.
+/// These limit its size, and the time that it may take to arrive.
 const MAX_KEPT_PAGE: usize = 256 * 1024;
 const KEEP_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub async fn run(
-    case: Case<'_>,
-    mut outgoing: Outgoing,
-    max_wait: Duration,
-) -> Result<Response<Body>, Refusal> {
-    let Site { origin, .. } = case.site;
-    let mut visit = Visit::begin(case, max_wait)?;
-    let mut connection_kind = outgoing.connection();
-    let mut attempts = 0;
-    let mut last_result = None;
-    let response = loop {
-        let lease = match case.hold(visit.turn()).await {
-            Ok(lease) => lease,
-            Err(refusal) => break retry::final_result(refusal, last_result)?,
-        };
-        let (attempt, turn) = attempt::make(case, connection_kind, &mut outgoing, lease).await;
-        let end = match &attempt {
-            AttemptResult::Answered(_, outcome) => AttemptEnd::Answered(*outcome),
-            AttemptResult::Failed(failure) => failure.attempt_end(),
-            AttemptResult::Interrupted => AttemptEnd::Interrupted,
-        };
-        let retry = visit.ticket.retry(end, outgoing.replay());
-        if retry != Some(Retry::SamePlace) {
-            attempts += 1;
-            if attempts > 1 {
-                METRICS.retries.inc();
+/// The state that lasts from a request's first attempt to its last.
+pub struct Exchange<'a> {
+    context: &'a RequestContext,
+    outgoing: Outgoing,
+    ticket: Ticket,
+    admission: Admission<RobotsCopy>,
+    connection_kind: ConnectionKind,
+    attempts: u32,
+    /// What the last attempt gave. The client gets it if there is no time for another.
+    last_result: Option<Result<Response<Body>, Refusal>>,
+}
+
+impl<'a> Exchange<'a> {
+    /// Judges the request by robots.txt, and takes a place in the host's queue. If robots.txt has
+    /// yet to be fetched, the request takes its place first and is judged there.
+    pub fn check_robots_and_queue(
+        context: &'a RequestContext,
+        outgoing: Outgoing,
+    ) -> Result<Self, Refusal> {
+        let admission = Admission::new(context.current_robots(), |copy| context.judge(copy))?;
+        let ticket = context.site.join(
+            context.client.fairness_key.clone(),
+            Purpose::Page((&context.target).into()),
+            context.time_left(),
+            admission.timing(),
+        )?;
+        Ok(Self {
+            context,
+            connection_kind: outgoing.connection(),
+            outgoing,
+            ticket,
+            admission,
+            attempts: 0,
+            last_result: None,
+        })
+    }
+
+    /// Waits until the request may go, by the robots.txt that holds at that moment.
+    pub async fn wait_for_turn(&mut self) -> Result<Lease, Refusal> {
+        let Self {
+            context,
+            ticket,
+            admission,
+            ..
+        } = self;
+        let site = &context.site;
+        let judge = |copy: &RobotsCopy| context.judge(copy);
+        let mut unused_lease = None;
+        loop {
+            let fetch = admission
+                .timing()
+                .is_none()
+                .then(|| context.services.robots.fetch(site));
+            // The fetch is queued before the turn is given back, so that it goes ahead of other pages.
+            drop(unused_lease.take());
+            if let Some(fetch) = fetch {
+                admission.fetched(fetch.wait(site, ticket).await?, judge)?;
+                ticket.set_timing(admission.timing());
             }
+            let lease = ticket.turn().await.map_err(|denial| {
+                admission.explain(denial, &site.origin, clock::now(), clock::since_epoch())
+            })?;
+            let may_differ = site.policy.robots.visit_time || context.is_outdated();
+            match admission.take_turn(context.current_robots(), may_differ, judge)? {
+                TurnDecision::Send => return Ok(lease),
+                TurnDecision::WaitAgain => ticket.set_timing(admission.timing()),
+            }
+            unused_lease = Some(lease);
         }
-        match (attempt, retry) {
-            (AttemptResult::Interrupted, _) => {}
-            (AttemptResult::Failed(_), Some(Retry::SamePlace)) => {
-                connection_kind = ConnectionKind::Fresh
-            }
-            (AttemptResult::Failed(failure), Some(_)) => {
-                last_result = Some(Err(failure.refusal(origin)))
+    }
+
+    /// Sends the request, and reads the head of the answer for what it says about the host's pace.
+    pub fn send_and_read_answer(&mut self, lease: Lease) -> impl Future<Output = Attempt> {
+        attempt::make(
+            self.context,
+            self.connection_kind,
+            &mut self.outgoing,
+            lease,
+        )
+    }
+
+    /// Returns the response if the attempt's result is final, or None if the request is queued again.
+    pub async fn deliver_or_retry(
+        &mut self,
+        Attempt { result, lease }: Attempt,
+    ) -> Result<Option<Response<Body>>, Refusal> {
+        let retry = self.ticket.retry(result.end(), self.outgoing.replay());
+        if retry != Some(Retry::SamePlace) {
+            self.count_attempt();
+        }
+        let origin = &self.context.site.origin;
+        match (result, retry) {
+            (AttemptResult::Answered(response, _), None) => {
+                // The request is in flight until its body has ended, so the body holds the lease.
+                let response = response.map(|body| OnEnd::new(body, || drop(lease)).boxed_unsync());
+                return Ok(Some(self.deliver(response)));
             }
             (AttemptResult::Failed(failure), None) => return Err(failure.refusal(origin)),
-            (AttemptResult::Answered(response, _), Some(_)) => {
-                last_result = Some(Ok(Box::pin(keep(response)).await))
+            (AttemptResult::Interrupted, _) => {}
+            (AttemptResult::Failed(_), Some(Retry::SamePlace)) => {
+                self.connection_kind = ConnectionKind::Fresh
             }
-            (AttemptResult::Answered(response, _), None) => {
-                break response.map(|body| OnEnd::new(body, || drop(turn)).boxed_unsync());
+            (AttemptResult::Failed(failure), Some(_)) => {
+                self.last_result = Some(Err(failure.refusal(origin)))
+            }
+            (AttemptResult::Answered(response, _), Some(_)) => {
+                self.last_result = Some(Ok(Box::pin(keep(response)).await))
             }
         }
-    };
+        Ok(None)
+    }
 
-    let mut response = headers::clean_response(response);
-    headers::add_wait_headers(response.headers_mut(), case.record.waited(), attempts);
-    case.record
-        .set_outcome(RequestOutcome::Forwarded(response.status()));
-    Ok(response)
+    /// Ends a request that has been refused its turn. See [`retry::final_result`].
+    pub fn give_up(&mut self, refusal: Refusal) -> Result<Response<Body>, Refusal> {
+        retry::final_result(refusal, self.last_result.take()).map(|response| self.deliver(response))
+    }
+
+    fn count_attempt(&mut self) {
+        self.attempts += 1;
+        if self.attempts > 1 {
+            METRICS.retries.inc();
+        }
+    }
+
+    fn deliver(&self, response: Response<Body>) -> Response<Body> {
+        let mut response = headers::clean_response(response);
+        headers::add_wait_headers(
+            response.headers_mut(),
+            self.context.record.waited(),
+            self.attempts,
+        );
+        response
+    }
 }
 
 /// Reads an error page into memory. Of one too large or too slow, only the head is kept.

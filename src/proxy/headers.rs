@@ -16,19 +16,15 @@ const MAX_WAIT: HeaderName = HeaderName::from_static("courtesy-max-wait");
 const WAITED: HeaderName = HeaderName::from_static("courtesy-waited");
 const ATTEMPTS: HeaderName = HeaderName::from_static("courtesy-attempts");
 
-/// The client's `Courtesy-Max-Wait`.
-pub fn max_wait(headers: &HeaderMap) -> Result<Option<Duration>, Refusal> {
-    let read = |value: &HeaderValue| {
-        value
-            .to_str()
-            .ok()
-            .and_then(duration::seconds)
-            .ok_or_else(|| {
-                Reason::BadRequest
-                    .because("Courtesy-Max-Wait takes a number of seconds, like 0 or 2.5.")
-            })
+/// How long a request may be held: its `Courtesy-Max-Wait`, but at most `limit`.
+pub fn max_wait(headers: &HeaderMap, limit: Duration) -> Result<Duration, Refusal> {
+    let Some(value) = headers.get(MAX_WAIT) else {
+        return Ok(limit);
     };
-    headers.get(MAX_WAIT).map(read).transpose()
+    let asked = value.to_str().ok().and_then(duration::seconds);
+    asked.map(|asked| asked.min(limit)).ok_or_else(|| {
+        Reason::BadRequest.because("Courtesy-Max-Wait takes a number of seconds, like 0 or 2.5.")
+    })
 }
 
 /// Removes what is meant for us, and what would tell the site another story about who is asking.

@@ -9,8 +9,8 @@ use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::copy::RobotsCopy;
-use super::{FetchProgress, Robots, download, stored};
-use crate::proxy::Site;
+use super::fetcher::FetchProgress;
+use super::{RobotsCache, RobotsFetcher, download, stored};
 use crate::rules::pace::retry::{AttemptEnd, Replay};
 use crate::rules::pace::{Outcome, ResponseSignals};
 use crate::rules::policy::AllowOrDeny;
@@ -19,7 +19,7 @@ use crate::rules::robots::fetch::{self, FetchAnswer, RedirectChain};
 use crate::rules::robots::state::{Freshness, RobotsState};
 use crate::rules::robots::verdict;
 use crate::rules::target::{Origin, Target};
-use crate::scheduler::{Lease, Ticket};
+use crate::scheduler::{Lease, Site, Ticket};
 use crate::support::clock;
 use crate::support::duration::Human;
 use crate::support::http::body::Body;
@@ -32,7 +32,7 @@ const MIN_POLL_INTERVAL: Duration = Duration::from_millis(20);
 const MAX_POLL_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Fetch {
-    pub robots: Arc<Robots>,
+    pub fetcher: Arc<RobotsFetcher>,
     pub site: Site,
     pub state: RobotsState<RobotsCopy>,
     pub ticket: Ticket,
@@ -84,14 +84,14 @@ impl Fetch {
             self.lease = None;
             self.progress.send_replace(FetchProgress::Retrying(refusal));
         };
-        self.robots.fetches.remove(&self.site.origin);
+        self.fetcher.cache.fetches.remove(&self.site.origin);
         self.lease = None;
         self.progress.send_replace(FetchProgress::Done(result));
     }
 
     /// A fresh copy that an earlier process or another replica left in the store.
     async fn load_from_store(&mut self) -> Option<Obtained> {
-        let (confirmed, copy) = self.robots.stored(&self.site.origin).await?;
+        let (confirmed, copy) = self.fetcher.cache.stored(&self.site.origin).await?;
         self.state.adopt(confirmed, copy);
         let Freshness::Fresh(copy) = self.state.freshness(clock::now(), &self.site.policy) else {
             return None;
@@ -102,21 +102,20 @@ impl Fetch {
 
     fn publish(&self, copy: &RobotsCopy) {
         let Site {
-            snapshot,
             origin,
             policy,
             scheduler,
         } = &self.site;
         scheduler.note_robots(
             origin,
-            verdict::asked_gap(&copy.rules(snapshot.identity.name()), policy),
+            verdict::asked_gap(&copy.rules(self.fetcher.identity.name()), policy),
         );
-        self.robots.remember(origin, &self.state);
+        self.fetcher.cache.remember(origin, &self.state);
     }
 
     /// Waits for a turn to ask the site, unless the store has a fresh copy by then.
     async fn turn_or_copy(&mut self) -> Result<Option<Obtained>, FetchError> {
-        let is_shared = self.robots.store.valkey.is_some();
+        let is_shared = self.fetcher.cache.store.valkey.is_some();
         let mut poll_interval = MIN_POLL_INTERVAL;
         loop {
             if (is_shared || self.state.copy().is_none())
@@ -126,7 +125,7 @@ impl Fetch {
             }
             let turn = tokio::select! {
                 biased;
-                () = abandoned(&self.robots, &self.site.origin, &self.progress, self.in_background) => return Err(FetchError::Abandoned),
+                () = abandoned(&self.fetcher.cache, &self.site.origin, &self.progress, self.in_background) => return Err(FetchError::Abandoned),
                 turn = self.ticket.turn() => turn,
                 () = sleep(poll_interval), if is_shared => {
                     poll_interval = MAX_POLL_INTERVAL.min(2 * poll_interval);
@@ -175,17 +174,21 @@ impl Fetch {
     /// A hop takes no turn, but it respects its host's block and pause.
     async fn wait_for_host(&mut self, url: &Target) -> Result<Site, FetchError> {
         let host = &url.origin.host;
-        let hop =
-            self.site
-                .snapshot
-                .site(url.origin.clone())
-                .await
-                .map_err(|refusal| match refusal.reason {
-                    Reason::SiteBlocked => FetchError::Failure(self.unreachable(&format!(
-                        "it redirects to {host}, which a [[site]] entry blocks"
-                    ))),
-                    _ => FetchError::Failure(refusal),
-                })?;
+        let hop = self
+            .fetcher
+            .pacer
+            .site(
+                url.origin.clone(),
+                &self.fetcher.sites,
+                &self.fetcher.upstream,
+            )
+            .await
+            .map_err(|refusal| match refusal.reason {
+                Reason::SiteBlocked => FetchError::Failure(self.unreachable(&format!(
+                    "it redirects to {host}, which a [[site]] entry blocks"
+                ))),
+                _ => FetchError::Failure(refusal),
+            })?;
         let gives_up = clock::now() + self.site.policy.pace.max_wait;
         loop {
             hop.scheduler.sync_with_fleet().await;
@@ -204,9 +207,9 @@ impl Fetch {
             tokio::select! {
                 // An operator may end the pause, and another replica prolong it.
                 () = clock::sleep_until(until.min(clock::now() + MAX_POLL_INTERVAL)) => {}
-                () = abandoned(&self.robots, &self.site.origin, &self.progress, self.in_background) => {
+                () = abandoned(&self.fetcher.cache, &self.site.origin, &self.progress, self.in_background) => {
                     self.state.fail(clock::now(), &self.site.policy);
-                    self.robots.remember(&self.site.origin, &self.state);
+                    self.fetcher.cache.remember(&self.site.origin, &self.state);
                     return Err(FetchError::Abandoned);
                 }
             }
@@ -257,14 +260,13 @@ impl Fetch {
         held: Option<&Arc<RobotsCopy>>,
         is_open: impl Fn() -> bool,
     ) -> Result<Option<Response<Body>>, Failure> {
-        let (upstream, mut connection_kind) = (&self.site.snapshot.upstream, ConnectionKind::Any);
+        let (upstream, mut connection_kind) = (&self.fetcher.upstream, ConnectionKind::Any);
         loop {
             let connection = upstream.connect(&url.origin, connection_kind).await?;
             if !is_open() {
                 return Ok(None);
             }
-            let request =
-                download::request(url, &self.site.snapshot.identity, held.map(Arc::as_ref));
+            let request = download::request(url, &self.fetcher.identity, held.map(Arc::as_ref));
             match upstream.send(connection, request, None::<fn()>).await {
                 Err(Failure::Stale { .. }) => connection_kind = ConnectionKind::Fresh,
                 result => return result.map(Some),
@@ -273,7 +275,7 @@ impl Fetch {
     }
 
     async fn succeed(&mut self, fetched: Arc<RobotsCopy>) -> Arc<RobotsCopy> {
-        let (origin, name) = (&self.site.origin, self.site.snapshot.identity.name());
+        let (origin, name) = (&self.site.origin, self.fetcher.identity.name());
         if self.state.is_failing() {
             info!("{origin}/robots.txt can be fetched again");
         }
@@ -294,7 +296,8 @@ impl Fetch {
             "missing"
         });
         let saved = copy.clone();
-        self.robots
+        self.fetcher
+            .cache
             .store
             .save_robots(origin, move || stored::encode(&saved))
             .await;
@@ -320,7 +323,7 @@ impl Fetch {
             );
         }
         self.state.fail(now, &self.site.policy);
-        self.robots.remember(&self.site.origin, &self.state);
+        self.fetcher.cache.remember(&self.site.origin, &self.state);
         fallback
     }
 
@@ -332,7 +335,7 @@ impl Fetch {
             &self.site.policy,
         )?);
         self.state.use_stand_in(clock::now(), copy.clone());
-        self.robots.remember(&self.site.origin, &self.state);
+        self.fetcher.cache.remember(&self.site.origin, &self.state);
         Some(copy)
     }
 
@@ -352,7 +355,7 @@ enum Step {
 
 /// Returns once nobody waits for the fetch and nobody can join it.
 async fn abandoned(
-    robots: &Robots,
+    robots: &RobotsCache,
     origin: &Origin,
     progress: &watch::Sender<FetchProgress>,
     in_background: bool,

@@ -4,6 +4,7 @@ mod fleet;
 mod host;
 mod journal;
 mod lease;
+mod site;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -19,6 +20,7 @@ use parking_lot::Mutex;
 pub use self::fleet::FleetSnapshot;
 pub use self::host::HostScheduler;
 pub use self::lease::Lease;
+pub use self::site::{Site, pace_key};
 pub use self::status::HostStatus;
 pub use self::ticket::Ticket;
 use crate::rules::pace::IDLE_RETENTION;

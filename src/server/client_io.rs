@@ -38,7 +38,7 @@ pub enum Phase {
 #[derive(Default)]
 pub struct ConnectionState {
     phase: Mutex<Phase>,
-    pub wants_heartbeat: AtomicBool,
+    pub wants_heartbeat: Arc<AtomicBool>,
 }
 
 impl ConnectionState {

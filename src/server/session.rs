@@ -21,7 +21,7 @@ use super::heartbeat::HeartbeatStyle;
 use super::response_body::ResponseBody;
 use super::socket::{Socket, Transport};
 use super::splice::splice;
-use crate::proxy::{AuthorizedTarget, Caller, Tunnel};
+use crate::proxy::{AuthorizedTarget, Tunnel};
 use crate::rules::refusal::{Reason, Refusal};
 use crate::support::duration::Human;
 use crate::support::http::body;
@@ -151,11 +151,9 @@ impl ClientSession {
                 .err();
             refusal.unwrap_or_else(|| Response::new(body::full("")))
         } else {
-            let caller = Caller {
-                tunnel: self.tunnel.as_ref(),
-                wants_heartbeat: &self.state.wants_heartbeat,
-            };
-            proxy.handle(request, caller).await
+            proxy
+                .handle(request, self.tunnel.as_ref(), &self.state.wants_heartbeat)
+                .await
         };
         if response.status() == StatusCode::SWITCHING_PROTOCOLS
             && let Some(authorized) = response.extensions_mut().remove()

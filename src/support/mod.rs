@@ -1,6 +1,7 @@
 //! General helpers that know nothing of crawling.
 
 pub mod clock;
+pub mod detach;
 pub mod duration;
 pub mod files;
 pub mod http;

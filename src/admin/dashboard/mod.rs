@@ -80,11 +80,11 @@ struct Spared {
 }
 
 pub async fn overview(State(admin): State<Arc<Admin>>) -> Result<Json<Overview>, ApiError> {
-    let fleet = admin.proxy.snapshot.load_full().pacer.survey().await;
+    let fleet = admin.pacer.survey().await;
     let overview = admin.survey(|admin| {
-        let (snapshot, now) = (admin.proxy.snapshot.load(), clock::now());
+        let (settings, now) = (admin.proxy.settings(), clock::now());
         let (mut known_hosts, mut paused_hosts) = (0, 0);
-        snapshot.pacer.each_status(
+        admin.pacer.each_status(
             fleet,
             |_| true,
             |status| {
@@ -94,14 +94,14 @@ pub async fn overview(State(admin): State<Arc<Admin>>) -> Result<Json<Overview>,
         );
         Overview {
             version: env!("CARGO_PKG_VERSION"),
-            identity: snapshot.identity.user_agent().to_owned(),
+            identity: settings.identity.user_agent().to_owned(),
             proxy_port: admin.proxy_address.port(),
-            needs_credentials: matches!(snapshot.clients, Clients::Listed(_)),
-            store_up: snapshot.pacer.store.is_up(),
+            needs_credentials: matches!(settings.clients, Clients::Listed(_)),
+            store_up: admin.pacer.store.is_up(),
             waiting: METRICS.waiting.get(),
             known_hosts,
             paused_hosts,
-            spared: snapshot.cache.as_ref().map(|_| Spared {
+            spared: admin.proxy.services().cache.as_ref().map(|_| Spared {
                 requests: METRICS.spared_requests.get(),
                 bytes: METRICS.spared_bytes.get(),
             }),

@@ -1,0 +1,41 @@
+//! A plain HTTP request for a passthrough host: the scraper's own service, which gets no etiquette.
+
+use http::Response;
+use http::request::Parts;
+use hyper::body::Incoming;
+
+use super::outgoing::Outgoing;
+use super::{Services, headers};
+use crate::rules::refusal::Refusal;
+use crate::rules::target::Target;
+use crate::support::http::body::Body;
+use crate::telemetry::{OpenRecord, RequestOutcome};
+use crate::upstream::ConnectionKind;
+
+/// Sends the request once, at once, and under the client's own User-Agent.
+pub async fn forward(
+    services: &Services,
+    head: Parts,
+    body: Incoming,
+    target: &Target,
+    record: &OpenRecord,
+) -> Result<Response<Body>, Refusal> {
+    let mut outgoing = Outgoing::read(head, body, target, None).await?;
+    // There is no second attempt, so it can't risk a pooled connection that the site has closed.
+    let kind = match outgoing.connection() {
+        ConnectionKind::Any => ConnectionKind::Fresh,
+        kind => kind,
+    };
+    let upstream = &services.upstream;
+    let sent = async {
+        let connection = upstream.connect(&target.origin, kind).await?;
+        upstream
+            .send(connection, outgoing.next_request(), None::<fn()>)
+            .await
+    };
+    let response = sent
+        .await
+        .map_err(|failure| failure.refusal(&target.origin))?;
+    record.set_outcome(RequestOutcome::Tunnelled(response.status()));
+    Ok(headers::clean_response(response))
+}

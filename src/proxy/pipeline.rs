@@ -1,0 +1,173 @@
+//! The steps of one request, from the client's head to its response.
+//!
+//! Any step may end the request by returning a [`Refusal`]. [`refuse`] makes the response for it.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use http::request::Parts;
+use http::{Method, Request, Response, header};
+use hyper::body::Incoming;
+
+use super::cached::{self, Lookup};
+use super::client::Client;
+use super::context::RequestContext;
+use super::exchange::Exchange;
+use super::outgoing::Outgoing;
+use super::{
+    AuthorizedTarget, Credentials, Proxy, SettingsSnapshot, destination, headers, passthrough,
+};
+use crate::rules::refusal::Refusal;
+use crate::rules::target::Target;
+use crate::support::http::body::{self, Body};
+use crate::telemetry::{OpenRecord, RequestOutcome};
+
+impl Proxy {
+    /// Answers a request, with the site's response or with our refusal.
+    ///
+    /// `tunnel` is the CONNECT tunnel that it came through, if any. `wants_heartbeat` is set while
+    /// the request is held, which tells its connection to keep the client waiting.
+    pub async fn handle(
+        self: &Arc<Self>,
+        request: Request<Incoming>,
+        tunnel: Option<&AuthorizedTarget>,
+        wants_heartbeat: &Arc<AtomicBool>,
+    ) -> Response<Body> {
+        let record = self.recorder.open(Some(request.method().clone()));
+        let steps = self.forward(request, tunnel, wants_heartbeat, &record);
+        steps
+            .await
+            .unwrap_or_else(|refusal| refuse(&record, refusal))
+    }
+
+    async fn forward(
+        self: &Arc<Self>,
+        request: Request<Incoming>,
+        tunnel: Option<&AuthorizedTarget>,
+        wants_heartbeat: &Arc<AtomicBool>,
+        record: &Arc<OpenRecord>,
+    ) -> Result<Response<Body>, Refusal> {
+        let (mut head, body) = request.into_parts();
+        let settings = self.settings();
+        let services = self.services();
+
+        // Resolve the target, and authenticate the client.
+        let target = destination::resolve(&mut head, tunnel.map(|tunnel| &tunnel.origin));
+        let credentials = Credentials::of_request(&head.headers, tunnel);
+        let (client, target) = authenticate(&settings, credentials.as_ref(), target, record)?;
+
+        // Apply the client's policy, then the site's.
+        client.check_host(&target.origin.host)?;
+        client.check_rate()?;
+        if settings.sites.policy(&target.origin.host).passthrough {
+            let response =
+                Box::pin(passthrough::forward(&services, head, body, &target, record)).await?;
+            return Ok(AuthorizedTarget::attach(
+                response,
+                credentials,
+                target.origin,
+            ));
+        }
+        let site = services.site(target.origin.clone(), &settings).await?;
+        record.set_host(&site.origin.host, site.scheduler.clone());
+        let context = RequestContext {
+            max_wait: headers::max_wait(&head.headers, site.policy.pace.max_wait)?,
+            proxy: self.clone(),
+            settings,
+            services,
+            client,
+            credentials,
+            target,
+            site,
+            record: record.clone(),
+            wants_heartbeat: wants_heartbeat.clone(),
+        };
+
+        // Check robots.txt, where that must come before the body is read.
+        if context.target.is_robots_txt() && matches!(head.method, Method::GET | Method::HEAD) {
+            return show_robots_txt(&context).await;
+        }
+        check_robots_before_upload(&context, &head)?;
+        let mut outgoing =
+            Outgoing::read(head, body, &context.target, Some(&context.client.identity)).await?;
+
+        // Look in the cache, and else ask the site.
+        let miss = match cached::look_up(&context, &mut outgoing).await? {
+            Lookup::Hit(response) => return Ok(response),
+            Lookup::Miss(miss) => Some(miss),
+            Lookup::Disabled => None,
+        };
+        let mut response = ask_site(&context, outgoing).await?;
+        if let Some(miss) = miss {
+            response = Box::pin(miss.store(response)).await?;
+        }
+
+        // Record the outcome. The record is written once the response's body has ended.
+        record.set_outcome(RequestOutcome::Forwarded(response.status()));
+        Ok(AuthorizedTarget::attach(
+            response,
+            context.credentials,
+            context.target.origin,
+        ))
+    }
+}
+
+/// The steps that are repeated for each attempt. The cache uses them too, if it has to ask twice.
+pub(super) async fn ask_site(
+    context: &RequestContext,
+    outgoing: Outgoing,
+) -> Result<Response<Body>, Refusal> {
+    let mut exchange = Exchange::check_robots_and_queue(context, outgoing)?;
+    loop {
+        let lease = match context.hold(exchange.wait_for_turn()).await {
+            Ok(lease) => lease,
+            Err(refusal) => return exchange.give_up(refusal),
+        };
+        let attempt = exchange.send_and_read_answer(lease).await;
+        if let Some(response) = exchange.deliver_or_retry(attempt).await? {
+            return Ok(response);
+        }
+    }
+}
+
+/// Finds the client, and puts it and the target on record. A fault in the target is reported only
+/// to a known client: a stranger learns nothing but that it must log in.
+pub(super) fn authenticate(
+    settings: &SettingsSnapshot,
+    credentials: Option<&Credentials>,
+    target: Result<Target, Refusal>,
+    record: &OpenRecord,
+) -> Result<(Arc<Client>, Target), Refusal> {
+    let target = target.inspect(|target| record.set_target(target));
+    let client = settings.clients.authenticate(credentials)?;
+    record.set_client(client.name.clone());
+    Ok((client.clone(), target?))
+}
+
+/// Records a refusal, and turns it into the client's response.
+pub(super) fn refuse(record: &OpenRecord, refusal: Refusal) -> Response<Body> {
+    let response = refusal.to_response().map(body::full);
+    record.set_outcome(RequestOutcome::Refused(refusal));
+    response
+}
+
+/// Answers a client's own request for robots.txt from our copy, so that the site is asked only once.
+async fn show_robots_txt(context: &RequestContext) -> Result<Response<Body>, Refusal> {
+    let mut response = context.obtain_robots().await?.to_response();
+    headers::add_wait_headers(response.headers_mut(), context.record.waited(), 0);
+    context
+        .record
+        .set_outcome(RequestOutcome::Cached(response.status()));
+    Ok(response.map(body::full))
+}
+
+/// With `Expect: 100-continue`, reading the body tells the client to send it. So if robots.txt is
+/// at hand, a forbidden upload is refused before that.
+fn check_robots_before_upload(context: &RequestContext, head: &Parts) -> Result<(), Refusal> {
+    if head.headers.contains_key(header::EXPECT)
+        && let Some(copy) = context.current_robots()
+    {
+        context.judge(&copy)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,93 @@
+//! Finds the scheduler and the policy that apply to an origin.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{HostScheduler, Pacer, Ticket};
+use crate::rules::pace::{Denial, Purpose, QueueRequest, RobotsTiming};
+use crate::rules::pace_key::PaceKey;
+use crate::rules::policy::{Grouping, SitePolicy};
+use crate::rules::refusal::Refusal;
+use crate::rules::sites::Sites;
+use crate::rules::target::{Host, Origin};
+use crate::support::clock;
+use crate::upstream::Upstream;
+
+/// An origin that is not blocked, with its policy and the scheduler that paces it.
+#[derive(Clone)]
+pub struct Site {
+    pub origin: Origin,
+    pub policy: Arc<SitePolicy>,
+    pub scheduler: Arc<HostScheduler>,
+}
+
+impl Site {
+    /// Joins the host's queue. See [`QueueRequest`] for the arguments.
+    pub fn join(
+        &self,
+        fairness_key: Arc<str>,
+        purpose: Purpose,
+        max_wait: Duration,
+        timing: Option<RobotsTiming>,
+    ) -> Result<Ticket, Refusal> {
+        let request = QueueRequest {
+            fairness_key,
+            origin: &self.origin,
+            purpose,
+            policy: self.policy.clone(),
+            max_wait,
+            timing,
+        };
+        Ticket::join(self.scheduler.clone(), request).map_err(|denial| self.refusal(denial))
+    }
+
+    /// The refusal for a request that this site's queue has denied.
+    pub fn refusal(&self, denial: Denial) -> Refusal {
+        denial.refusal(&self.origin.host, clock::since_epoch())
+    }
+}
+
+impl Pacer {
+    /// Looks an origin up. It is refused if it is blocked, or if there is no room for another host.
+    pub async fn site(
+        &self,
+        origin: Origin,
+        sites: &Sites,
+        upstream: &Upstream,
+    ) -> Result<Site, Refusal> {
+        let host = &origin.host;
+        let policy = sites.policy(host);
+        policy.check_block(host)?;
+        let scheduler = self.scheduler(pace_key(host, &policy, upstream).await)?;
+        // A reload may have put the host in a group. A pause that it got before then still holds.
+        if scheduler.pace_key.as_str() != host.as_str()
+            && let Some(own) = self.find(&host.into())
+            && own.closed_until() > scheduler.closed_until().max(clock::now())
+        {
+            scheduler.merge(own.status().history);
+        }
+        // An operator may have resumed the host through another replica.
+        if self.store.valkey.is_some() && scheduler.closed_until() > clock::now() {
+            scheduler.sync_with_fleet().await;
+        }
+        Ok(Site {
+            origin,
+            policy,
+            scheduler,
+        })
+    }
+}
+
+/// The key under which `host` is paced: its own name, or that of its group.
+pub async fn pace_key(host: &Host, policy: &SitePolicy, upstream: &Upstream) -> PaceKey {
+    match &policy.pace.group {
+        Grouping::Host => host.into(),
+        Grouping::Domain => PaceKey::domain_of(host),
+        Grouping::Shared(key) => key.clone(),
+        // A name that doesn't resolve is paced alone. Connecting to it will report the error.
+        Grouping::Ip => match Box::pin(upstream.address_of(host)).await {
+            Some(address) => (&Host::from(address)).into(),
+            None => host.into(),
+        },
+    }
+}
