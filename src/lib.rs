@@ -16,6 +16,8 @@ mod config;
 pub mod fuzzing;
 mod identity;
 mod launcher;
+#[cfg(test)]
+mod layers;
 mod proxy;
 mod robots;
 mod rules;

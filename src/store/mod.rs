@@ -9,7 +9,7 @@ use std::time::Duration;
 
 pub use self::database::{Commit, Database, DatabaseError, Format};
 pub use self::disk::{Disk, RestoredState};
-pub use self::valkey::{Link, ReplicaStates, Valkey};
+pub use self::valkey::{Link, Valkey};
 use crate::config::OnOutage;
 use crate::rules::target::Origin;
 

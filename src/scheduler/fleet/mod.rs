@@ -7,10 +7,10 @@ use std::sync::{Arc, Weak};
 
 pub use self::sync::FleetSync;
 use super::{HostScheduler, HostStatus, Pacer};
-use crate::rules::pace::fleet::replica_state::PeerStates;
+use crate::rules::pace::fleet::replica_state::{PeerStates, ReplicaStates};
 use crate::rules::pace_key::PaceKey;
 use crate::rules::target::Target;
-use crate::store::{Link, ReplicaStates, Valkey};
+use crate::store::{Link, Valkey};
 use crate::support::clock;
 
 /// What the other replicas know of each host. Empty outside a fleet.

@@ -6,10 +6,10 @@ use tokio::sync::{Notify, oneshot};
 
 use crate::config::OnOutage;
 use crate::rules::pace::fleet::member::FleetMember;
-use crate::rules::pace::fleet::replica_state::{PeerStates, ReplicaState};
+use crate::rules::pace::fleet::replica_state::{PeerStates, ReplicaState, ReplicaStates};
 use crate::rules::pace::state::{HostState, Share};
 use crate::scheduler::host::{HostScheduler, Inner};
-use crate::store::{Link, ReplicaStates, Valkey};
+use crate::store::{Link, Valkey};
 use crate::support::clock;
 use crate::support::time::Moment;
 

@@ -20,6 +20,7 @@ pub use self::session::Link;
 use self::session::{STORE_TIMEOUT, in_time};
 use super::StoredValue;
 use crate::config::{StoreSettings, StoreUrl};
+use crate::rules::pace::fleet::replica_state::ReplicaStates;
 use crate::rules::robots::state::MAX_ROBOTS_AGE;
 use crate::support::clock::{self, OffsetEstimate};
 use crate::support::log_throttle::LogThrottle;
@@ -38,8 +39,6 @@ static EXCHANGE_SCRIPT: LazyLock<Script> =
 
 /// The store's clock: seconds and microseconds.
 type Time = (u64, u64);
-/// Each with the name of its replica.
-pub type ReplicaStates = Vec<(String, Vec<u8>)>;
 
 pub struct Valkey {
     pub settings: StoreSettings,

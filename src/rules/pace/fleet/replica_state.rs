@@ -6,13 +6,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::rules::pace::history::History;
 use crate::rules::pace::state::Load;
-use crate::store::ReplicaStates;
 use crate::support::time::{ClockOffset, Moment};
 
 /// A replica that is silent for this long is taken for dead, and its requests for ended.
 pub const REPLICA_TIMEOUT: Duration = Duration::from_secs(10);
 /// After this long it loses its place in the line.
 const PLACE_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// A host's states as the store holds them: each replica's name, and its [`ReplicaState`] as JSON.
+pub type ReplicaStates = Vec<(String, Vec<u8>)>;
 
 /// A stored format: a field may be added, but none renamed or removed.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
