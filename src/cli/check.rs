@@ -181,8 +181,7 @@ fn urls(arguments: &[String]) -> io::Result<Vec<String>> {
         }
         let mut input = Vec::new();
         io::stdin().read_to_end(&mut input)?;
-        let input = text::decode(&input.into());
-        let input = String::from_utf8_lossy(&input);
+        let input = text::decode(&input);
         let lines = input.split(['\r', '\n']).map(str::trim);
         urls.extend(lines.filter(|line| !line.is_empty()).map(str::to_owned));
     }

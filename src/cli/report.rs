@@ -4,12 +4,12 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
+use encoding_rs_io::DecodeReaderBytes;
 use flate2::bufread::MultiGzDecoder;
 
 use super::say;
 use crate::app::Error;
 use crate::rules::host_pattern;
-use crate::support::text;
 use crate::telemetry::audit::ReportBuilder;
 
 /// Several times what the longest URL and the most attempts make.
@@ -97,21 +97,18 @@ fn read(path: &Path, builder: &mut ReportBuilder) -> io::Result<()> {
     Ok(())
 }
 
-fn open(path: &Path) -> io::Result<Box<dyn BufRead>> {
+fn open(path: &Path) -> io::Result<impl BufRead> {
     let file: Box<dyn Read> = if path == "-" {
         Box::new(io::stdin())
     } else {
         Box::new(File::open(path)?)
     };
     let mut input = BufReader::with_capacity(64 * 1024, file);
-    let start = input.fill_buf()?;
-    Ok(if start.starts_with(b"\x1f\x8b") {
-        Box::new(BufReader::new(MultiGzDecoder::new(input)))
-    } else if text::utf16_order(start).is_some() {
-        let mut whole = Vec::new();
-        input.read_to_end(&mut whole)?;
-        Box::new(io::Cursor::new(text::decode(&whole.into())))
+    let is_gzipped = input.fill_buf()?.starts_with(b"\x1f\x8b");
+    let bytes: Box<dyn Read> = if is_gzipped {
+        Box::new(MultiGzDecoder::new(input))
     } else {
         Box::new(input)
-    })
+    };
+    Ok(BufReader::new(DecodeReaderBytes::new(bytes)))
 }

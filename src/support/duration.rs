@@ -1,4 +1,7 @@
 //! Durations as people write and read them.
+//!
+//! humantime can't take the place of [`parse`]. It rejects spellings that settings files may use,
+//! such as `.5s` and `0.001h`, and a site's huge value makes it fail where it must saturate.
 
 use std::fmt;
 use std::time::Duration;
@@ -101,7 +104,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_documented_form_is_read() {
+    fn every_spelling_is_read() {
         for (text, millis) in [
             ("250ms", 250),
             ("1.5s", 1500),
@@ -111,6 +114,9 @@ mod tests {
             ("7d", 604_800_000),
             (" 2 seconds ", 2000),
             ("0.25", 250),
+            (".5s", 500),
+            ("0.001h", 3600),
+            ("2 milliseconds", 2),
             ("0", 0),
         ] {
             assert_eq!(parse(text), Ok(Duration::from_millis(millis)), "{text}");
@@ -127,6 +133,7 @@ mod tests {
     #[test]
     fn huge_values_saturate() {
         assert_eq!(parse("1e400"), Ok(Duration::MAX));
+        assert_eq!(parse("18446744073709551615s 1000ms"), Ok(Duration::MAX));
         assert_eq!(doubled(DAY, 99), DAY * u32::MAX);
     }
 

@@ -24,6 +24,5 @@ impl StateFolderError {
 
 /// Reads a text file, whichever editor saved it.
 pub fn read_text(path: &Path) -> io::Result<String> {
-    let file = text::decode(&fs::read(path)?.into());
-    Ok(String::from_utf8_lossy(&file).replace("\r\n", "\n"))
+    Ok(text::decode(&fs::read(path)?).replace("\r\n", "\n"))
 }

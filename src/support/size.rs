@@ -1,45 +1,21 @@
-//! Sizes as people write and read them.
+//! Sizes in the settings.
 
-use std::fmt;
+use bytesize::ByteSize;
 
-use super::duration::split_while;
-
-const PREFIXES: [&str; 5] = ["", "K", "M", "G", "T"];
-
-/// Reads `5GiB`, `1.5 GB`, `500m` or a number of bytes. Without a `B`, a prefix is binary.
+/// Reads `5GiB`, `1.5 GB`, `500m` or a number of bytes.
 pub fn parse(text: &str) -> Result<u64, String> {
-    let (number, unit) = split_while(text.trim(), |c| c.is_ascii_digit() || c == '.');
-    let scale = PREFIXES.into_iter().zip(0..).find_map(|(prefix, power)| {
-        match unit.trim().to_ascii_uppercase().strip_prefix(prefix)? {
-            "" | "IB" => Some(1024u128.pow(power)),
-            "B" => Some(1000u128.pow(power)),
-            _ => None,
-        }
-    });
-    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-    let bytes = || {
-        let digits: u128 = [whole, fraction].concat().parse().ok()?;
-        let bytes =
-            digits.checked_mul(scale?)? / 10u128.checked_pow(fraction.len().try_into().ok()?)?;
-        i64::try_from(bytes).ok().filter(|bytes| *bytes > 0)
-    };
-    bytes().map(i64::cast_unsigned).ok_or_else(|| {
-        format!(r#"{text:?} is not a size above zero; write it like "500MiB" or "5GiB""#)
-    })
-}
-
-/// Shows a number of bytes, to a tenth of its unit.
-pub struct Size(pub u64);
-
-impl fmt::Display for Size {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let power = (self.0.max(1).ilog(1024) as usize).min(PREFIXES.len() - 1);
-        let tenths = (u128::from(self.0) * 10) >> (10 * power);
-        match power {
-            0 => write!(f, "{} B", self.0),
-            _ => write!(f, "{}.{} {}iB", tenths / 10, tenths % 10, PREFIXES[power]),
-        }
+    let mut spelled = text.trim().to_ascii_lowercase();
+    // A prefix without a B is binary, as in nginx and Docker. bytesize would take it for decimal.
+    if spelled.ends_with(['k', 'm', 'g', 't']) {
+        spelled.push_str("ib");
     }
+    let bytes = spelled.parse().ok().map(|ByteSize(bytes)| bytes);
+    // SQLite's integers are signed.
+    bytes
+        .filter(|bytes| bytes.cast_signed() > 0)
+        .ok_or_else(|| {
+            format!(r#"{text:?} is not a size above zero; write it like "500MiB" or "5GiB""#)
+        })
 }
 
 #[cfg(test)]
@@ -47,18 +23,23 @@ mod tests {
     use super::*;
 
     #[test]
-    fn sizes_are_read_and_shown() {
-        for (text, bytes, shown) in [
-            ("512", 512, "512 B"),
-            ("1.5 kib", 1536, "1.5 KiB"),
-            ("2MB", 2_000_000, "1.9 MiB"),
-            ("5g", 5 << 30, "5.0 GiB"),
+    fn a_prefix_is_binary_unless_a_plain_b_follows_it() {
+        for (text, bytes) in [
+            ("512", 512),
+            ("512 B", 512),
+            ("1.5 kib", 1536),
+            ("2MB", 2_000_000),
+            (" 2 mb ", 2_000_000),
+            ("500m", 500 << 20),
+            ("5 G", 5 << 30),
+            (".5T", 1 << 39),
         ] {
-            assert_eq!(
-                (parse(text), Size(bytes).to_string()),
-                (Ok(bytes), shown.to_owned())
-            );
+            assert_eq!(parse(text), Ok(bytes), "{text}");
         }
+    }
+
+    #[test]
+    fn what_is_no_size_above_zero_is_refused() {
         for text in ["", "0", "-1", "1.2.3", "5 parsecs", "99999999999TiB"] {
             assert!(parse(text).is_err(), "{text}");
         }

@@ -3,10 +3,11 @@
 use std::cmp::Reverse;
 use std::fmt::Write;
 
+use bytesize::ByteSize;
+
 use crate::cli::say;
 use crate::support::clock;
 use crate::support::duration::Human;
-use crate::support::size::Size;
 use crate::telemetry::{CacheSavings, HostCounts, RunUpdate};
 
 /// The busiest hosts get a line each, and the rest share one.
@@ -94,9 +95,12 @@ fn describe(counts: &HostCounts) -> String {
     let CacheSavings {
         requests, bytes, ..
     } = counts.saving;
-    parts.extend(
-        (requests + bytes > 0).then(|| format!("{requests} spared by the cache ({})", Size(bytes))),
-    );
+    parts.extend((requests + bytes > 0).then(|| {
+        format!(
+            "{requests} spared by the cache ({})",
+            ByteSize(bytes).display().iec()
+        )
+    }));
     format!("{}, waited {}", parts.join(", "), Human(counts.waited))
 }
 

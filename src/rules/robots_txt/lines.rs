@@ -1,6 +1,7 @@
 //! Splits a robots.txt file into directives, forgiving what site owners really write.
 
 use bytes::Bytes;
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
 use crate::support::text;
 
@@ -54,23 +55,34 @@ pub fn clip(file: &Bytes) -> Bytes {
     if file.len() <= MAX_SIZE {
         return file.clone();
     }
-    // The unit just past the limit counts: if it is a line end, the line before it is whole.
-    let is_line_end = |unit: u16| matches!(unit, 0x0A | 0x0D);
-    let end = if let Some(unit) = text::utf16_order(file) {
-        let pairs = file.as_chunks::<2>().0.iter().take(MAX_SIZE / 2 + 1);
-        let last = pairs.map(|pair| unit(*pair)).rposition(is_line_end);
-        last.map(|index| 2 * (index + 1))
-    } else {
-        let bytes = file.iter().take(MAX_SIZE + 1);
-        let last = bytes.map(|byte| u16::from(*byte)).rposition(is_line_end);
-        last.map(|index| index + 1)
+    let [cr, lf]: [&[u8]; 2] = match Encoding::for_bom(file) {
+        Some((encoding, _)) if encoding == UTF_16LE => [b"\r\0", b"\n\0"],
+        Some((encoding, _)) if encoding == UTF_16BE => [b"\0\r", b"\0\n"],
+        _ => [b"\r", b"\n"],
     };
-    file.slice(..end.unwrap_or(0).min(MAX_SIZE))
+    let width = lf.len();
+    // The code unit just past the limit counts too: if it ends a line, that line is whole.
+    let mut units = file.chunks_exact(width).take(MAX_SIZE / width + 1);
+    let last_line_end = units.rposition(|unit| unit == cr || unit == lf);
+    file.slice(
+        ..last_line_end
+            .map_or(0, |index| width * (index + 1))
+            .min(MAX_SIZE),
+    )
 }
 
-/// The part of a file that counts, as UTF-8 or whatever bytes stand in for it.
+/// The part of a file that counts, without its byte order mark.
+///
+/// UTF-16 becomes UTF-8. Anything else keeps its bytes, because rules match paths byte for byte.
 pub fn readable(file: &Bytes) -> Bytes {
-    text::decode(&clip(file))
+    let file = clip(file);
+    if Encoding::for_bom(&file).is_some_and(|(encoding, _)| encoding != UTF_8) {
+        let whole_units = &file[..file.len() / 2 * 2];
+        return text::decode(whole_units).into_owned().into();
+    }
+    // Some sites send only the first byte or two of UTF-8's mark.
+    let mark = file.iter().zip(b"\xEF\xBB\xBF");
+    file.slice(mark.take_while(|(found, wanted)| found == wanted).count()..)
 }
 
 /// A line ends in CR, LF or both.

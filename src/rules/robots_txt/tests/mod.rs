@@ -148,6 +148,7 @@ fn files_are_read_as_people_save_them() {
         utf16(u16::to_le_bytes),
         utf16(u16::to_be_bytes),
         [b"\xEF\xBB", clean.as_bytes()].concat(),
+        [b"\xEF", clean.as_bytes()].concat(),
         [clean.as_bytes(), b"\xFF\0\xFE"].concat(),
     ];
     for (right, wrong) in [
