@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use http::Response;
+use tracing::debug;
 
 use super::context::RequestContext;
 use super::outgoing::Outgoing;
@@ -12,6 +13,7 @@ use crate::rules::pace::{Outcome, ResponseSignals};
 use crate::scheduler::Lease;
 use crate::support::detach::DetachOnDrop;
 use crate::support::http::body::Body;
+use crate::support::text::printable;
 use crate::telemetry::OpenRecord;
 use crate::upstream::{ConnectionKind, Failure};
 
@@ -104,6 +106,7 @@ async fn read_answer(result: Result<Response<Body>, Failure>, lease: RecordedLea
             AttemptResult::Answered(response, signals.outcome)
         }
         Err(failure) => {
+            debug!("the attempt failed: {}", printable(&format!("{failure:?}")));
             if let Some(outcome) = failure.outcome() {
                 lease.turn.report(outcome.into());
             }

@@ -7,6 +7,7 @@ use http::request::Parts;
 use http::{Response, StatusCode};
 use hyper::body::Body as _;
 use tokio::time::timeout;
+use tracing::debug;
 
 use super::context::RequestContext;
 use super::outgoing::Outgoing;
@@ -359,6 +360,7 @@ fn head_of(response: &Response<Body>) -> CachedHead {
 
 /// Adds our member to `Cache-Status` (RFC 9211).
 fn with_cache_status(mut response: Response<Body>, parameters: &str) -> Response<Body> {
+    debug!("cache: {parameters}");
     if let Ok(value) = format!("courtesy; {parameters}").try_into() {
         response.headers_mut().append(CACHE_STATUS, value);
     }

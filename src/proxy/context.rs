@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Poll;
 use std::time::Duration;
 
-use tracing::warn;
+use tracing::{debug, warn};
 
 use super::client::Client;
 use super::{Credentials, Proxy, Services, SettingsSnapshot};
@@ -19,6 +19,7 @@ use crate::rules::robots::verdict::PageRequest;
 use crate::rules::target::Target;
 use crate::scheduler::Site;
 use crate::support::clock;
+use crate::support::duration::Human;
 use crate::telemetry::OpenRecord;
 
 /// A request whose client is known, and whose target is allowed by the settings.
@@ -85,6 +86,7 @@ impl RequestContext {
             let closed = clock::until(timing.not_before - now);
             warn!("{origin} is outside its Visit-time: paused {closed}");
         }
+        debug!("robots.txt allows it, at a gap of {}", Human(timing.gap));
         Ok(timing)
     }
 

@@ -8,6 +8,7 @@ use http::{Response, header};
 use http_body_util::BodyExt;
 use hyper::body::Body as _;
 use tokio::time::timeout;
+use tracing::debug;
 
 use super::attempt::{self, Attempt, AttemptResult};
 use super::buffer_permit::BufferPermit;
@@ -86,9 +87,11 @@ impl<'a> Exchange<'a> {
             // The fetch is queued before the turn is given back, so that it goes ahead of other pages.
             drop(unused_lease.take());
             if let Some(fetch) = fetch {
+                debug!("waiting for robots.txt");
                 admission.fetched(fetch.wait(site, ticket).await?, judge)?;
                 ticket.set_timing(admission.timing());
             }
+            debug!("waiting for a turn on {}", site.scheduler.pace_key);
             let lease = ticket.turn().await.map_err(|denial| {
                 admission.explain(denial, &site.origin, clock::now(), clock::since_epoch())
             })?;
@@ -119,6 +122,9 @@ impl<'a> Exchange<'a> {
         let retry = self.ticket.retry(result.end(), self.outgoing.replay());
         if retry != Some(Retry::SamePlace) {
             self.count_attempt();
+        }
+        if let Some(retry) = retry {
+            debug!("queued again: {retry}");
         }
         let origin = &self.context.site.origin;
         match (result, retry) {

@@ -8,6 +8,7 @@ use std::sync::atomic::AtomicBool;
 use http::request::Parts;
 use http::{Method, Request, Response, header};
 use hyper::body::Incoming;
+use tracing::Instrument;
 
 use super::cached::{self, Lookup};
 use super::client::Client;
@@ -34,8 +35,8 @@ impl Proxy {
         wants_heartbeat: &Arc<AtomicBool>,
     ) -> Response<Body> {
         let record = self.recorder.open(Some(request.method().clone()));
-        let steps = self.forward(request, tunnel, wants_heartbeat, &record);
-        steps
+        self.forward(request, tunnel, wants_heartbeat, &record)
+            .instrument(record.span.clone())
             .await
             .unwrap_or_else(|refusal| refuse(&record, refusal))
     }
@@ -147,7 +148,9 @@ pub(super) fn authenticate(
 /// Records a refusal, and turns it into the client's response.
 pub(super) fn refuse(record: &OpenRecord, refusal: Refusal) -> Response<Body> {
     let response = refusal.to_response().map(body::full);
-    record.set_outcome(RequestOutcome::Refused(refusal));
+    record
+        .span
+        .in_scope(|| record.set_outcome(RequestOutcome::Refused(refusal)));
     response
 }
 

@@ -2,6 +2,7 @@
 
 use http::request::Parts;
 use http::{Method, Response, StatusCode};
+use tracing::Instrument;
 
 use super::pipeline::{authenticate, refuse};
 use super::{AuthorizedTarget, Credentials, Proxy, destination};
@@ -54,6 +55,9 @@ impl Proxy {
                 stream,
             ))
         };
-        untouched.await.map_err(|refusal| refuse(&record, refusal))
+        untouched
+            .instrument(record.span.clone())
+            .await
+            .map_err(|refusal| refuse(&record, refusal))
     }
 }

@@ -1,11 +1,12 @@
 //! One request's entry while it is being written.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use http::{Method, StatusCode};
 use parking_lot::Mutex;
-use tracing::info;
+use tracing::{Span, debug, debug_span, info};
 
 use super::metrics::METRICS;
 use super::record::{AttemptRecord, CacheSavings, RequestOutcome, RequestRecord};
@@ -16,10 +17,14 @@ use crate::support::clock;
 use crate::support::text::printable;
 use crate::support::time::Moment;
 
+static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+
 /// It goes into the books when its last holder lets go, so no way of ending can skip that.
 pub struct OpenRecord {
     recorder: Arc<RequestRecorder>,
     fields: Mutex<RequestRecord>,
+    /// Puts the request's id on each of its log lines. It is enabled only at the debug level.
+    pub span: Span,
 }
 
 impl OpenRecord {
@@ -32,14 +37,22 @@ impl OpenRecord {
         Self {
             recorder,
             fields: record.into(),
+            span: debug_span!(parent: None, "request", id = NEXT_ID.fetch_add(1, Ordering::Relaxed)),
         }
     }
 
     pub fn set_target(&self, target: &Target) {
+        // The query is left out of the log, because it may hold secrets.
+        debug!(
+            "arrived for {}{}",
+            target.origin,
+            printable(target.path.path())
+        );
         self.fields.lock().target = Some(target.clone());
     }
 
     pub fn set_client(&self, name: Arc<str>) {
+        debug!("sent by the client {}", printable(&name));
         self.fields.lock().client = Some(name);
     }
 
@@ -73,6 +86,7 @@ impl OpenRecord {
     }
 
     pub fn attempt_sent(&self) {
+        debug!("sending it to the site");
         self.fields.lock().attempts.push(AttemptRecord {
             sent: clock::now(),
             ..AttemptRecord::default()
@@ -80,6 +94,7 @@ impl OpenRecord {
     }
 
     pub fn attempt_answered(&self, status: StatusCode, paused_until: Option<Moment>) {
+        debug!("the site answered {}", status.as_u16());
         if let Some(attempt) = self.fields.lock().attempts.last_mut() {
             (attempt.status, attempt.paused_until) = (Some(status), paused_until);
             METRICS
@@ -136,7 +151,8 @@ impl OpenRecord {
 
 impl Drop for OpenRecord {
     fn drop(&mut self) {
-        self.recorder.record(self.fields.get_mut());
+        self.span
+            .in_scope(|| self.recorder.record(self.fields.get_mut()));
     }
 }
 

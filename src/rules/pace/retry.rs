@@ -1,5 +1,6 @@
 //! Decides whether a request is sent again after an attempt, and when.
 
+use std::fmt;
 use std::time::Duration;
 
 use http::{Method, StatusCode};
@@ -7,6 +8,7 @@ use http::{Method, StatusCode};
 use super::outcome::{Jitter, Outcome};
 use crate::rules::policy::BackoffPolicy;
 use crate::rules::refusal::{Reason, Refusal};
+use crate::support::duration::Human;
 
 /// How one attempt to send a request ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -83,6 +85,16 @@ pub enum Retry {
     First,
     /// After a backoff of its own, while other requests go on.
     After(Duration),
+}
+
+impl fmt::Display for Retry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::SamePlace => f.write_str("in the same place"),
+            Self::First => f.write_str("first in line after the pause"),
+            Self::After(backoff) => write!(f, "after {}", Human(*backoff)),
+        }
+    }
 }
 
 /// What one request's attempts so far mean for its next.
