@@ -1,6 +1,5 @@
 //! Public robots.txt files with known verdicts, read from the folder in `ROBOTS_CASES_DIR`.
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -9,23 +8,16 @@ use serde_json::Value;
 use super::{allows, rules};
 use crate::rules::target::Target;
 
-fn cases(name: &str) -> Option<(PathBuf, Vec<Value>)> {
-    let Some(folder) = std::env::var_os("ROBOTS_CASES_DIR").map(PathBuf::from) else {
-        // Not `eprintln!`, which the harness would swallow.
-        writeln!(
-            std::io::stderr(),
-            "skipped {name}: ROBOTS_CASES_DIR is not set"
-        )
-        .unwrap();
-        return None;
-    };
+fn cases(name: &str) -> (PathBuf, Vec<Value>) {
+    let folder = std::env::var_os("ROBOTS_CASES_DIR").map(PathBuf::from);
+    let folder = folder.expect("set ROBOTS_CASES_DIR to the folder of cases; see docs/testing.md");
     let lines = std::fs::read_to_string(folder.join(name)).unwrap();
     let cases: Vec<Value> = lines
         .lines()
         .map(|line| serde_json::from_str(line).unwrap())
         .collect();
     assert!(!cases.is_empty());
-    Some((folder, cases))
+    (folder, cases)
 }
 
 fn text<'a>(case: &'a Value, field: &str) -> &'a str {
@@ -33,10 +25,9 @@ fn text<'a>(case: &'a Value, field: &str) -> &'a str {
 }
 
 #[test]
+#[ignore = "needs the cases in ROBOTS_CASES_DIR"]
 fn the_specification_cases_pass() {
-    let Some((_, mut cases)) = cases("spec-cases.jsonl") else {
-        return;
-    };
+    let (_, mut cases) = cases("spec-cases.jsonl");
     cases.retain(|case| {
         let file = BASE64_STANDARD.decode(text(case, "robots_b64")).unwrap();
         let target = Target::parse(text(case, "url")).unwrap();
@@ -47,10 +38,9 @@ fn the_specification_cases_pass() {
 }
 
 #[test]
+#[ignore = "needs the cases in ROBOTS_CASES_DIR"]
 fn real_files_get_the_reference_verdicts() {
-    let Some((folder, cases)) = cases("site-cases.jsonl") else {
-        return;
-    };
+    let (folder, cases) = cases("site-cases.jsonl");
     let mut wrong = Vec::new();
     for case in &cases {
         let (site, agent) = (text(case, "file"), text(case, "agent"));
