@@ -21,7 +21,7 @@ mod url_key;
 
 use std::time::Duration;
 
-pub use self::denial::{Denial, DenialCause};
+pub use self::denial::Denial;
 pub use self::history::{Gap, GapSource, PauseCause};
 pub use self::outcome::{Outcome, ResponseSignals};
 pub use self::request::{QueueRequest, RobotsTiming};

@@ -3,7 +3,7 @@ mod simulation;
 
 use self::simulation::{Ending, OK, Script, run, throttled};
 use super::*;
-use crate::rules::pace::{DenialCause, Outcome};
+use crate::rules::pace::Outcome;
 use crate::rules::policy::SitePolicy;
 
 const MINUTE: u64 = 60_000;
@@ -72,6 +72,18 @@ fn a_long_stream_stops_counting_after_thirty_seconds() {
 }
 
 #[test]
+fn a_crawl_delay_that_appears_while_a_request_is_held_is_kept() {
+    let slowed = Script {
+        new_crawl_delay: Some(5000),
+        ..at(1, &[])
+    };
+    assert_eq!(
+        run(policy(|_| ()), &[at(0, &[]), slowed]).order(),
+        [(0, 0), (1, 5000)]
+    );
+}
+
+#[test]
 fn clients_take_turns() {
     let mut scripts: Vec<Script> = (0..50).map(|arrives| at(arrives, &[])).collect();
     scripts.push(Script {
@@ -101,7 +113,7 @@ fn a_long_pause_refuses_new_requests_only_at_max_wait() {
     assert_eq!(record.endings[0], (Ending::Answered(day), 0));
     assert_eq!(
         record.endings[1],
-        (Ending::Refused(DenialCause::Paused), 150_005)
+        (Ending::Refused(Reason::HostPaused), 150_005)
     );
     assert_eq!(record.endings[2], (Ending::Answered(OK), 24 * 60 * MINUTE));
 }
@@ -212,7 +224,7 @@ fn a_host_that_never_answered_is_soon_taken_for_dead() {
     );
     assert_eq!(
         record.endings[1],
-        (Ending::Refused(DenialCause::Failing), 1010)
+        (Ending::Refused(Reason::HostFailing), 1010)
     );
     assert_eq!(record.endings[2].0, Ending::Answered(OK));
 }
@@ -232,11 +244,11 @@ fn a_host_that_has_failed_for_fifteen_minutes_is_taken_for_dead() {
     );
     assert_eq!(
         record.endings[2],
-        (Ending::Refused(DenialCause::Failing), 15 * MINUTE + 1000)
+        (Ending::Refused(Reason::HostFailing), 15 * MINUTE + 1000)
     );
     assert_eq!(
         record.endings[3],
-        (Ending::Refused(DenialCause::Failing), 20 * MINUTE + 1000)
+        (Ending::Refused(Reason::HostFailing), 20 * MINUTE + 1000)
     );
 }
 
@@ -259,7 +271,7 @@ fn a_dead_host_that_is_also_paused_holds_its_requests() {
     );
     assert_eq!(
         record.endings[2],
-        (Ending::Refused(DenialCause::Failing), 21_005)
+        (Ending::Refused(Reason::HostFailing), 21_005)
     );
 }
 

@@ -61,7 +61,7 @@ prop_compose! {
         streams in prop_oneof![9 => 0..200u64, 1 => 0..60_000u64],
         answers in vec(outcome(), 0..4),
     ) -> Script {
-        Script { client, url, arrives, judged_after, gives_up_after, dial, latency, streams, answers }
+        Script { client, url, arrives, judged_after, gives_up_after, dial, latency, streams, answers, new_crawl_delay: None }
     }
 }
 

@@ -7,11 +7,13 @@ use http::StatusCode;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::rules::pace::retry::{AttemptEnd, Replay};
-use crate::rules::pace::{DenialCause, Outcome, Purpose, QueueRequest, RobotsTiming, UrlKey};
+use crate::rules::admission::{Admission, TurnDecision};
+use crate::rules::pace::retry::{self, AttemptEnd, Replay};
+use crate::rules::pace::{Outcome, Purpose, RobotsTiming, UrlKey};
 use crate::rules::policy::SitePolicy;
+use crate::rules::refusal::Reason;
 use crate::rules::target::Target;
-use crate::scheduler::{HostScheduler, Ticket};
+use crate::scheduler::{HostScheduler, Lease, Site};
 
 pub const OK: Outcome = Outcome::Success(StatusCode::OK);
 
@@ -30,6 +32,8 @@ pub struct Script {
     pub arrives: u64,
     /// How long robots.txt takes to judge it.
     pub judged_after: u64,
+    /// The Crawl-delay of a robots.txt that replaces the first one before its turn comes.
+    pub new_crawl_delay: Option<u64>,
     pub gives_up_after: Option<u64>,
     pub dial: u64,
     pub latency: u64,
@@ -51,7 +55,7 @@ pub struct Hit {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
     Answered(Outcome),
-    Refused(DenialCause),
+    Refused(Reason),
     Left,
 }
 
@@ -75,8 +79,7 @@ impl SiteLog {
 }
 
 struct World {
-    scheduler: Arc<HostScheduler>,
-    policy: Arc<SitePolicy>,
+    site: Site,
     start: Instant,
     record: Mutex<SiteLog>,
 }
@@ -86,12 +89,13 @@ pub fn run(policy: SitePolicy, scripts: &[Script]) -> SiteLog {
     let runtime = runtime.enable_time().start_paused(true).build().unwrap();
     runtime.block_on(async {
         sleep(Duration::from_hours(1)).await;
+        let origin = Target::parse("https://shop.test/").unwrap().origin;
         let world = Arc::new(World {
-            scheduler: Arc::new(HostScheduler::new(
-                (&target().origin.host).into(),
-                Arc::default(),
-            )),
-            policy: Arc::new(policy),
+            site: Site {
+                scheduler: HostScheduler::new((&origin.host).into(), Arc::default()).into(),
+                origin,
+                policy: policy.into(),
+            },
             start: Instant::now(),
             record: Mutex::default(),
         });
@@ -103,7 +107,7 @@ pub fn run(policy: SitePolicy, scripts: &[Script]) -> SiteLog {
             world.record.lock().endings.push(ending);
         }
         sleep(Duration::from_hours(1)).await;
-        world.scheduler.inspect(|inner| {
+        world.site.scheduler.inspect(|inner| {
             assert!(
                 inner.queue.is_empty()
                     && inner.grants.decided.is_empty()
@@ -115,16 +119,12 @@ pub fn run(policy: SitePolicy, scripts: &[Script]) -> SiteLog {
             );
         });
         assert_eq!(
-            Arc::strong_count(&world.scheduler),
+            Arc::strong_count(&world.site.scheduler),
             1,
             "the timer outlived the queue"
         );
         std::mem::take(&mut *world.record.lock())
     })
-}
-
-fn target() -> Target {
-    Target::parse("https://shop.test/").unwrap()
 }
 
 async fn scrape(world: Arc<World>, index: usize, script: Script) -> (Ending, u64) {
@@ -134,75 +134,106 @@ async fn scrape(world: Arc<World>, index: usize, script: Script) -> (Ending, u64
     (ending.unwrap_or(Ending::Left), world.now())
 }
 
+/// Plays the parts that need a network, and leaves every decision to the code that the proxy runs:
+/// [`Admission`], `Ticket::retry` and [`retry::final_result`].
 async fn request(world: &Arc<World>, index: usize, script: &Script) -> Ending {
-    let timing = RobotsTiming {
-        gap: world.policy.pace.delay,
-        ..RobotsTiming::default()
+    // Here a copy of robots.txt is just the gap that it asks for.
+    let judge = |gap: &Duration| {
+        Ok(RobotsTiming {
+            gap: *gap,
+            ..RobotsTiming::default()
+        })
     };
-    let request = QueueRequest {
-        fairness_key: script.client.to_string().into(),
-        origin: &target().origin,
-        purpose: Purpose::Page(UrlKey(script.url)),
-        policy: world.policy.clone(),
-        max_wait: world.policy.pace.max_wait,
-        timing: (script.judged_after == 0).then_some(timing),
-    };
-    let mut ticket = match Ticket::join(world.scheduler.clone(), request) {
+    let first_copy = Arc::new(world.site.policy.pace.delay);
+    let copy_at_turn = script
+        .new_crawl_delay
+        .map_or(first_copy.clone(), |gap| Duration::from_millis(gap).into());
+
+    let mut admission = Admission::new(
+        (script.judged_after == 0).then(|| first_copy.clone()),
+        judge,
+    )
+    .unwrap();
+    let joined = world.site.join(
+        script.client.to_string().into(),
+        Purpose::Page(UrlKey(script.url)),
+        world.site.policy.pace.max_wait,
+        admission.timing(),
+    );
+    let mut ticket = match joined {
         Ok(ticket) => ticket,
-        Err(denial) => return Ending::Refused(denial.cause),
+        Err(refusal) => return Ending::Refused(refusal.reason),
     };
     let mut held_since = world.now();
-    if script.judged_after > 0 {
+    if admission.timing().is_none() {
         pause(script.judged_after).await;
-        ticket.set_timing(Some(timing));
+        admission.fetched(first_copy, judge).unwrap();
+        ticket.set_timing(admission.timing());
     }
     let mut answers = script.answers.iter().copied();
-    let mut last = None;
+    let mut last_result = None;
     loop {
         let turn = ticket.turn().await;
         world.record.lock().held[index] += world.now() - held_since;
         let lease = match turn {
             Ok(lease) => lease,
-            Err(denial) => return last.unwrap_or(Ending::Refused(denial.cause)),
-        };
-        lease.dial().await;
-        pause(script.dial).await;
-        if lease.confirm() {
-            let outcome = answers.next().unwrap_or(OK);
-            let (latency, streams) = (
-                script.latency,
-                if outcome == OK { script.streams } else { 0 },
-            );
-            let (sent, answered) = (world.now(), world.now() + latency);
-            let ended = answered + streams;
-            world.record.lock().hits.push(Hit {
-                request: index,
-                sent,
-                answered,
-                ended,
-                outcome,
-            });
-            lease.written();
-            // Like a real attempt, it outlives its client.
-            let attempt = tokio::spawn(async move {
-                pause(latency).await;
-                lease.report(outcome.into());
-                pause(streams).await;
-                lease
-            });
-            let _lease = attempt.await.unwrap();
-            if ticket
-                .retry(AttemptEnd::Answered(outcome), Replay::GET)
-                .is_none()
-            {
-                return Ending::Answered(outcome);
+            Err(denial) => {
+                let result = retry::final_result(world.site.refusal(denial), last_result);
+                return result
+                    .map_or_else(|refusal| Ending::Refused(refusal.reason), Ending::Answered);
             }
-            last = Some(Ending::Answered(outcome));
-        } else {
-            ticket.retry(AttemptEnd::Interrupted, Replay::GET);
+        };
+        match admission
+            .take_turn(Some(copy_at_turn.clone()), false, judge)
+            .unwrap()
+        {
+            TurnDecision::WaitAgain => ticket.set_timing(admission.timing()),
+            TurnDecision::Send => {
+                let (end, _lease) = attempt(world, index, script, &mut answers, lease).await;
+                match (end, ticket.retry(end, Replay::GET)) {
+                    (AttemptEnd::Answered(outcome), None) => return Ending::Answered(outcome),
+                    (AttemptEnd::Answered(outcome), Some(_)) => last_result = Some(Ok(outcome)),
+                    _ => {}
+                }
+            }
         }
         held_since = world.now();
     }
+}
+
+/// Plays the network and the site for one attempt.
+async fn attempt(
+    world: &World,
+    index: usize,
+    script: &Script,
+    answers: &mut impl Iterator<Item = Outcome>,
+    lease: Lease,
+) -> (AttemptEnd, Lease) {
+    lease.dial().await;
+    pause(script.dial).await;
+    if !lease.confirm() {
+        return (AttemptEnd::Interrupted, lease);
+    }
+    let outcome = answers.next().unwrap_or(OK);
+    let latency = script.latency;
+    let streams = if outcome == OK { script.streams } else { 0 };
+    let sent = world.now();
+    world.record.lock().hits.push(Hit {
+        request: index,
+        sent,
+        answered: sent + latency,
+        ended: sent + latency + streams,
+        outcome,
+    });
+    lease.written();
+    // Like a real attempt, it goes on if its client leaves.
+    let answer = tokio::spawn(async move {
+        pause(latency).await;
+        lease.report(outcome.into());
+        pause(streams).await;
+        lease
+    });
+    (AttemptEnd::Answered(outcome), answer.await.unwrap())
 }
 
 async fn pause(millis: u64) {

@@ -1,233 +1,144 @@
-//! A host's state against sites that enforce limits, hidden and advertised, on simulated time.
+//! How well a crawl keeps within sites' rate limits, hidden and advertised, on simulated time.
 
-use std::collections::VecDeque;
+use std::ops::RangeBounds;
 use std::time::Duration;
 
 use http::StatusCode;
 
-use crate::rules::pace::feedback::Feedback;
-use crate::rules::pace::outcome::{Jitter, Outcome, ResponseSignals};
+use super::crawl::{Crawl, LATENCY};
+use super::limiter::{KINDS, Kind, Limiter};
 use crate::rules::pace::quota::Allowance;
-use crate::rules::pace::state::{HostState, Pace};
-use crate::rules::pace::{Purpose, UrlKey};
-use crate::rules::policy::SitePolicy;
+use crate::rules::pace::{Outcome, ResponseSignals};
 use crate::support::duration::DAY;
-use crate::support::time::Moment;
 
 const OK: Outcome = Outcome::Success(StatusCode::OK);
-const REQUESTS: u32 = 1000;
-const LATENCY: Duration = Duration::from_millis(50);
+const SECOND: Duration = Duration::from_secs(1);
+/// The length of each crawl, retries included.
+const ATTEMPTS: u32 = 1000;
+/// Each case is run with a scraper that sends one request at a time, and with one that sends several.
+const WORKERS: [usize; 2] = [1, 8];
 
-#[derive(Debug, Clone, Copy)]
-enum Kind {
-    TokenBucket,
-    FixedWindow,
-    SlidingWindow,
-}
-const KINDS: [Kind; 3] = [Kind::TokenBucket, Kind::FixedWindow, Kind::SlidingWindow];
-
-/// Allows `burst` requests at once, and one for each interval in the long run.
-struct Limiter {
-    kind: Kind,
-    burst: u32,
-    admitted: VecDeque<Moment>,
-    /// When the bucket is full again, or the window ends.
-    resets: Moment,
-    interval: Option<Duration>,
-    round: fn(f64) -> f64,
+/// How one crawl went.
+struct Score {
+    case: String,
+    refused: u32,
+    /// The part of the limit that was used.
+    used: f64,
 }
 
-impl Limiter {
-    fn new(kind: Kind, burst: u32) -> Self {
-        Self {
-            kind,
-            burst,
-            admitted: VecDeque::new(),
-            resets: Moment::EPOCH,
-            interval: None,
-            round: f64::ceil,
-        }
+/// Crawls against a limit of one request an interval. Each half of the crawl has its own interval.
+/// `signals` makes the site's answer from whether it admits the request, and what is left then.
+fn score(
+    case: String,
+    mut crawl: Crawl,
+    mut limiter: Limiter,
+    intervals: [Duration; 2],
+    signals: impl Fn(bool, Allowance) -> ResponseSignals,
+) -> Score {
+    let start = crawl.now;
+    let mut refused = 0;
+    let mut earned = Duration::ZERO;
+    for index in 0..ATTEMPTS {
+        let interval = intervals[usize::from(index >= ATTEMPTS / 2)];
+        crawl.attempt(|now| {
+            let (is_admitted, allowance) = limiter.ask(now, interval);
+            refused += u32::from(!is_admitted);
+            earned += interval * u32::from(is_admitted);
+            signals(is_admitted, allowance)
+        });
     }
-
-    /// Whether a request is let in, and what is left then.
-    fn ask(&mut self, now: Moment, interval: Duration) -> (bool, Allowance) {
-        let window = interval * self.burst;
-        let round = self.round;
-        let rounded = |wait: Duration| Duration::from_secs_f64(round(wait.as_secs_f64()));
-        let answer = |is_in, remaining, reset| {
-            (
-                is_in,
-                Allowance {
-                    remaining,
-                    reset: rounded(reset),
-                },
-            )
-        };
-        match self.kind {
-            Kind::TokenBucket => {
-                // When the limit changes, the bucket keeps its tokens.
-                let change =
-                    interval.div_duration_f64(self.interval.replace(interval).unwrap_or(interval));
-                self.resets = now + (self.resets - now).mul_f64(change);
-                let debt = (self.resets - now) + interval;
-                let Some(credit) = window.checked_sub(debt) else {
-                    return answer(false, 0, debt.saturating_sub(window));
-                };
-                self.resets = now + debt;
-                return answer(
-                    true,
-                    (credit.as_millis() / interval.as_millis())
-                        .try_into()
-                        .unwrap(),
-                    debt,
-                );
-            }
-            Kind::FixedWindow if now >= self.resets => {
-                self.admitted.clear();
-                self.resets = Moment::EPOCH
-                    + window.mul_f64((now - Moment::EPOCH).div_duration_f64(window).floor() + 1.0);
-            }
-            Kind::FixedWindow => {}
-            Kind::SlidingWindow => {
-                self.admitted.retain(|time| *time + window > now);
-                self.resets = *self.admitted.front().unwrap_or(&now) + window;
-            }
-        }
-        let left = self.burst - u32::try_from(self.admitted.len()).unwrap();
-        self.admitted.extend((left > 0).then_some(now));
-        answer(left > 0, left.saturating_sub(1), self.resets - now)
+    Score {
+        case,
+        refused,
+        used: earned.div_duration_f64(crawl.now - start),
     }
 }
 
-/// A scraper that always has a request waiting.
-struct Crawl {
-    state: HostState,
-    policy: SitePolicy,
-    now: Moment,
+/// Asserts the bounds for every crawl, and prints the worst figures, which the docs quote.
+#[track_caller]
+fn assert_all(scores: &[Score], most_refused: u32, least_used: f64) {
+    let most = scores.iter().max_by_key(|score| score.refused).unwrap();
+    let least = scores
+        .iter()
+        .min_by(|a, b| a.used.total_cmp(&b.used))
+        .unwrap();
+    let worst = format!(
+        "{} refused in {}; {:.3} used in {}",
+        most.refused, most.case, least.used, least.case
+    );
+    println!("{}: {worst}", std::thread::current().name().unwrap());
+    assert!(
+        most.refused <= most_refused && least.used >= least_used,
+        "{worst}"
+    );
 }
 
-impl Crawl {
-    fn new(delay: Duration) -> Self {
-        let mut policy = SitePolicy::default();
-        policy.pace.delay = delay;
-        Self {
-            state: HostState::default(),
-            policy,
-            now: Moment::EPOCH + DAY,
-        }
-    }
-
-    fn pace(&self) -> Pace {
-        Pace {
-            gap: self.policy.pace.delay,
-            concurrency: 1,
-        }
-    }
-
-    fn request(&mut self, answer: impl FnOnce(Moment) -> ResponseSignals) {
-        self.now = self.now.max(self.state.earliest_start(self.pace()));
-        let lease = self
-            .state
-            .acquire(self.now, self.pace(), Purpose::Page(UrlKey(0)))
-            .unwrap();
-        assert!(self.state.confirm(self.now, lease));
-        let feedback = Feedback {
-            signals: answer(self.now),
-            may_pause: true,
-            jitter: Jitter::default(),
-        };
-        self.now = self.now + LATENCY;
-        self.state
-            .record(self.now, Some(lease), feedback, &self.policy);
-        self.state.release(self.now, lease);
-    }
-
-    /// How many requests were refused, and what part of the limit was used. The limit is one
-    /// request in so many seconds, for each half of the crawl.
-    fn against(
-        mut self,
-        mut limiter: Limiter,
-        intervals: [Duration; 2],
-        read: impl Fn(bool, Allowance) -> ResponseSignals,
-    ) -> (u32, f64) {
-        let (start, mut refused, mut earned) = (self.now, 0, Duration::ZERO);
-        for index in 0..REQUESTS {
-            let interval = intervals[usize::from(index >= REQUESTS / 2)];
-            self.request(|now| {
-                let (is_in, allowance) = limiter.ask(now, interval);
-                refused += u32::from(!is_in);
-                earned += interval * u32::from(is_in);
-                read(is_in, allowance)
-            });
-        }
-        (refused, earned.div_duration_f64(self.now - start))
-    }
-}
-
-fn too_many(retry_after: Option<Duration>) -> ResponseSignals {
+fn too_many(retry_after: Option<Duration>) -> Outcome {
     Outcome::Throttled {
         status: StatusCode::TOO_MANY_REQUESTS,
         retry_after,
     }
-    .into()
+}
+
+/// Seconds for each request that the site allows, in each half of a crawl whose delay is 1 s.
+const HIDDEN_LIMITS: [[u64; 2]; 9] = [
+    [2, 2],
+    [5, 5],
+    [20, 20],
+    [2, 5],
+    [5, 2],
+    [5, 20],
+    [20, 5],
+    [2, 20],
+    [20, 2],
+];
+
+/// Crawls against limits that show only through 429s, whose window in seconds is in `windows`.
+fn against_hidden(has_retry_after: bool, windows: impl RangeBounds<u64>) -> Vec<Score> {
+    let mut scores = Vec::new();
+    for (kind, seconds) in pairs(KINDS, HIDDEN_LIMITS) {
+        for (burst, workers) in pairs([1, 3, 10, 30, 60], WORKERS) {
+            let window = u64::from(burst) * seconds[0].max(seconds[1]);
+            if !windows.contains(&window) {
+                continue;
+            }
+            let signals = |is_admitted, allowance: Allowance| {
+                let refusal = too_many(has_retry_after.then_some(allowance.reset));
+                if is_admitted { OK } else { refusal }.into()
+            };
+            scores.push(score(
+                format!("{kind:?} {seconds:?}, burst {burst}, {workers} workers"),
+                Crawl::new(workers, |policy| policy.pace.delay = SECOND),
+                Limiter::new(kind, burst, f64::ceil),
+                seconds.map(Duration::from_secs),
+                signals,
+            ));
+        }
+    }
+    scores
 }
 
 #[test]
-fn a_hidden_limit_draws_under_2_percent_429s_and_is_70_percent_used() {
-    let limits = [
-        [2, 2],
-        [5, 5],
-        [20, 20],
-        [2, 5],
-        [5, 2],
-        [5, 20],
-        [20, 5],
-        [2, 20],
-        [20, 2],
-    ];
-    let mut worst = [(0, 1f64); 2];
-    for (kind, seconds) in KINDS
-        .into_iter()
-        .flat_map(|kind| limits.map(|seconds| (kind, seconds)))
-    {
-        for (burst, names_time) in [1, 3, 10, 30, 60]
-            .into_iter()
-            .flat_map(|burst| [(burst, true), (burst, false)])
-        {
-            let read = |is_in, allowance: Allowance| {
-                if is_in {
-                    OK.into()
-                } else {
-                    too_many(names_time.then_some(allowance.reset))
-                }
-            };
-            // It takes three or four doublings of a pause to find the end of so long a window.
-            let is_blind = !names_time && u64::from(burst) * seconds[0].max(seconds[1]) >= 600;
-            let (most, least) = if is_blind {
-                (REQUESTS * 3 / 100, 0.65)
-            } else {
-                (REQUESTS / 50, 0.7)
-            };
-            let (refused, used) = Crawl::new(Duration::from_secs(1)).against(
-                Limiter::new(kind, burst),
-                seconds.map(Duration::from_secs),
-                read,
-            );
-            assert!(
-                refused < most && used >= least,
-                "{kind:?} {seconds:?} {burst} {names_time}: {refused}, {used}"
-            );
-            let worst = &mut worst[usize::from(is_blind)];
-            *worst = (worst.0.max(refused), worst.1.min(used));
-        }
-    }
-    println!(
-        "hidden limits, most refused and least used; then the same in long windows: {worst:.3?}"
-    );
+fn a_hidden_limit_with_retry_after_draws_under_2_percent_429s_and_is_70_percent_used() {
+    assert_all(&against_hidden(true, ..), ATTEMPTS * 2 / 100 - 1, 0.7);
 }
 
-/// Requests, and the milliseconds in which they are allowed.
-const QUOTAS: [(u32, u64); 7] = [
+#[test]
+fn bare_429s_in_a_window_under_10_minutes_stay_under_2_percent_with_65_percent_used() {
+    assert_all(&against_hidden(false, ..600), ATTEMPTS * 2 / 100 - 1, 0.65);
+}
+
+/// It takes three or four doublings of the pause to find the end of so long a window. Each is paid
+/// for twice, because a request's second 429 doesn't pause the host.
+#[test]
+fn bare_429s_in_a_longer_window_stay_under_6_percent_with_65_percent_used() {
+    assert_all(&against_hidden(false, 600..), ATTEMPTS * 6 / 100 - 1, 0.65);
+}
+
+/// A number of requests, and the milliseconds in which they are allowed.
+type Quota = (u32, u64);
+const QUOTAS: [Quota; 8] = [
+    (1, 1000),
     (5, 1000),
     (10, 1000),
     (20, 2000),
@@ -237,84 +148,81 @@ const QUOTAS: [(u32, u64); 7] = [
     (60, 420_000),
 ];
 
-fn against_advertised(
-    kind: Kind,
-    (burst, window): (u32, u64),
-    round: fn(f64) -> f64,
-) -> (u32, f64) {
-    let read = |is_in, allowance: Allowance| ResponseSignals {
-        outcome: if is_in {
+/// Crawls against the `wanted` limits that rate-limit headers advertise, with resets rounded by `round`.
+fn against_advertised(round: fn(f64) -> f64, wanted: impl Fn(Kind, Quota) -> bool) -> Vec<Score> {
+    let signals = |is_admitted, allowance: Allowance| ResponseSignals {
+        outcome: if is_admitted {
             OK
         } else {
-            too_many(allowance.pause()).outcome
+            too_many(allowance.pause())
         },
         allowance: Some(allowance),
     };
-    let mut crawl = Crawl::new(Duration::ZERO);
-    crawl.now = crawl.now + Duration::from_millis(370);
-    crawl.against(
-        Limiter {
-            round,
-            ..Limiter::new(kind, burst)
-        },
-        [Duration::from_millis(window) / burst; 2],
-        read,
-    )
+    let cases =
+        pairs(pairs(KINDS, QUOTAS), WORKERS).filter(|((kind, quota), _)| wanted(*kind, *quota));
+    let run = |((kind, (burst, window)), workers): ((Kind, Quota), usize)| {
+        let mut crawl = Crawl::new(workers, |policy| policy.pace.delay = Duration::ZERO);
+        // The crawl doesn't start on the edge of a window.
+        crawl.now = crawl.now + Duration::from_millis(370);
+        score(
+            format!("{kind:?}, {burst} in {window} ms, {workers} workers"),
+            crawl,
+            Limiter::new(kind, burst, round),
+            [Duration::from_millis(window) / burst; 2],
+            signals,
+        )
+    };
+    cases.map(run).collect()
+}
+
+/// A reset in whole seconds says too little about when a short bucket or sliding window has room again.
+fn is_blurred(kind: Kind, (_, window): Quota) -> bool {
+    !matches!(kind, Kind::FixedWindow) && window <= 2000
 }
 
 #[test]
-fn an_advertised_limit_draws_no_429_and_is_85_percent_used() {
-    let mut least_used = [1f64; 2];
-    for kind in KINDS {
-        for quota in QUOTAS.into_iter().chain([(1, 1000)]) {
-            let (refused, used) = against_advertised(kind, quota, f64::ceil);
-            // Whole seconds say too little about when such a limit has room again.
-            let is_blurred = !matches!(kind, Kind::FixedWindow) && quota.1 <= 2000;
-            assert!(
-                refused == 0 && used >= if is_blurred { 0.75 } else { 0.85 },
-                "{kind:?} {quota:?}: {refused}, {used}"
-            );
-            let least = &mut least_used[usize::from(is_blurred)];
-            *least = least.min(used);
-        }
-    }
-    println!(
-        "advertised limits, least used; then in short buckets and sliding windows: {least_used:.3?}"
+fn an_advertised_limit_draws_no_429_and_is_85_percent_used_unless_blurred() {
+    assert_all(
+        &against_advertised(f64::ceil, |kind, quota| !is_blurred(kind, quota)),
+        0,
+        0.85,
     );
 }
 
 #[test]
-fn a_reset_that_is_not_rounded_up_costs_one_429_at_most() {
-    for (quota, round) in QUOTAS
-        .into_iter()
-        .flat_map(|quota| [f64::floor, f64::round].map(|round| (quota, round)))
-    {
-        for kind in KINDS {
-            let (refused, _) = against_advertised(kind, quota, round);
-            assert!(refused <= 1, "{kind:?} {quota:?}: {refused}");
-        }
+fn a_blurred_advertised_limit_draws_no_429_and_is_75_percent_used() {
+    assert_all(&against_advertised(f64::ceil, is_blurred), 0, 0.75);
+}
+
+#[test]
+fn a_reset_that_is_not_rounded_up_costs_one_429_at_most_if_the_quota_is_above_one() {
+    for round in [f64::floor, f64::round] {
+        assert_all(
+            &against_advertised(round, |_, (burst, _)| burst > 1),
+            1,
+            0.0,
+        );
     }
 }
 
 #[test]
-fn a_lesson_stays_within_its_bounds_and_fades_with_successes_or_time() {
-    let delay = Duration::from_secs(1);
-    let (mut busy, mut idle) = (Crawl::new(delay), Crawl::new(delay));
-    for crawl in [&mut busy, &mut idle] {
+fn a_learned_gap_stops_at_a_minute_and_fades_with_successes_or_time() {
+    let [mut busy, mut idle] = [(); 2].map(|()| {
+        let mut crawl = Crawl::new(1, |policy| policy.pace.delay = SECOND);
         for _ in 0..30 {
-            crawl.request(|_| too_many(Some(delay)));
+            crawl.attempt(|_| too_many(Some(SECOND)).into());
         }
-        assert_eq!(crawl.state.gap(crawl.pace()), 60 * delay);
-    }
+        assert_eq!(crawl.host.gap(crawl.pace()), 60 * SECOND);
+        crawl
+    });
     for _ in 0..400 {
-        busy.request(|_| OK.into());
+        busy.attempt(|_| OK.into());
     }
+    assert_eq!(busy.host.gap(busy.pace()), SECOND);
+
     idle.now = idle.now + DAY;
-    idle.request(|_| OK.into());
-    assert_eq!(
-        [busy.state.gap(busy.pace()), idle.state.gap(idle.pace())],
-        [delay; 2]
-    );
+    idle.attempt(|_| OK.into());
+    assert_eq!(idle.host.gap(idle.pace()), SECOND);
 }
 
 #[test]
@@ -322,11 +230,21 @@ fn the_latency_factor_multiplies_the_last_response_time_up_to_30_seconds() {
     for (factor, gap) in [
         (0.0, Duration::ZERO),
         (4.0, 4 * LATENCY),
-        (1000.0, Duration::from_secs(30)),
+        (1000.0, 30 * SECOND),
     ] {
-        let mut crawl = Crawl::new(Duration::ZERO);
-        crawl.policy.pace.latency_factor = factor;
-        crawl.request(|_| OK.into());
-        assert_eq!(crawl.state.earliest_start(crawl.pace()), crawl.now + gap);
+        let mut crawl = Crawl::new(1, |policy| {
+            policy.pace.delay = Duration::ZERO;
+            policy.pace.latency_factor = factor;
+        });
+        crawl.attempt(|_| OK.into());
+        assert_eq!(crawl.host.earliest_start(crawl.pace()), crawl.now + gap);
     }
+}
+
+/// Every combination of an `A` and a `B`.
+fn pairs<A: Copy, B: Copy, const N: usize>(
+    first: impl IntoIterator<Item = A>,
+    second: [B; N],
+) -> impl Iterator<Item = (A, B)> {
+    first.into_iter().flat_map(move |a| second.map(|b| (a, b)))
 }

@@ -1,1 +1,3 @@
+mod crawl;
+mod limiter;
 mod limits;
