@@ -32,3 +32,4 @@ mod routes;
 mod run;
 mod signing;
 mod support;
+mod upgrade;

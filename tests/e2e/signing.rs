@@ -14,9 +14,9 @@ use crate::support::*;
 
 const AGENT_URL: &str = "identity.signing.agent = 'https://acme.test'";
 
-struct Signed<'a> {
-    message: &'a Message,
-    authority: &'a str,
+pub struct Signed<'a> {
+    pub message: &'a Message,
+    pub authority: &'a str,
 }
 
 impl SignedMessage for Signed<'_> {
@@ -37,7 +37,7 @@ impl SignedMessage for Signed<'_> {
     }
 }
 
-fn keyring(directory: &str) -> KeyRing {
+pub fn keyring(directory: &str) -> KeyRing {
     let mut keyring = KeyRing::default();
     assert!(matches!(
         keyring.import_jwks(serde_json::from_str(directory).unwrap())[..],
