@@ -302,10 +302,9 @@ fn it_stays_within_its_size_by_dropping_what_was_used_least_recently() {
 }
 
 #[test]
+#[ignore = "needs curl"]
 fn a_crawl_that_was_killed_halfway_resumes_without_asking_again() {
-    let Some(curl) = program("curl", &["--version"]) else {
-        return;
-    };
+    let curl = program("curl", &["--version"]);
     let site = Site::with_rules("", |hit| match (hit.path(), hit.repeat) {
         ("/501", 0) => Reply::stall(""),
         (path, _) => Reply::new(200, format!("{path}\n")).header("Cache-Control", "no-cache"),
@@ -349,10 +348,9 @@ fn a_crawl_that_was_killed_halfway_resumes_without_asking_again() {
 }
 
 #[test]
+#[ignore = "needs curl"]
 fn the_summary_suggests_ignoring_cookies_when_they_alone_caused_misses() {
-    let Some(curl) = program("curl", &["--version"]) else {
-        return;
-    };
+    let curl = program("curl", &["--version"]);
     let (site, setup) = (counting_site(), Setup::new(ON));
     let crawl = |cookie| setup.crawl(&[&curl, "-s", "-b", cookie, &site.url("/")]);
     assert!(!crawl("id=1").stderr.contains("ignore_cookies"));

@@ -44,18 +44,15 @@ fn assert_polite(pause: u64, crawl: impl FnOnce(&[&str]) -> Finished) {
 }
 
 /// The pause takes two heartbeats, and outlasts the 5 s read timeout that some of the clients have.
-fn under_run(program: Option<String>, arguments: &[&str]) {
+fn under_run(program: &str, arguments: &[&str]) {
     under_run_with_pause(9, program, arguments);
 }
 
-fn under_run_with_pause(pause: u64, program: Option<String>, arguments: &[&str]) {
-    let Some(program) = program else {
-        return;
-    };
+fn under_run_with_pause(pause: u64, program: &str, arguments: &[&str]) {
     // Every client's way of quoting a path is put to the test.
     let setup = Setup::new("server.state_dir = \"the crawler's state\"");
     assert_polite(pause, |urls| {
-        let mut command = setup.command(&[&["run", "--", &program], arguments, urls].concat());
+        let mut command = setup.command(&[&["run", "--", program], arguments, urls].concat());
         command.envs([("NO_PROXY", "*"), ("no_proxy", ".test")]);
         finish(command.envs(std::env::var_os("NODE_PATH").map(|path| ("NODE_PATH", path))))
     });
@@ -68,13 +65,13 @@ fn script(name: &str) -> String {
 const CURL: [&str; 3] = ["-sS", "-w", "\nstatus %{http_code}\n"];
 
 #[test]
+#[ignore = "needs curl and python3 with requests"]
 fn curl_and_requests_need_only_the_exports_that_serve_prints() {
     let fetch = script("fetch.py");
     for (program, arguments) in [
         (program("curl", &["--version"]), &CURL[..]),
         (python("requests"), &[&fetch, "requests"]),
     ] {
-        let Some(program) = program else { continue };
         let proxy = Courtesy::start("");
         let log = proxy.log();
         let exports: Vec<&str> = log
@@ -95,10 +92,9 @@ fn curl_and_requests_need_only_the_exports_that_serve_prints() {
 }
 
 #[test]
+#[ignore = "needs curl"]
 fn a_client_that_does_not_trust_the_ca_gives_one_line() {
-    let Some(curl) = program("curl", &["--version"]) else {
-        return;
-    };
+    let curl = program("curl", &["--version"]);
     let (site, proxy) = (Site::plain(), Courtesy::start(""));
     for host in [
         "https://shop.test",
@@ -113,55 +109,61 @@ fn a_client_that_does_not_trust_the_ca_gives_one_line() {
 }
 
 #[test]
+#[ignore = "needs curl"]
 fn curl() {
-    under_run(program("curl", &["--version"]), &CURL);
+    under_run(&program("curl", &["--version"]), &CURL);
 }
 
 #[test]
+#[ignore = "needs wget"]
 fn wget() {
     let fetch = r#"for url; do "$0" -qS -T 5 -t 1 --content-on-error -O page "$url" 2> head
         cat page; echo; awk '/^  HTTP/ { status = $2 } END { print "status", status }' head; done"#;
-    if let Some(wget) = program("wget", &["--version"]) {
-        under_run(Some("sh".into()), &["-c", fetch, &wget]);
-    }
+    under_run("sh", &["-c", fetch, &program("wget", &["--version"])]);
 }
 
 #[test]
+#[ignore = "needs python3"]
 fn python_urllib() {
-    under_run(python("ssl"), &[&script("fetch.py"), "urllib"]);
+    under_run(&python("ssl"), &[&script("fetch.py"), "urllib"]);
 }
 
 #[test]
+#[ignore = "needs python3 of version 3.13 or later"]
 fn python_3_13_with_its_strict_certificate_checks() {
     let probe = ["-c", "import sys; assert sys.version_info >= (3, 13)"];
     under_run(
-        program_from("NEW_PYTHON", "python3", &probe),
+        &program_from("NEW_PYTHON", "python3", &probe),
         &[&script("fetch.py"), "urllib"],
     );
 }
 
 #[test]
+#[ignore = "needs python3 with requests"]
 fn a_40_second_pause_is_ridden_out_by_requests_with_a_5_second_timeout() {
-    under_run_with_pause(40, python("requests"), &[&script("fetch.py"), "requests"]);
+    under_run_with_pause(40, &python("requests"), &[&script("fetch.py"), "requests"]);
 }
 
 #[test]
+#[ignore = "needs python3 with httpx"]
 fn a_40_second_pause_is_ridden_out_by_default_httpx() {
-    under_run_with_pause(40, python("httpx"), &[&script("fetch.py"), "httpx"]);
+    under_run_with_pause(40, &python("httpx"), &[&script("fetch.py"), "httpx"]);
 }
 
 #[test]
+#[ignore = "needs python3 with aiohttp"]
 fn python_aiohttp() {
-    under_run(python("aiohttp"), &[&script("fetch.py"), "aiohttp"]);
+    under_run(&python("aiohttp"), &[&script("fetch.py"), "aiohttp"]);
 }
 
 #[test]
+#[ignore = "needs python3 with scrapy"]
 fn python_scrapy() {
-    under_run(python("scrapy"), &[&script("fetch.py"), "scrapy"]);
+    under_run(&python("scrapy"), &[&script("fetch.py"), "scrapy"]);
 }
 
 /// A Node that has `NODE_USE_ENV_PROXY`, or one that lacks it.
-fn node(is_new: bool, module: &str) -> Option<String> {
+fn node(is_new: bool, module: &str) -> String {
     let probe = format!(
         "require('{module}'); require('assert')(process.allowedNodeEnvironmentFlags.has('--use-env-proxy') === {is_new})"
     );
@@ -175,6 +177,7 @@ fn node(is_new: bool, module: &str) -> Option<String> {
 }
 
 #[test]
+#[ignore = "needs node, both with and without NODE_USE_ENV_PROXY"]
 fn node_fetch_and_https() {
     let cases = [
         (true, "fetch"),
@@ -184,22 +187,22 @@ fn node_fetch_and_https() {
     ];
     let nodes = cases.map(|(is_new, library)| (node(is_new, "https"), library));
     each(&nodes, |(node, library)| {
-        under_run(node.clone(), &[&script("fetch.cjs"), library]);
+        under_run(node, &[&script("fetch.cjs"), library]);
     });
 }
 
 #[test]
+#[ignore = "needs axios, and node both with and without NODE_USE_ENV_PROXY"]
 fn node_axios() {
     each(&[node(true, "axios"), node(false, "axios")], |node| {
-        under_run(node.clone(), &[&script("fetch.cjs"), "axios"]);
+        under_run(node, &[&script("fetch.cjs"), "axios"]);
     });
 }
 
 #[test]
+#[ignore = "needs go"]
 fn go() {
-    let Some(go) = program("go", &["version"]) else {
-        return;
-    };
+    let go = program("go", &["version"]);
     let (cache, binary) = (
         concat!(env!("CARGO_TARGET_TMPDIR"), "/go"),
         concat!(env!("CARGO_TARGET_TMPDIR"), "/fetch"),
@@ -216,14 +219,17 @@ fn go() {
             .envs(variables),
     )
     .assert_exit(0);
-    under_run(Some(binary.into()), &[]);
+    under_run(binary, &[]);
 }
 
 #[test]
+#[ignore = "needs javac and java"]
 fn java() {
-    let java = program("javac", &["-version"]).and_then(|_| program("java", &["-version"]));
+    // Running a source file takes the compiler too.
+    program("javac", &["-version"]);
+    let java = program("java", &["-version"]);
     each(&["HttpClient", "HttpURLConnection"], |library| {
-        under_run(java.clone(), &[&script("Fetch.java"), library]);
+        under_run(&java, &[&script("Fetch.java"), library]);
     });
 }
 
@@ -235,10 +241,9 @@ fn links(paths: impl Iterator<Item = usize>) -> Reply {
 }
 
 #[test]
+#[ignore = "needs python3 with scrapy"]
 fn scrapy_at_16_requests_at_once_loses_none_of_200_pages_to_429s() {
-    let Some(python) = python("scrapy") else {
-        return;
-    };
+    let python = python("scrapy");
     let site = Site::with_rules("", |hit| match hit.path()[1..].parse::<usize>().unwrap() {
         // More often than Scrapy's own retries would last.
         page if page % 50 == 25 && hit.repeat < 4 => {
@@ -267,10 +272,9 @@ fn scrapy_at_16_requests_at_once_loses_none_of_200_pages_to_429s() {
 }
 
 #[test]
+#[ignore = "needs python3 with scrapy"]
 fn with_the_documented_scrapy_settings_two_paused_shops_do_not_stall_28_others() {
-    let Some(python) = python("scrapy") else {
-        return;
-    };
+    let python = python("scrapy");
     let is_paused = |hit: &Hit| ["shop0.test", "shop1.test"].contains(&hit.host());
     // The two have the most pages, and they tell of them first.
     let site = Site::with_rules("", move |hit| {
@@ -307,12 +311,10 @@ fn with_the_documented_scrapy_settings_two_paused_shops_do_not_stall_28_others()
 }
 
 #[test]
+#[ignore = "needs chromium and python3 with playwright"]
 fn playwright_loads_a_page_with_40_assets_by_the_documented_recipe() {
-    let (Some(python), Some(chromium)) =
-        (python("playwright"), program("chromium", &["--version"]))
-    else {
-        return;
-    };
+    let python = python("playwright");
+    let chromium = program("chromium", &["--version"]);
     let mut page = String::from("<!doctype html><body data-loaded=0><img src=/logo.png>");
     for asset in 0..40 {
         write!(page, "<script src=/{asset}.js></script>").unwrap();

@@ -3,12 +3,10 @@
 use crate::support::*;
 
 #[test]
+#[ignore = "needs chromium and python3 with playwright"]
 fn an_operator_follows_a_crawl_and_markup_stays_text() {
-    let (Some(python), Some(chromium)) =
-        (python("playwright"), program("chromium", &["--version"]))
-    else {
-        return;
-    };
+    let python = python("playwright");
+    let chromium = program("chromium", &["--version"]);
     let site = Site::with_rules(
         "Crawl-delay: 0.05\nDisallow: /cart\nDisallow: /<img/src=x/onerror=alert(1)>\n# </li><script>alert(2)</script>\n\nUser-agent: other\nDisallow: /",
         |hit| match hit.path() {

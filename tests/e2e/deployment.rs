@@ -10,10 +10,9 @@ use crate::support::*;
 const BINARY: &str = env!("CARGO_BIN_EXE_courtesy");
 
 #[test]
+#[ignore = "needs docker-compose"]
 fn compose_accepts_the_stack_given_a_contact_and_publishes_only_on_loopback() {
-    let Some(compose) = program("docker-compose", &["version"]) else {
-        return;
-    };
+    let compose = program("docker-compose", &["version"]);
     let config = |contact| {
         let file = repository_file("docker-compose.yml");
         finish(
@@ -124,10 +123,9 @@ fn the_stacks_scripts_and_settings_start_the_binary_with_a_token_that_is_shown_o
 }
 
 #[test]
+#[ignore = "needs systemd-analyze"]
 fn systemd_accepts_the_unit() {
-    let Some(analyze) = program("systemd-analyze", &["--version"]) else {
-        return;
-    };
+    let analyze = program("systemd-analyze", &["--version"]);
     let (setup, unit) = (
         Setup::new(""),
         fs::read_to_string(repository_file("config/courtesy.service")).unwrap(),

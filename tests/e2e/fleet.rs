@@ -52,10 +52,9 @@ fn wait_for_more_pages(site: &Site, more: usize) {
 }
 
 #[test]
+#[ignore = "needs redis-server"]
 fn thirty_clients_break_no_gap_while_a_replica_is_killed_and_the_store_is_restarted() {
-    let Some(mut valkey) = Valkey::start() else {
-        return;
-    };
+    let mut valkey = Valkey::start();
     let site = Site::with_rules("Crawl-delay: 0.2", |_| Reply::ok().after(ms(20)));
     let replicas: [_; 3] = valkey.replicas("");
     crawl(&site, &replicas, || {
@@ -82,11 +81,10 @@ fn thirty_clients_break_no_gap_while_a_replica_is_killed_and_the_store_is_restar
 }
 
 #[test]
+#[ignore = "needs redis-server"]
 fn concurrency_and_the_gap_between_starts_hold_across_replicas() {
     each(&[(0, 20), (60, 250)], |&(gap, latency)| {
-        let Some(valkey) = Valkey::start() else {
-            return;
-        };
+        let valkey = Valkey::start();
         let site = Site::with_rules("", move |_| Reply::ok().after(ms(latency)));
         let replicas: [_; 3] =
             valkey.replicas(&format!("pace.concurrency = 3\npace.delay = '{gap}ms'"));
@@ -120,10 +118,9 @@ fn concurrency_and_the_gap_between_starts_hold_across_replicas() {
 }
 
 #[test]
+#[ignore = "needs redis-server"]
 fn a_replica_holds_its_host_while_it_lives_and_frees_it_when_it_is_killed() {
-    let Some(valkey) = Valkey::start() else {
-        return;
-    };
+    let valkey = Valkey::start();
     let site = Site::with_rules("", |hit| {
         if hit.path() == "/stuck" {
             Reply::stall("")
@@ -144,10 +141,9 @@ fn a_replica_holds_its_host_while_it_lives_and_frees_it_when_it_is_killed() {
 }
 
 #[test]
+#[ignore = "needs redis-server"]
 fn a_429_silences_all_and_any_replica_shows_it_and_can_resume() {
-    let Some(valkey) = Valkey::start() else {
-        return;
-    };
+    let valkey = Valkey::start();
     let site = Site::with_rules(
         "Crawl-delay: 0.05\nDisallow: /cart\nSitemap: https://shop.test/map.xml",
         |hit| match hit.path() {
@@ -196,10 +192,9 @@ fn a_429_silences_all_and_any_replica_shows_it_and_can_resume() {
 }
 
 #[test]
+#[ignore = "needs redis-server"]
 fn failures_at_different_replicas_open_one_breaker() {
-    let Some(valkey) = Valkey::start() else {
-        return;
-    };
+    let valkey = Valkey::start();
     let site = Site::with_rules("", |_| Reply::status(500));
     let replicas: [_; 3] = valkey.replicas("backoff.retries = 0\nbackoff.breaker_urls = 2");
     replicas[0].get(&site.url("/0")).assert_forwarded(500, 1);
@@ -210,11 +205,10 @@ fn failures_at_different_replicas_open_one_breaker() {
 }
 
 #[test]
+#[ignore = "needs redis-server and faketime"]
 fn replicas_whose_clocks_differ_keep_the_same_gaps_and_pauses() {
-    let (Some(valkey), Some(faketime)) = (Valkey::start(), program("faketime", &["--version"]))
-    else {
-        return;
-    };
+    let valkey = Valkey::start();
+    let faketime = program("faketime", &["--version"]);
     let site = Site::with_rules("Crawl-delay: 0.3", |hit| match (hit.path(), hit.repeat) {
         ("/busy", 0) => Reply::status(429).header("Retry-After", "2"),
         _ => Reply::ok(),
@@ -261,10 +255,9 @@ fn replicas_whose_clocks_differ_keep_the_same_gaps_and_pauses() {
 }
 
 #[test]
+#[ignore = "needs redis-server"]
 fn a_redirect_of_robots_txt_follows_the_changes_to_its_targets_pause() {
-    let Some(valkey) = Valkey::start() else {
-        return;
-    };
+    let valkey = Valkey::start();
     let target = Site::plain();
     let location = target.url_at("https://other.test", "/robots.txt");
     let site = Site::with_robots(move |_| Reply::redirect(&location));

@@ -9,10 +9,9 @@ fn wait_for_readiness(proxy: &Courtesy, text: &str) {
 }
 
 #[test]
+#[ignore = "needs redis-server"]
 fn while_it_is_down_requests_are_held_and_then_refused() {
-    let Some(mut valkey) = Valkey::start() else {
-        return;
-    };
+    let mut valkey = Valkey::start();
     let (site, proxy) = (Site::plain(), valkey.replica(""));
     proxy
         .get_with(&site.url("/before"), AT_ONCE)
@@ -43,10 +42,9 @@ fn while_it_is_down_requests_are_held_and_then_refused() {
 }
 
 #[test]
+#[ignore = "needs redis-server"]
 fn one_that_hangs_or_is_full_counts_as_down() {
-    let Some(valkey) = Valkey::start() else {
-        return;
-    };
+    let valkey = Valkey::start();
     let (site, proxy) = (Site::plain(), valkey.replica(""));
     proxy.get(&site.url("/1")).assert_forwarded(200, 1);
     let server = valkey.process.as_ref().unwrap();
@@ -69,10 +67,9 @@ fn one_that_hangs_or_is_full_counts_as_down() {
 }
 
 #[test]
+#[ignore = "needs redis-server"]
 fn with_local_pacing_each_replica_keeps_a_multiple_of_the_gap() {
-    let Some(mut valkey) = Valkey::start() else {
-        return;
-    };
+    let mut valkey = Valkey::start();
     let site = Site::plain();
     let proxy =
         valkey.replica("store.on_outage = 'local'\nstore.replicas = 4\npace.delay = '100ms'");
@@ -87,10 +84,9 @@ fn with_local_pacing_each_replica_keeps_a_multiple_of_the_gap() {
 }
 
 #[test]
+#[ignore = "needs redis-server"]
 fn one_that_comes_back_empty_is_told_the_pauses_that_a_replica_remembers() {
-    let Some(mut valkey) = Valkey::start() else {
-        return;
-    };
+    let mut valkey = Valkey::start();
     let site = Site::with_rules("", |_| Reply::status(429).header("Retry-After", "600"));
     let [first, second] = valkey.replicas("");
     first.get(&site.url("/")).assert_forwarded(429, 1);
@@ -102,10 +98,9 @@ fn one_that_comes_back_empty_is_told_the_pauses_that_a_replica_remembers() {
 }
 
 #[test]
+#[ignore = "needs redis-server"]
 fn keys_have_the_prefix_and_a_version_and_expire() {
-    let Some(valkey) = Valkey::start() else {
-        return;
-    };
+    let valkey = Valkey::start();
     let site = Site::with_rules("Crawl-delay: 600", |_| Reply::ok());
     // Fleets with different prefixes know nothing of each other.
     for prefix in ["one", "two"] {
@@ -132,10 +127,9 @@ fn keys_have_the_prefix_and_a_version_and_expire() {
 }
 
 #[test]
+#[ignore = "needs redis-server"]
 fn an_account_in_format_1_is_obeyed_and_taken_over() {
-    let Some(valkey) = Valkey::start() else {
-        return;
-    };
+    let valkey = Valkey::start();
     let (now, key) = (
         jiff::Timestamp::now().as_nanosecond(),
         "courtesy:v1:host:shop.test",
@@ -157,11 +151,10 @@ fn an_account_in_format_1_is_obeyed_and_taken_over() {
 }
 
 #[test]
+#[ignore = "needs redis-server"]
 fn it_is_reached_over_tls_with_a_password_that_is_never_logged() {
     let tls = "port 0\ntls-port PORT\ntls-cert-file cert.pem\ntls-key-file key.pem\ntls-auth-clients no\nrequirepass s@cret";
-    let Some(valkey) = Valkey::start_with(tls, &[]) else {
-        return;
-    };
+    let valkey = Valkey::start_with(tls, &[]);
     let site = Site::plain();
     let cases = [
         ("s%40cret", "", None),
@@ -186,11 +179,10 @@ fn it_is_reached_over_tls_with_a_password_that_is_never_logged() {
 }
 
 #[test]
+#[ignore = "needs redis-server"]
 fn sentinel_leads_to_the_master_and_to_its_successor() {
-    let Some(mut master) = Valkey::start_with("repl-diskless-sync-delay 0", &[]) else {
-        return;
-    };
-    let standby = Valkey::start_with(&format!("replicaof 127.0.0.1 {}", master.port), &[]).unwrap();
+    let mut master = Valkey::start_with("repl-diskless-sync-delay 0", &[]);
+    let standby = Valkey::start_with(&format!("replicaof 127.0.0.1 {}", master.port), &[]);
     eventually("replication", || {
         standby
             .ask::<String>(&["INFO", "replication"])
@@ -200,7 +192,7 @@ fn sentinel_leads_to_the_master_and_to_its_successor() {
         "sentinel monitor main 127.0.0.1 {} 1\nsentinel down-after-milliseconds main 1000\nsentinel failover-timeout main 3000",
         master.port
     );
-    let sentinel = Valkey::start_with(&watch, &["--sentinel"]).unwrap();
+    let sentinel = Valkey::start_with(&watch, &["--sentinel"]);
     eventually("the standby", || {
         sentinel
             .ask::<Vec<redis::Value>>(&["SENTINEL", "REPLICAS", "main"])
@@ -229,10 +221,9 @@ fn sentinel_leads_to_the_master_and_to_its_successor() {
 }
 
 #[test]
+#[ignore = "needs redis-server"]
 fn one_that_comes_back_empty_is_told_the_rules_so_that_a_403_unlocks_nothing() {
-    let Some(mut valkey) = Valkey::start() else {
-        return;
-    };
+    let mut valkey = Valkey::start();
     let site = Site::with_robots(|hit| {
         if hit.repeat == 0 {
             Reply::rules("Disallow: /")
@@ -252,10 +243,9 @@ fn one_that_comes_back_empty_is_told_the_rules_so_that_a_403_unlocks_nothing() {
 }
 
 #[test]
+#[ignore = "needs redis-server"]
 fn a_foreign_key_or_a_forbidden_command_stops_only_what_needs_it() {
-    let Some(valkey) = Valkey::start_with("user default on nopass ~* +@all -scan", &[]) else {
-        return;
-    };
+    let valkey = Valkey::start_with("user default on nopass ~* +@all -scan", &[]);
     valkey
         .ask::<()>(&["SET", "courtesy:v1:host:other.test", "foreign"])
         .unwrap();

@@ -115,10 +115,9 @@ fn a_hidden_limit_is_learnt_unless_learning_is_off() {
 }
 
 #[test]
+#[ignore = "needs redis-server"]
 fn what_one_replica_learns_paces_the_others() {
-    let Some(valkey) = Valkey::start() else {
-        return;
-    };
+    let valkey = Valkey::start();
     let site = Site::with_rules("", |hit| {
         if hit.repeat == 0 {
             Reply::status(429).header("Retry-After", "0")

@@ -1,6 +1,9 @@
 //! The real binary between real sockets. What counts is the site's record of what it received.
 //!
 //! Lower bounds on time are exact. Upper bounds are generous, because machines are noisy.
+//!
+//! A test that needs another program is marked as ignored, with the program's name. `.ci/run`
+//! installs them all and runs `cargo test -- --include-ignored`.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod admin;

@@ -18,8 +18,8 @@ fn site() -> Site {
     })
 }
 
-#[test]
-fn the_counters_equal_a_crawls_true_counts() {
+/// What `/metrics` says after a crawl that has every outcome, while one request is still held.
+fn metrics_of_a_crawl() -> String {
     let site = site();
     let own = "[[site]]\nhosts = ['cdn.test']\npassthrough = true\nreason = 'ours'";
     let proxy = Courtesy::start(&format!(
@@ -39,7 +39,12 @@ fn the_counters_equal_a_crawls_true_counts() {
         proxy.metric(r#"courtesy_host_requests_total{host="shop.test"}"#) >= 8.0
     });
 
-    let text = proxy.admin_get("/metrics").text();
+    proxy.admin_get("/metrics").text()
+}
+
+#[test]
+fn the_counters_equal_a_crawls_true_counts() {
+    let text = metrics_of_a_crawl();
     let expected = r#"requests_total{client="a",outcome="forwarded"} 4
         requests_total{client="a",outcome="refused"} 1
         requests_total{client="a",outcome="cached"} 1
@@ -70,22 +75,26 @@ fn the_counters_equal_a_crawls_true_counts() {
             "no {line} in {text}"
         );
     }
-    if let Some(promtool) = program("promtool", &["--version"]) {
-        proxy.setup.write("metrics", text);
-        finish(
-            bare(promtool)
-                .args(["check", "metrics"])
-                .stdin(File::open(proxy.setup.path("metrics")).unwrap()),
-        )
-        .assert_exit(0);
-    }
 }
 
 #[test]
+#[ignore = "needs promtool"]
+fn promtool_accepts_the_metrics_of_a_crawl() {
+    let promtool = program("promtool", &["--version"]);
+    let setup = Setup::new("");
+    setup.write("metrics", metrics_of_a_crawl());
+    finish(
+        bare(promtool)
+            .args(["check", "metrics"])
+            .stdin(File::open(setup.path("metrics")).unwrap()),
+    )
+    .assert_exit(0);
+}
+
+#[test]
+#[ignore = "needs promtool"]
 fn promtool_accepts_the_stacks_settings_and_the_rules_pass_their_tests() {
-    let Some(promtool) = program("promtool", &["--version"]) else {
-        return;
-    };
+    let promtool = program("promtool", &["--version"]);
     for arguments in [
         ["check", "config", "prometheus.yml"],
         ["test", "rules", "rules.test.yml"],
@@ -127,10 +136,9 @@ fn queries() -> Vec<String> {
 
 #[test]
 #[cfg(target_os = "linux")]
+#[ignore = "needs prometheus"]
 fn every_query_of_grafana_and_of_the_alerts_finds_data_in_a_real_prometheus() {
-    let Some(prometheus) = program("prometheus", &["--version"]) else {
-        return;
-    };
+    let prometheus = program("prometheus", &["--version"]);
     let (site, proxy) = (site(), Courtesy::start(""));
     let job = format!(
         "{{job_name: courtesy, static_configs: [targets: ['{}']]}}",

@@ -187,10 +187,10 @@ fn an_international_name_is_one_host_with_its_punycode() {
 }
 
 #[test]
+#[ignore = "needs IPv6 on loopback"]
 fn an_ipv6_address_is_a_host_like_any_other() {
-    if std::net::TcpListener::bind("[::1]:0").is_err() {
-        return skip("this machine has no IPv6 loopback");
-    }
+    std::net::TcpListener::bind("[::1]:0")
+        .expect("this test needs ::1; switch IPv6 on for loopback");
     let site = Site::down("::1", |hit| {
         if hit.is_robots() {
             Reply::rules("Disallow: /private")

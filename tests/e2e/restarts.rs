@@ -4,35 +4,53 @@ use std::fs;
 
 use crate::support::*;
 
-/// Runs `check` on both stores, for a kill and for a clean stop. It gets a proxy, and a way to
-/// replace it.
-fn across_restarts(settings: &str, check: impl Fn(Courtesy, &dyn Fn(Courtesy) -> Courtesy) + Sync) {
-    let signals = [Signal::KILL, Signal::TERM];
-    let embedded = |signal| check(Courtesy::start(settings), &|proxy| proxy.restart(signal));
-    let shared = |signal| {
-        let Some(valkey) = Valkey::start() else {
-            return;
-        };
-        // With a new state folder, so that only the store can know.
-        check(valkey.replica(settings), &|proxy| {
-            proxy.stop(signal);
-            valkey.replica(settings)
-        });
-    };
-    each(&signals, |signal| {
-        each(&[false, true], |is_shared| {
-            if *is_shared {
-                shared(*signal);
-            } else {
-                embedded(*signal);
+#[derive(Clone, Copy)]
+enum Store {
+    Embedded,
+    Valkey,
+}
+
+/// Makes two tests of a function that takes a [`Store`], since only one store needs a program.
+macro_rules! test_on_both_stores {
+    ($name:ident) => {
+        mod $name {
+            #[test]
+            fn embedded() {
+                super::$name(super::Store::Embedded);
             }
-        });
+
+            #[test]
+            #[ignore = "needs redis-server"]
+            fn valkey() {
+                super::$name(super::Store::Valkey);
+            }
+        }
+    };
+}
+
+/// Runs `check` once for a kill and once for a clean stop. It gets a proxy, and a function that
+/// stops a proxy and starts its successor.
+fn across_restarts(
+    store: Store,
+    settings: &str,
+    check: impl Fn(Courtesy, &dyn Fn(Courtesy) -> Courtesy) + Sync,
+) {
+    each(&[Signal::KILL, Signal::TERM], |&signal| match store {
+        Store::Embedded => check(Courtesy::start(settings), &|proxy| proxy.restart(signal)),
+        Store::Valkey => {
+            let valkey = Valkey::start();
+            // The successor gets a new state folder, so all that it knows comes from Valkey.
+            check(valkey.replica(settings), &|proxy| {
+                proxy.stop(signal);
+                valkey.replica(settings)
+            });
+        }
     });
 }
 
-#[test]
-fn a_pause_holds_until_it_is_resumed() {
-    across_restarts("", |proxy, restart| {
+test_on_both_stores!(a_pause_holds_until_it_is_resumed);
+fn a_pause_holds_until_it_is_resumed(store: Store) {
+    across_restarts(store, "", |proxy, restart| {
         let site = Site::with_rules("", |hit| match hit.path() {
             "/busy" => Reply::status(429).header("Retry-After", "600"),
             _ => Reply::ok(),
@@ -48,9 +66,9 @@ fn a_pause_holds_until_it_is_resumed() {
     });
 }
 
-#[test]
-fn a_learnt_gap_is_kept() {
-    across_restarts("pace.delay = '200ms'", |proxy, restart| {
+test_on_both_stores!(a_learnt_gap_is_kept);
+fn a_learnt_gap_is_kept(store: Store) {
+    across_restarts(store, "pace.delay = '200ms'", |proxy, restart| {
         let site = Site::with_rules("", |hit| match hit.repeat {
             0 => Reply::status(429).header("Retry-After", "0"),
             _ => Reply::ok(),
@@ -65,9 +83,10 @@ fn a_learnt_gap_is_kept() {
     });
 }
 
-#[test]
-fn an_open_breaker_stays_open() {
+test_on_both_stores!(an_open_breaker_stays_open);
+fn an_open_breaker_stays_open(store: Store) {
     across_restarts(
+        store,
         "backoff.retries = 0\nbackoff.breaker_urls = 2\nbackoff.breaker_pause = '10m'",
         |proxy, restart| {
             let site = Site::with_rules("", |_| Reply::status(500));
@@ -82,9 +101,9 @@ fn an_open_breaker_stays_open() {
     );
 }
 
-#[test]
-fn a_brief_gap_is_kept_and_robots_txt_is_not_fetched_again() {
-    across_restarts("", |proxy, restart| {
+test_on_both_stores!(a_brief_gap_is_kept_and_robots_txt_is_not_fetched_again);
+fn a_brief_gap_is_kept_and_robots_txt_is_not_fetched_again(store: Store) {
+    across_restarts(store, "", |proxy, restart| {
         let site = Site::with_rules("Crawl-delay: 3\nDisallow: /cart", |_| Reply::ok());
         proxy.get(&site.url("/1")).assert_forwarded(200, 1);
         let proxy = restart(proxy);
@@ -97,9 +116,9 @@ fn a_brief_gap_is_kept_and_robots_txt_is_not_fetched_again() {
     });
 }
 
-#[test]
-fn a_long_crawl_delay_is_kept_even_if_its_page_was_cut_off() {
-    across_restarts("server.drain = 0", |proxy, restart| {
+test_on_both_stores!(a_long_crawl_delay_is_kept_even_if_its_page_was_cut_off);
+fn a_long_crawl_delay_is_kept_even_if_its_page_was_cut_off(store: Store) {
+    across_restarts(store, "server.drain = 0", |proxy, restart| {
         let site = Site::with_rules("Crawl-delay: 600", |hit| {
             if hit.path() == "/stuck" {
                 Reply::stall("")
@@ -123,9 +142,9 @@ fn a_long_crawl_delay_is_kept_even_if_its_page_was_cut_off() {
     });
 }
 
-#[test]
-fn a_stale_copy_is_revalidated_and_serves_if_the_site_fails() {
-    across_restarts("robots.ttl = 0", |proxy, restart| {
+test_on_both_stores!(a_stale_copy_is_revalidated_and_serves_if_the_site_fails);
+fn a_stale_copy_is_revalidated_and_serves_if_the_site_fails(store: Store) {
+    across_restarts(store, "robots.ttl = 0", |proxy, restart| {
         let site = Site::with_robots(|hit| match hit.repeat {
             0 => Reply::rules("Disallow: /cart").header("ETag", "\"one\""),
             _ => Reply::status(500),

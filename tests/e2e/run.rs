@@ -243,10 +243,10 @@ fn a_guest_outlives_an_owner_that_is_killed() {
 }
 
 #[test]
+#[ignore = "needs curl and python3 with pyte"]
 fn on_a_terminal_the_status_line_keeps_out_of_the_scrapers_way() {
-    let (Some(python), Some(curl)) = (python("pyte"), program("curl", &["--version"])) else {
-        return;
-    };
+    let python = python("pyte");
+    let curl = program("curl", &["--version"]);
     let site = Site::with_rules("", |_| Reply::status(429).header("Retry-After", "600"));
     let setup = Setup::new("");
     let scraper = r#"trap 'echo " interrupted"; sleep 0.5; exit 3' INT
@@ -367,10 +367,9 @@ fn the_environment_adds_to_what_the_user_has_and_writes_only_to_the_state_folder
 }
 
 #[test]
+#[ignore = "needs python3"]
 fn the_users_own_sitecustomize_still_runs() {
-    let Some(python) = python("sys") else {
-        return;
-    };
+    let python = python("sys");
     let setup = Setup::new("");
     setup.write("theirs/sitecustomize.py", "print('theirs ran')\nMARK = 7\n");
     let mut command = setup.command(&[
@@ -389,41 +388,37 @@ fn the_users_own_sitecustomize_still_runs() {
     );
 }
 
-#[test]
-fn each_shell_reads_back_a_hostile_path_as_text() {
+/// `apply` is the command by which `program` reads the output of `env --shell SHELL`.
+fn assert_reads_back_a_hostile_path(shell: &str, program: &str, apply: &str) {
     let name = "it's $(touch pwned) \\ `x`";
-    for (shell, program, apply) in [
-        ("sh", Some("sh".into()), r#"eval "$(cat script)""#),
-        ("fish", program("fish", &["--version"]), "source script"),
-    ] {
-        let Some(program) = program else { continue };
-        let setup = Setup::new("server.listen = '127.0.0.1:4000'");
-        setup.write(
-            "script",
-            &setup
-                .run(&["env", "--shell", shell, "--state-dir", name])
-                .assert_exit(0)
-                .stdout,
-        );
-        let mut command = bare(program);
-        command
-            .args(["-c", &format!("{apply}; printenv SSL_CERT_FILE")])
-            .current_dir(setup.path(""))
-            .env("HOME", setup.path(""));
-        let path = finish(&mut command)
-            .assert_exit(0)
-            .stdout
-            .trim_end()
-            .to_owned();
-        assert!(path.contains(name) && fs::exists(path).unwrap() && !setup.path("pwned").exists());
-    }
+    let setup = Setup::new("server.listen = '127.0.0.1:4000'");
+    let printed = setup.run(&["env", "--shell", shell, "--state-dir", name]);
+    setup.write("script", &printed.assert_exit(0).stdout);
+    let mut command = bare(program);
+    command
+        .args(["-c", &format!("{apply}; printenv SSL_CERT_FILE")])
+        .current_dir(setup.path(""))
+        .env("HOME", setup.path(""));
+    let finished = finish(&mut command);
+    let path = finished.assert_exit(0).stdout.trim_end();
+    assert!(path.contains(name) && fs::exists(path).unwrap() && !setup.path("pwned").exists());
 }
 
 #[test]
+fn sh_reads_back_a_hostile_path_as_text() {
+    assert_reads_back_a_hostile_path("sh", "sh", r#"eval "$(cat script)""#);
+}
+
+#[test]
+#[ignore = "needs fish"]
+fn fish_reads_back_a_hostile_path_as_text() {
+    assert_reads_back_a_hostile_path("fish", &program("fish", &["--version"]), "source script");
+}
+
+#[test]
+#[ignore = "needs curl"]
 fn with_a_gateway_nothing_is_started_and_no_contact_is_needed() {
-    let Some(curl) = program("curl", &["--version"]) else {
-        return;
-    };
+    let curl = program("curl", &["--version"]);
     let (site, gateway, laptop) = (Site::plain(), Courtesy::start(""), Setup::new(""));
     laptop.write("team.pem", gateway.ca_pem());
     let url = format!("http://me:hunter2@{}", gateway.address);

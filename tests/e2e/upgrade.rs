@@ -340,11 +340,10 @@ fn the_same_key_signs_the_requests() {
 }
 
 #[test]
+#[ignore = "needs redis-server"]
 fn a_fleets_hosts_and_rules_still_hold_and_are_filed_again_with_every_field() {
     for_each_release(|fixture| {
-        let Some(valkey) = Valkey::start() else {
-            return;
-        };
+        let valkey = Valkey::start();
         let proxy = fixture.serve_from(&valkey);
         let hosts = fixture.object("expected/valkey-hosts.json");
         assert_hosts_are_restored(&proxy, hosts.clone());

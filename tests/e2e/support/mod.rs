@@ -13,7 +13,7 @@ pub use self::client::{Answer, Connection, basic, client_entry, login, sha256};
 pub use self::message::Message;
 pub use self::programs::{
     Finished, OFFLINE_CHROMIUM, Process, bare, finish, free_port, program, program_from, python,
-    repository_file, skip,
+    repository_file,
 };
 pub use self::proxy::{AGENT, Courtesy, Setup};
 pub use self::site::{Hit, Reply, Site};

@@ -2,7 +2,7 @@
 
 use std::env;
 use std::ffi::OsStr;
-use std::io::{self, Read, Seek, Write};
+use std::io::{Read, Seek};
 use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU16, Ordering};
@@ -105,38 +105,32 @@ pub fn finish(command: &mut Command) -> Finished {
     }
 }
 
-/// The program in the variable `E2E_<KEY>`, else `name`, if it runs with `probe`. Otherwise the
-/// test is skipped aloud, or fails when `E2E_REQUIRE_CLIENTS` is set.
-pub fn program_from(key: &str, name: &str, probe: &[&str]) -> Option<String> {
+/// The program that the variable `E2E_<KEY>` names, or else `name` on the PATH. It must succeed
+/// when it is run with the arguments `probe`.
+///
+/// A test that calls this is marked `#[ignore = "needs NAME"]`, so that plain `cargo test` counts it
+/// as not run.
+#[track_caller]
+pub fn program_from(key: &str, name: &str, probe: &[&str]) -> String {
     let name = env::var(format!("E2E_{key}")).unwrap_or(name.into());
-    if bare(&name)
-        .args(probe)
-        .output()
-        .is_ok_and(|output| output.status.success())
-    {
-        return Some(name);
-    }
-    let missing = format!("`{name} {}` does not work here", probe.join(" "));
-    assert!(env::var_os("E2E_REQUIRE_CLIENTS").is_none(), "{missing}");
-    skip(&missing);
-    None
-}
-
-pub fn skip(why: &str) {
-    // Not `eprintln!`, which the harness would swallow.
-    let note = format!(
-        "skipped {}: {why}\n",
-        std::thread::current().name().unwrap_or("a case")
+    let output = bare(&name).args(probe).output();
+    assert!(
+        output.is_ok_and(|output| output.status.success()),
+        "this test needs `{name} {}` to work. Install what is missing, or set E2E_{key} to a program \
+         that has it. .ci/run installs everything that the tests need.",
+        probe.join(" ")
     );
-    io::stderr().write_all(note.as_bytes()).unwrap();
+    name
 }
 
-pub fn program(name: &str, probe: &[&str]) -> Option<String> {
+#[track_caller]
+pub fn program(name: &str, probe: &[&str]) -> String {
     program_from(&name.to_uppercase().replace('-', "_"), name, probe)
 }
 
 /// A Python that has `module`.
-pub fn python(module: &str) -> Option<String> {
+#[track_caller]
+pub fn python(module: &str) -> String {
     program_from("PYTHON", "python3", &["-c", &format!("import {module}")])
 }
 

@@ -16,14 +16,14 @@ pub struct Valkey {
 }
 
 impl Valkey {
-    pub fn start() -> Option<Self> {
+    pub fn start() -> Self {
         Self::start_with("", &[])
     }
 
     /// `settings` are lines of its settings file, in which `PORT` stands for its port.
-    pub fn start_with(settings: &str, options: &[&str]) -> Option<Self> {
+    pub fn start_with(settings: &str, options: &[&str]) -> Self {
         let mut valkey = Self {
-            program: program("redis-server", &["--version"])?,
+            program: program("redis-server", &["--version"]),
             port: free_port(),
             process: None,
             setup: Setup::new(""),
@@ -38,7 +38,7 @@ impl Valkey {
         valkey.setup.write("cert.pem", certificate.pem());
         valkey.setup.write("key.pem", key.serialize_pem());
         valkey.come_up();
-        Some(valkey)
+        valkey
     }
 
     pub fn kill(&mut self) {
