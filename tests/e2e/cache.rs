@@ -327,7 +327,7 @@ fn a_crawl_that_was_killed_halfway_resumes_without_asking_again() {
     );
     site.wait_for("/501");
     first.signal(Signal::KILL);
-    first.exit_code();
+    assert_eq!(first.exit_code(), None);
 
     let (before, second) = (site.hits().len(), setup.run(&arguments));
     assert!(

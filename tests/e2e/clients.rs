@@ -302,8 +302,9 @@ fn with_the_documented_scrapy_settings_two_paused_shops_do_not_stall_28_others()
     }));
     // Scrapy itself would wait for the paused two; only a signal that it doesn't handle ends it.
     run.signal(Signal::HUP);
-    run.exit_code();
+    let code = run.exit_code();
     waited.unwrap();
+    assert_eq!(code, Some(128 + Signal::HUP.as_raw()));
     assert_eq!(
         site.pages().iter().filter(|hit| is_paused(hit)).count(),
         2 * 2

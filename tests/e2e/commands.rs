@@ -39,6 +39,14 @@ fn serve_needs_only_a_contact_and_says_how_to_use_it() {
 }
 
 #[test]
+fn serve_exits_with_0_on_term_and_on_int() {
+    for signal in [Signal::TERM, Signal::INT] {
+        let setup = Courtesy::start("").stop(signal);
+        assert!(setup.read("log").contains("shutting down"));
+    }
+}
+
+#[test]
 fn no_contact_no_start_and_no_posing() {
     let setup = Setup::new("");
     for command in [

@@ -234,7 +234,7 @@ fn a_guest_outlives_an_owner_that_is_killed() {
         Run::start(&setup, "GuestBot", &[]),
     );
     owner.process.signal(Signal::KILL);
-    owner.process.exit_code();
+    assert_eq!(owner.process.exit_code(), None);
     eventually("the guest's own proxy", || {
         std::net::TcpStream::connect(guest.address).is_ok()
     });

@@ -58,6 +58,8 @@ impl Process {
         kill_process(Pid::from_child(&self.0), signal).unwrap();
     }
 
+    /// Waits for the process to end, and kills it if it doesn't. None if a signal ended it.
+    #[must_use]
     pub fn exit_code(&mut self) -> Option<i32> {
         let start = Instant::now();
         while self.is_running() && start.elapsed() < 3 * PATIENCE {

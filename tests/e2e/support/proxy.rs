@@ -160,9 +160,12 @@ impl Courtesy {
         self.stop(signal).serve()
     }
 
+    /// Ends the process with `signal`. Unless that is KILL, the process must exit with 0.
+    #[track_caller]
     pub fn stop(mut self, signal: Signal) -> Setup {
         self.process.signal(signal);
-        self.process.exit_code();
+        let expected = (signal != Signal::KILL).then_some(0);
+        assert_eq!(self.process.exit_code(), expected, "after {signal:?}");
         self.setup.clone()
     }
 
