@@ -32,14 +32,17 @@ fn retry_after_in_every_spelling_silences_the_host_for_everyone() {
         let value = value.to_owned();
         let site = flaky(1, move || {
             let reply = Reply::status(status).header("Date", "Sun, 06 Nov 1994 08:49:37 GMT");
-            reply.header("Retry-After", &value).after(ms(200))
+            reply.header("Retry-After", &value).held()
         });
         let proxy = Courtesy::start("backoff.pause = '700ms'");
         let mut first = proxy.begin("GET", &site.url("/bad"), "");
         site.wait_for("/bad");
-        in_parallel(3, |_| {
-            proxy.get(&site.url("/other")).assert_forwarded(200, 1);
-        });
+        let others = [(); 3].map(|()| proxy.begin("GET", &site.url("/other"), ""));
+        proxy.wait_until_held("shop.test", 3);
+        site.release("/bad");
+        for mut other in others {
+            other.answer().assert_forwarded(200, 1);
+        }
         assert_eq!(first.answer().assert_forwarded(200, 2).text(), "page");
         assert_eq!(
             site.paths()[1..4],
@@ -55,11 +58,17 @@ fn a_pause_stops_at_its_own_host_and_is_logged_once() {
     let site = flaky(9, || {
         Reply::status(429)
             .header("Retry-After", "9999999999")
-            .after(ms(1000))
+            .held()
     });
     let proxy = Courtesy::start("pace.concurrency = 4\npace.max_wait = '20s'");
-    for answer in in_parallel(4, |_| proxy.get(&site.url("/bad"))) {
-        assert_eq!(answer.assert_forwarded(429, 1).text(), "site says 429");
+    let in_flight = [(); 4].map(|()| proxy.begin("GET", &site.url("/bad"), ""));
+    eventually("four in flight", || site.pages().len() == 4);
+    site.release("/bad");
+    for mut connection in in_flight {
+        assert_eq!(
+            connection.answer().assert_forwarded(429, 1).text(),
+            "site says 429"
+        );
     }
     proxy
         .get(&site.url_at("https://other.test", "/"))
@@ -148,7 +157,7 @@ fn a_refused_connection_is_retried_until_the_site_is_back() {
     let proxy = Courtesy::start("robots.on_unreachable = 'allow'\nbackoff.retries = 9");
     let mut post = proxy.begin("POST", &site.url("/"), "Content-Length: 0\r\n");
     proxy.log_lines("robots.txt unreachable");
-    std::thread::sleep(ms(1000));
+    eventually("a retry", || proxy.metric("courtesy_retries_total") >= 1.0);
     site.come_up();
     let answer = post.answer();
     assert!(

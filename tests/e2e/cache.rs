@@ -188,16 +188,22 @@ fn a_write_invalidates_and_what_is_special_goes_to_the_site() {
 #[test]
 fn identical_requests_at_once_are_sent_once_unless_the_answer_is_not_to_be_shared() {
     let site = Site::with_rules("", |hit| match hit.path() {
-        "/shared" => fresh("page").after(ms(300)),
-        _ => Reply::ok().header("Cache-Control", "no-store"),
+        "/shared" => fresh("page").held(),
+        _ => Reply::ok().header("Cache-Control", "no-store").held(),
     });
     let proxy = Courtesy::start(&format!("{ON}\npace.concurrency = 20"));
-    for path in ["/shared", "/own"] {
-        in_parallel(10, |_| {
-            assert_eq!(proxy.get(&site.url(path)).text(), "page");
+    for (path, sent_so_far) in [("/shared", 1), ("/own", 1 + 10)] {
+        let connections = in_parallel(10, |_| proxy.begin("GET", &site.url(path), ""));
+        site.wait_for(path);
+        eventually("nine to wait for the first", || {
+            (8.5..9.5).contains(&proxy.metric("courtesy_waiting_requests"))
         });
+        site.release(path);
+        for mut connection in connections {
+            assert_eq!(connection.answer().text(), "page");
+        }
+        assert_eq!(site.pages().len(), sent_so_far);
     }
-    assert_eq!(site.pages().len(), 1 + 10);
 }
 
 #[test]

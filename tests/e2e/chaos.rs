@@ -4,7 +4,7 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::sync::RwLock;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::{self, sleep};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::support::*;
@@ -12,6 +12,8 @@ use crate::support::*;
 const CLIENTS: usize = 50;
 const HOSTS: usize = 20;
 const MAX_REQUESTS_EACH: usize = 400;
+/// How many requests the site gets between one reload or kill and the next.
+const HITS_A_ROUND: usize = 80;
 const GAP: Duration = ms(50);
 const PAUSE: Duration = ms(2500);
 /// A 429 this close before a kill may never have been read.
@@ -116,7 +118,6 @@ fn manners_hold_through_failing_sites_reloads_and_kills() {
                 Ok((_, true)) => {}
                 _ => unanswered.push((start, Instant::now(), path)),
             }
-            sleep(ms(20));
         }
         unanswered
     };
@@ -124,15 +125,15 @@ fn manners_hold_through_failing_sites_reloads_and_kills() {
     let (proxy, unanswered) = thread::scope(|scope| {
         let scrapers = scope.spawn(|| in_parallel(CLIENTS, scrape).concat());
         for round in 1..=9 {
-            sleep(ms(1200));
+            let wanted = site.hits().len() + HITS_A_ROUND;
+            eventually("more traffic", || site.hits().len() >= wanted);
             if round % 3 != 1 {
                 proxy.reload(&settings(round));
                 continue;
             }
             let (mut address, killed) = (address.write().unwrap(), Instant::now());
             let setup = proxy.stop(Signal::KILL);
-            // The site notes what the dead process had already sent.
-            sleep(ms(200));
+            site.wait_until_disconnected();
             proxy = setup.serve();
             *address = proxy.address;
             outages.push((killed, Instant::now()));

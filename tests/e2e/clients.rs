@@ -276,12 +276,13 @@ fn scrapy_at_16_requests_at_once_loses_none_of_200_pages_to_429s() {
 fn with_the_documented_scrapy_settings_two_paused_shops_do_not_stall_28_others() {
     let python = python("scrapy");
     let is_paused = |hit: &Hit| ["shop0.test", "shop1.test"].contains(&hit.host());
-    // The two have the most pages, and they tell of them first.
+    // The two have the most pages, and the others' links are held back until those are queued.
     let site = Site::with_rules("", move |hit| {
         match hit.path()[1..].parse::<usize>().unwrap() {
             0 if is_paused(hit) => links(1..100),
             _ if is_paused(hit) => Reply::status(429).header("Retry-After", "3600"),
-            page => links((page + 1..10).take(1)).after(ms(100)),
+            0 => links(1..2).held(),
+            page => links((page + 1..10).take(1)),
         }
     });
     let setup = Setup::new("");
@@ -298,6 +299,10 @@ fn with_the_documented_scrapy_settings_two_paused_shops_do_not_stall_28_others()
     );
     let is_done = || site.pages().iter().filter(|hit| !is_paused(hit)).count() == 28 * 10;
     let waited = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+        eventually("the two pauses", || {
+            site.pages().iter().filter(|hit| is_paused(hit)).count() >= 2 * 2
+        });
+        site.release("/0");
         eventually("the other shops' pages", is_done);
     }));
     // Scrapy itself would wait for the paused two; only a signal that it doesn't handle ends it.

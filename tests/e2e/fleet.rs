@@ -85,6 +85,7 @@ fn thirty_clients_break_no_gap_while_a_replica_is_killed_and_the_store_is_restar
 fn concurrency_and_the_gap_between_starts_hold_across_replicas() {
     each(&[(0, 20), (60, 250)], |&(gap, latency)| {
         let valkey = Valkey::start();
+        // The site is slow so that requests overlap.
         let site = Site::with_rules("", move |_| Reply::ok().after(ms(latency)));
         let replicas: [_; 3] =
             valkey.replicas(&format!("pace.concurrency = 3\npace.delay = '{gap}ms'"));
@@ -266,6 +267,7 @@ fn a_redirect_of_robots_txt_follows_the_changes_to_its_targets_pause() {
     let mut held = second.begin("GET", &site.url("/"), "");
     site.wait_for("/robots.txt");
     first.admin_post("/api/v1/hosts/other.test/pause", r#"{"for":"1h"}"#);
+    // Time must pass here: the redirect has to stay unfollowed after the first pause would have ended.
     thread::sleep(ms(4000));
     assert!(target.hits().is_empty());
     first.admin_post("/api/v1/hosts/other.test/resume", "");

@@ -208,13 +208,13 @@ fn large_uploads_stream_through_with_either_framing() {
 
 #[test]
 fn held_requests_are_refused_at_shutdown_and_those_in_flight_finish() {
-    let site = Site::with_rules("", |_| Reply::ok().after(ms(2000)));
+    let site = Site::with_rules("", |_| Reply::ok().held());
     let mut proxy = Courtesy::start("");
     let mut in_flight = proxy.begin("GET", &site.url("/sent"), "");
     site.wait_for("/sent");
     let mut held = proxy.begin("GET", &site.url("/held"), "");
     let _idle = proxy.tunnel(&site.url("/"));
-    std::thread::sleep(ms(300));
+    proxy.wait_until_held("shop.test", 1);
     proxy.process.signal(Signal::TERM);
     held.answer().assert_refused(503, "shutting_down");
     assert_eq!(
@@ -224,6 +224,7 @@ fn held_requests_are_refused_at_shutdown_and_those_in_flight_finish() {
         ),
         (200, 503)
     );
+    site.release("/sent");
     in_flight.answer().assert_forwarded(200, 1);
     drop((held, in_flight));
     assert_eq!(proxy.process.exit_code(), Some(0));

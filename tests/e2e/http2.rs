@@ -8,6 +8,7 @@ use http::request::Parts;
 use http::{HeaderMap, Response};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Runtime;
+use tokio::sync::Notify;
 
 use crate::support::*;
 
@@ -17,6 +18,8 @@ type Log = Arc<Mutex<Vec<(usize, Parts, usize)>>>;
 struct Http2Site {
     port: u16,
     log: Log,
+    /// Tells the site to reset the stream of `/reset`, whose body it has begun.
+    reset: Arc<Notify>,
     _runtime: Runtime,
 }
 
@@ -25,18 +28,22 @@ impl Http2Site {
         let (runtime, log) = (Runtime::new().unwrap(), Log::default());
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let (port, shared) = (listener.local_addr().unwrap().port(), log.clone());
+        let reset = Arc::new(Notify::new());
+        let shared_reset = reset.clone();
         runtime.spawn(async move {
             for number in 0.. {
                 tokio::spawn(serve(
                     listener.accept().await.unwrap().0,
                     number,
                     shared.clone(),
+                    shared_reset.clone(),
                 ));
             }
         });
         Self {
             port,
             log,
+            reset,
             _runtime: runtime,
         }
     }
@@ -55,7 +62,7 @@ impl Http2Site {
     }
 }
 
-async fn serve(tcp: TcpStream, number: usize, log: Log) {
+async fn serve(tcp: TcpStream, number: usize, log: Log, reset: Arc<Notify>) {
     let mut config = (**SITE_CONFIG).clone();
     config.alpn_protocols = vec![b"h2".to_vec()];
     let tls = tokio_rustls::TlsAcceptor::from(Arc::new(config))
@@ -68,6 +75,7 @@ async fn serve(tcp: TcpStream, number: usize, log: Log) {
             connection.graceful_shutdown();
         }
         let log = log.clone();
+        let reset = reset.clone();
         tokio::spawn(async move {
             let ((head, mut body), mut length) = (request.into_parts(), 0);
             while let Some(Ok(data)) = body.data().await {
@@ -76,12 +84,12 @@ async fn serve(tcp: TcpStream, number: usize, log: Log) {
             }
             let path = head.uri.path().to_owned();
             log.lock().unwrap().push((number, head, length));
-            answer(&path, number, respond).await;
+            answer(&path, number, respond, &reset).await;
         });
     }
 }
 
-async fn answer(path: &str, connection: usize, mut respond: SendResponse<Bytes>) {
+async fn answer(path: &str, connection: usize, mut respond: SendResponse<Bytes>, reset: &Notify) {
     if path == "/refused" && connection == 0 {
         return respond.send_reset(h2::Reason::REFUSED_STREAM);
     }
@@ -103,7 +111,7 @@ async fn answer(path: &str, connection: usize, mut respond: SendResponse<Bytes>)
         ))
         .unwrap();
     } else if path == "/reset" {
-        tokio::time::sleep(ms(300)).await;
+        reset.notified().await;
         body.send_reset(h2::Reason::INTERNAL_ERROR);
     }
 }
@@ -174,6 +182,10 @@ fn a_goaway_or_a_refused_stream_loses_not_even_a_post() {
 #[test]
 fn a_stream_that_is_reset_never_looks_complete() {
     let (site, proxy) = (Http2Site::start(), Courtesy::start(""));
-    assert!(!proxy.get(&site.url("/reset")).is_complete);
+    let mut connection = proxy.begin("GET", &site.url("/reset"), "");
+    let head = connection.head();
+    assert_eq!(head.status, 200);
+    site.reset.notify_one();
+    assert!(!connection.rest_of(head).is_complete);
     proxy.get(&site.url("/next")).assert_forwarded(200, 1);
 }

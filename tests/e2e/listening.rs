@@ -224,6 +224,7 @@ fn a_content_signal_refuses_only_the_purposes_that_it_says_no_to() {
 
 #[test]
 fn after_a_reset_one_request_finds_out_the_next_quota() {
+    // The site is slow, so that requests which the proxy let go together would overlap.
     let site = Site::with_rules("", |_| {
         Reply::ok()
             .header("RateLimit", "\"p\";r=0;t=1")

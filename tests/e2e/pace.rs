@@ -1,6 +1,7 @@
 //! The per-host queue.
 
-use std::io::Read;
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpStream};
 use std::thread::sleep;
 use std::time::Instant;
 
@@ -9,13 +10,17 @@ use crate::support::*;
 #[test]
 fn twenty_clients_look_like_one_polite_crawler() {
     let site = Site::with_robots(|hit| match hit.host() {
-        "shop.test" => Reply::rules("Disallow: /private\nCrawl-delay: 0.5").after(ms(700)),
+        "shop.test" => Reply::rules("Disallow: /private\nCrawl-delay: 0.5").held(),
         _ => Reply::status(404),
     });
-    let proxy = Courtesy::start("");
+    let proxy = Courtesy::start("robots.timeout = '1m'");
     in_parallel(21, |client| match client {
         20 => {
-            site.wait_for("/page/0");
+            site.wait_for("/robots.txt");
+            proxy.wait_until_held("shop.test", 20);
+            site.release("/robots.txt");
+            // The second host is crawled while the first still has its whole queue ahead.
+            eventually("the first page", || !site.pages().is_empty());
             for _ in 0..20 {
                 proxy
                     .get(&site.url_at("https://other.test", "/"))
@@ -28,8 +33,6 @@ fn twenty_clients_look_like_one_polite_crawler() {
                 .assert_refused(403, "robots_disallowed"),
         ),
         _ => {
-            // So that the second host starts while the first has its whole queue ahead.
-            sleep(ms(if client == 0 { 0 } else { 300 }));
             proxy
                 .get(&site.url(&format!("/page/{client}")))
                 .assert_forwarded(200, 1);
@@ -92,6 +95,7 @@ fn the_gap_is_the_largest_that_anyone_asks_for() {
         (site_entry, "Crawl-delay: inf"),
     ];
     each(&cases, |(settings, rules)| {
+        // The site is slow, to show that the gap runs from the end of a response.
         let site = Site::with_rules(rules, |_| Reply::ok().after(ms(100)));
         let proxy = Courtesy::start(settings);
         in_parallel(3, |_| {
@@ -116,12 +120,19 @@ fn a_day_long_delay_lets_the_first_page_through_at_once_and_no_second() {
 
 #[test]
 fn concurrency_is_used_and_never_exceeded() {
-    let site = Site::with_rules("", |_| Reply::ok().after(ms(1500)));
+    let site = Site::with_rules("", |_| Reply::ok().held());
     let proxy = Courtesy::start("pace.concurrency = 3\npace.delay = '100ms'");
     let start = Instant::now();
-    in_parallel(6, |_| {
-        proxy.get(&site.url("/")).assert_forwarded(200, 1);
-    });
+    let connections = in_parallel(6, |_| proxy.begin("GET", &site.url("/"), ""));
+    eventually("three in flight", || site.pages().len() >= 3);
+    // Five more gaps go by while this waits, and no fourth request may start in them.
+    proxy
+        .get_with(&site.url("/"), "Courtesy-Max-Wait: 0.5\r\n")
+        .assert_refused(429, "wait_exceeded");
+    site.release("/");
+    for mut connection in connections {
+        connection.answer().assert_forwarded(200, 1);
+    }
     let pages = site.pages();
     let in_flight = |at: Instant| {
         pages
@@ -143,17 +154,29 @@ fn concurrency_is_used_and_never_exceeded() {
 
 #[test]
 fn requests_go_in_arrival_order_even_while_robots_txt_is_awaited() {
-    let site = Site::with_robots(|_| Reply::rules("").after(ms(1000)));
-    let proxy = Courtesy::start("pace.delay = '200ms'");
-    let send = |index| {
-        sleep(ms(200));
-        proxy.begin(
-            "GET",
-            &site.url_at("http://shop.test", &format!("/{index}")),
-            "",
-        )
+    let site = Site::start(|hit| match hit.path() {
+        "/robots.txt" => Reply::rules("").held(),
+        "/0" => Reply::ok().held(),
+        _ => Reply::ok(),
+    });
+    let proxy = Courtesy::start("pace.delay = '200ms'\nrobots.timeout = '1m'");
+    let mut connections = Vec::new();
+    let mut send = |path, then_held| {
+        connections.push(proxy.begin("GET", &site.url_at("http://shop.test", path), ""));
+        // Until then, the fetch of robots.txt counts among the held requests.
+        site.wait_for("/robots.txt");
+        proxy.wait_until_held("shop.test", then_held);
     };
-    for mut connection in (0..7).map(send).collect::<Vec<_>>() {
+    for (path, then_held) in ["/0", "/1", "/2", "/3", "/4"].into_iter().zip(1..) {
+        send(path, then_held);
+    }
+    site.release("/robots.txt");
+    site.wait_for("/0");
+    // These two are judged on arrival, and still go behind those that had to wait for the rules.
+    send("/5", 5);
+    send("/6", 6);
+    site.release("/0");
+    for mut connection in connections {
         connection.answer().assert_forwarded(200, 1);
     }
     assert_eq!(
@@ -167,14 +190,19 @@ fn a_client_that_gives_up_while_held_costs_the_site_nothing() {
     let site = Site::plain();
     let proxy = Courtesy::start("pace.delay = '3s'");
     proxy.get(&site.url("/first"));
+    // The pause keeps them held for however long they take to come and go.
+    proxy.admin_post("/api/v1/hosts/shop.test/pause", r#"{"for":"1h"}"#);
     let mut leavers = vec![
         proxy.begin("GET", &site.url("/left"), ""),
         proxy.begin("GET", &site.url_at("http://shop.test", "/left"), ""),
         proxy.begin("POST", &site.url("/left"), "Content-Length: 200000\r\n"),
     ];
     leavers[2].send(vec![b'x'; 200_000]);
-    sleep(ms(200));
+    // The fetch of robots.txt for the plain HTTP origin is held too.
+    proxy.wait_until_held("shop.test", 3 + 1);
     drop(leavers);
+    proxy.wait_until_held("shop.test", 0);
+    proxy.admin_post("/api/v1/hosts/shop.test/resume", "");
     // Had any of them used a turn, this would have to wait for a second gap.
     proxy
         .get_with(&site.url("/last"), "Courtesy-Max-Wait: 5\r\n")
@@ -185,13 +213,19 @@ fn a_client_that_gives_up_while_held_costs_the_site_nothing() {
 #[test]
 fn a_429_is_heard_even_if_its_client_has_left() {
     let site = Site::with_rules("", |hit| match hit.path() {
-        "/left" => Reply::status(429).header("Retry-After", "1").after(ms(500)),
+        "/left" => Reply::status(429).header("Retry-After", "1").held(),
         _ => Reply::ok(),
     });
     let proxy = Courtesy::start("");
-    let leaver = proxy.begin("GET", &site.url("/left"), "");
+    let mut leaver = TcpStream::connect(proxy.address).unwrap();
+    leaver.set_read_timeout(Some(PATIENCE)).unwrap();
+    let url = site.url("/left");
+    write!(leaver, "GET {url} HTTP/1.1\r\n\r\n").unwrap();
     site.wait_for("/left");
-    drop(leaver);
+    // The proxy closes its side once it has seen the client go, and only then does the site answer.
+    leaver.shutdown(Shutdown::Write).unwrap();
+    assert_eq!(leaver.read(&mut [0]).unwrap(), 0);
+    site.release("/left");
     proxy.get(&site.url("/next")).assert_forwarded(200, 1);
     assert_eq!(site.paths()[1..], ["/left", "/next"]);
     assert_spaced(&site.pages(), ms(1000));
@@ -199,6 +233,7 @@ fn a_429_is_heard_even_if_its_client_has_left() {
 
 #[test]
 fn max_wait_zero_fails_fast_but_reaches_a_free_host() {
+    // The site is slow, to show that its response time doesn't count as waiting.
     let site = Site::with_rules("Disallow: /no", |_| Reply::ok().after(ms(200)));
     let proxy = Courtesy::start("pace.delay = '1h'");
     proxy

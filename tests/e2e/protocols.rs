@@ -47,6 +47,7 @@ fn a_websocket_is_judged_and_paced_at_its_handshake_and_then_left_alone() {
             Some("websocket")
         );
         proxy.get(&site.url("/page")).assert_forwarded(200, 1);
+        // Time must pass here: an idle WebSocket has to outlive upstream.read_timeout.
         std::thread::sleep(ms(1200));
         let mut echoed = [0; 10];
         socket.send("ping").stream.read_exact(&mut echoed).unwrap();

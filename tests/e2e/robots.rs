@@ -268,17 +268,21 @@ fn requests_are_held_while_a_busy_robots_txt_is_retried() {
 fn when_those_retries_run_out_nothing_is_crawled_and_the_failure_is_not_kept() {
     let site = Site::with_robots(|hit| {
         if hit.repeat < 3 {
-            Reply::status(500).after(ms(500))
+            Reply::status(500).held()
         } else {
             private()
         }
     });
-    let proxy = Courtesy::start("backoff.retries = 2");
-    in_parallel(5, |_| {
-        proxy
-            .get(&site.url("/public"))
-            .assert_refused(503, "robots_unreachable")
-    });
+    let proxy = Courtesy::start("backoff.retries = 2\nrobots.timeout = '1m'");
+    let connections = in_parallel(5, |_| proxy.begin("GET", &site.url("/public"), ""));
+    site.wait_for("/robots.txt");
+    proxy.wait_until_held("shop.test", 5);
+    site.release("/robots.txt");
+    for mut connection in connections {
+        connection
+            .answer()
+            .assert_refused(503, "robots_unreachable");
+    }
     assert_eq!(site.paths(), ["/robots.txt"; 3]);
     assert_obeys(&proxy, &site);
     assert_eq!(proxy.log_lines("robots.txt unreachable"), 1);
@@ -346,11 +350,17 @@ fn on_unreachable_allow_crawls_without_rules_only_until_there_are_some() {
     proxy
         .get(&site.url("/private/early"))
         .assert_forwarded(200, 1);
+    // Time must pass here: the next fetch is due backoff.initial after the failure.
     sleep(ms(2000));
     assert_obeys(&proxy, &site);
 }
 
 const SHORT_TTL: &str = "robots.ttl = '1s'\n";
+
+/// Sleeps, because only the passing of time makes a copy stale.
+fn outlive_short_ttl() {
+    sleep(ms(1000));
+}
 
 #[test]
 fn after_the_ttl_the_next_request_revalidates_first() {
@@ -367,7 +377,7 @@ fn after_the_ttl_the_next_request_revalidates_first() {
         proxy
             .get(&site.url("/private"))
             .assert_refused(403, "robots_disallowed");
-        sleep(ms(1000));
+        outlive_short_ttl();
     }
     proxy
         .get(&site.url("/public"))
@@ -399,7 +409,7 @@ fn neither_a_failure_nor_a_block_unlocks_a_site() {
         });
         let proxy = Courtesy::start(SHORT_TTL);
         assert_obeys(&proxy, &site);
-        sleep(ms(1000));
+        outlive_short_ttl();
         assert_obeys(&proxy, &site);
         assert!(fetches(&site).len() > 1);
     });
@@ -410,15 +420,23 @@ fn later_tries_run_in_the_background_while_the_last_good_copy_serves() {
     let site = Site::with_robots(|hit| match hit.repeat {
         0 => private(),
         1 => Reply::status(500),
-        _ => Reply::rules("").after(ms(2000)),
+        _ => Reply::rules("").held(),
     });
-    let proxy = Courtesy::start(SHORT_TTL);
-    for wait in [1000, 100, 0] {
+    let proxy = Courtesy::start(&format!("{SHORT_TTL}robots.timeout = '1m'"));
+    let assert_old_rules_apply = || {
         proxy
             .get(&site.url("/private"))
             .assert_refused(403, "robots_disallowed");
-        sleep(ms(wait));
-    }
+    };
+    assert_old_rules_apply();
+    outlive_short_ttl();
+    eventually("a try after the failed one", || {
+        assert_old_rules_apply();
+        fetches(&site).len() == 3
+    });
+    // The site has yet to answer that try, and requests don't wait for it.
+    assert_old_rules_apply();
+    site.release("/robots.txt");
     eventually("the new rules", || {
         proxy.get(&site.url("/private")).status == 200
     });

@@ -56,14 +56,18 @@ impl<'a> Run<'a> {
             .answer()
     }
 
-    /// Ends the scraper, and returns the run's own output.
+    /// Ends the scraper, and returns the summary's line of totals.
     fn end_scraper(&self) -> String {
         fs::remove_file(self.setup.path(&format!("{}.proxy", self.name))).unwrap();
-        eventually("the summary", || {
-            self.setup.read(self.name).contains("in all")
-        });
-        std::thread::sleep(ms(100));
-        self.setup.read(self.name)
+        let totals = || {
+            let output = self.setup.read(self.name);
+            let mut lines = output.split_inclusive('\n');
+            lines
+                .find(|line| line.contains("in all") && line.ends_with('\n'))
+                .map(str::to_owned)
+        };
+        eventually("the summary", || totals().is_some());
+        totals().unwrap()
     }
 }
 
@@ -120,7 +124,7 @@ fn the_summary_has_each_hosts_counts_and_each_rule() {
         }
     });
     let setup = Setup::new("");
-    let run = Run::start(&setup, "OneBot", &[]);
+    let mut run = Run::start(&setup, "OneBot", &[]);
     for url in [
         site.url("/busy"),
         site.url("/private/1"),
@@ -130,7 +134,9 @@ fn the_summary_has_each_hosts_counts_and_each_rule() {
     ] {
         run.get(&url);
     }
-    let output = run.end_scraper();
+    run.end_scraper();
+    assert_eq!(run.process.exit_code(), Some(0));
+    let output = setup.read(run.name);
     for line in [
         "5 requests in all: 3 sent, 3 refused",
         "shop.test: 2 sent, 3 refused, waited 1",
@@ -249,6 +255,8 @@ fn on_a_terminal_the_status_line_keeps_out_of_the_scrapers_way() {
     let curl = program("curl", &["--version"]);
     let site = Site::with_rules("", |_| Reply::status(429).header("Retry-After", "600"));
     let setup = Setup::new("");
+    // Time must pass twice: within each line, so that the status line is redrawn while one is half
+    // written, and after Ctrl-C, so that a second copy of the signal would show.
     let scraper = r#"trap 'echo " interrupted"; sleep 0.5; exit 3' INT
         for n in $(seq 30); do printf "line $n"; sleep 0.03; echo " is whole"; done; "$0" -s "$1""#;
     let mut command = bare(python);

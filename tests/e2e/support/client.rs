@@ -123,7 +123,12 @@ impl Connection {
     }
 
     pub fn answer(&mut self) -> Answer {
-        let mut answer = self.head();
+        let head = self.head();
+        self.rest_of(head)
+    }
+
+    /// Reads the body that follows a [head](Self::head).
+    pub fn rest_of(&mut self, mut answer: Answer) -> Answer {
         if !matches!(answer.status, 100..200 | 204 | 304) {
             answer.is_complete = answer.message.read_body(&mut self.stream, true).is_ok();
         }

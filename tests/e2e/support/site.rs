@@ -1,10 +1,12 @@
 //! A scripted site on loopback that records what it receives, and when.
 //! One port speaks both plain HTTP and TLS, under any name.
 
+use std::collections::HashSet;
 use std::fmt::Write as _;
-use std::io::{self, BufReader, Write};
+use std::io::{self, BufReader, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::ops::Deref;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -58,6 +60,7 @@ pub struct Reply {
     headers: String,
     body: Vec<u8>,
     delay: Duration,
+    is_held: bool,
     takeover: Option<Takeover>,
     tunnel: Option<u16>,
 }
@@ -132,8 +135,15 @@ impl Reply {
         self
     }
 
+    /// Makes the site slow, for tests of response time. To order events, use [`Self::held`].
     pub fn after(mut self, delay: Duration) -> Self {
         self.delay = delay;
+        self
+    }
+
+    /// Keeps the answer back until the test calls [`Site::release`] with the request's path.
+    pub fn held(mut self) -> Self {
+        self.is_held = true;
         self
     }
 }
@@ -141,6 +151,8 @@ impl Reply {
 struct Shared {
     script: Box<dyn Fn(&Hit) -> Reply + Send + Sync>,
     hits: Mutex<Vec<Hit>>,
+    released_paths: Mutex<HashSet<String>>,
+    open_connections: AtomicUsize,
 }
 
 pub struct Site {
@@ -196,6 +208,8 @@ impl Site {
             shared: Arc::new(Shared {
                 script: Box::new(script),
                 hits: Mutex::default(),
+                released_paths: Mutex::default(),
+                open_connections: AtomicUsize::new(0),
             }),
         }
     }
@@ -207,7 +221,12 @@ impl Site {
             let connections = std::iter::from_fn(|| socket.accept().ok());
             for (index, (tcp, _)) in connections.enumerate() {
                 let shared = shared.clone();
-                thread::spawn(move || shared.serve(tcp.into(), index));
+                shared.open_connections.fetch_add(1, Ordering::SeqCst);
+                thread::spawn(move || {
+                    // However a connection ends, the tests judge only the hits.
+                    shared.serve(tcp.into(), index).ok();
+                    shared.open_connections.fetch_sub(1, Ordering::SeqCst);
+                });
             }
         });
     }
@@ -243,6 +262,31 @@ impl Site {
     pub fn wait_for(&self, path: &str) {
         eventually(path, || self.paths().iter().any(|seen| seen == path));
     }
+
+    /// Sends the [held](Reply::held) answers for `path`, and holds no later ones.
+    pub fn release(&self, path: &str) {
+        self.shared
+            .released_paths
+            .lock()
+            .unwrap()
+            .insert(path.into());
+    }
+
+    /// Returns once every connection so far has been read to its end, so that all that a killed
+    /// proxy had sent is among the hits.
+    #[track_caller]
+    pub fn wait_until_disconnected(&self) {
+        // Connections are accepted in order, so once the site has closed this one, it has counted
+        // all the earlier ones.
+        let address = self.socket.local_addr().unwrap().as_socket().unwrap();
+        let mut last = TcpStream::connect(address).unwrap();
+        last.set_read_timeout(Some(PATIENCE)).unwrap();
+        last.shutdown(Shutdown::Write).unwrap();
+        last.read_to_end(&mut Vec::new()).unwrap();
+        eventually("the site's connections to close", || {
+            self.shared.open_connections.load(Ordering::SeqCst) == 0
+        });
+    }
 }
 
 impl Drop for Site {
@@ -269,6 +313,11 @@ impl Shared {
             let (index, hit) = self.record(message, connection, arrived);
 
             let reply = (self.script)(&hit);
+            if reply.is_held {
+                eventually("the release of a held answer", || {
+                    self.released_paths.lock().unwrap().contains(hit.path())
+                });
+            }
             thread::sleep(reply.delay);
             self.hits.lock().unwrap()[index].ended = Some(Instant::now());
             if let Some(port) = reply.tunnel {
