@@ -1,6 +1,9 @@
 //! What each answer of a site does to the host and to the request.
 
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
+
+use jiff::Timestamp;
+use serde_json::Value;
 
 use crate::support::*;
 
@@ -29,12 +32,16 @@ fn retry_after_in_every_spelling_silences_the_host_for_everyone() {
         (429, "whenever", 700),
     ];
     each(&cases, |&(status, value, silence)| {
+        // If a readable value were ignored, the hour's pause would end the request with its first answer.
+        let fallback = if value == "whenever" { "700ms" } else { "1h" };
         let value = value.to_owned();
         let site = flaky(1, move || {
             let reply = Reply::status(status).header("Date", "Sun, 06 Nov 1994 08:49:37 GMT");
             reply.header("Retry-After", &value).held()
         });
-        let proxy = Courtesy::start("backoff.pause = '700ms'");
+        let proxy = Courtesy::start(&format!(
+            "backoff.pause = '{fallback}'\nbackoff.initial = '{fallback}'\nserver.audit_log = 'audit.jsonl'"
+        ));
         let mut first = proxy.begin("GET", &site.url("/bad"), "");
         site.wait_for("/bad");
         let others = [(); 3].map(|()| proxy.begin("GET", &site.url("/other"), ""));
@@ -50,7 +57,31 @@ fn retry_after_in_every_spelling_silences_the_host_for_everyone() {
             "the retry goes first"
         );
         assert_spaced(&site.pages()[..2], ms(silence));
+        let lines = proxy.audit(4);
+        let retried = lines.iter().find(|line| line["url"] == site.url("/bad"));
+        assert_paused_at_most(&retried.unwrap()["attempts"][0], ms(silence));
     });
+}
+
+/// Checks an attempt in the audit log. Both times are the proxy's own, so a busy machine can't
+/// widen the distance between them.
+#[track_caller]
+fn assert_paused_at_most(attempt: &Value, length: Duration) {
+    let time = |field: &str| {
+        attempt[field]
+            .as_str()
+            .unwrap()
+            .parse::<Timestamp>()
+            .unwrap()
+    };
+    if length.is_zero() && attempt["paused_until"].is_null() {
+        return;
+    }
+    let rounding = ms(1);
+    assert!(
+        time("paused_until") <= time("ended") + length + rounding,
+        "{attempt}"
+    );
 }
 
 #[test]
@@ -254,12 +285,14 @@ fn only_what_is_safe_to_repeat_is_sent_again() {
         let site = flaky(1, move || {
             Reply::status(status).header("Retry-After", "0.3")
         });
-        let proxy = Courtesy::start(&format!("backoff.replay_post = {replay_post}"));
+        let proxy = Courtesy::start(&format!(
+            "backoff.replay_post = {replay_post}\nbackoff.pause = '1h'"
+        ));
         let body: Vec<u8> = (0..=250).cycle().take(size).collect();
         let answer = proxy.upload(method, &site.url("/bad"), &body);
         answer.assert_forwarded(if attempts == 2 { 200 } else { status }, attempts);
         assert!(site.pages().iter().all(|hit| hit.body == body));
-        proxy.get(&site.url("/next"));
+        proxy.get(&site.url("/next")).assert_forwarded(200, 1);
         assert_spaced(&site.pages()[..2], ms(if status == 500 { 50 } else { 300 }));
     });
 }
