@@ -1,8 +1,9 @@
 //! The per-host queue.
 
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpStream};
-use std::thread::sleep;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use crate::support::*;
@@ -275,7 +276,7 @@ fn a_full_queue_refuses_at_once() {
 }
 
 #[test]
-fn a_client_that_does_not_read_its_page_does_not_hold_the_host() {
+fn an_unread_page_that_fits_the_read_ahead_does_not_hold_the_host() {
     let site = Site::with_rules("", |_| Reply::new(200, vec![b'x'; 200_000]));
     let proxy = Courtesy::start("pace.max_wait = '10s'");
     let mut idler = proxy.begin("GET", &site.url("/idle"), "");
@@ -284,26 +285,77 @@ fn a_client_that_does_not_read_its_page_does_not_hold_the_host() {
     assert_eq!(idler.answer().body.len(), 200_000);
 }
 
+/// A site whose `/big` has `length` bytes, and the count of those that it has written so far.
+fn site_with_big_page(length: u64) -> (Site, Arc<AtomicU64>) {
+    const BLOCK: u64 = 1 << 16;
+    let written = Arc::new(AtomicU64::new(0));
+    let counter = written.clone();
+    let site = Site::with_rules("", move |hit| {
+        if hit.path() != "/big" {
+            return Reply::ok();
+        }
+        let counter = counter.clone();
+        Reply::takeover(move |stream| {
+            write!(
+                stream,
+                "HTTP/1.1 200 OK\r\nContent-Length: {length}\r\n\r\n"
+            )?;
+            let block = vec![7; BLOCK.try_into().unwrap()];
+            while counter.load(Ordering::SeqCst) < length {
+                stream.write_all(&block)?;
+                counter.fetch_add(BLOCK, Ordering::SeqCst);
+            }
+            Ok(())
+        })
+    });
+    (site, written)
+}
+
+/// Reads a body of `length` bytes without keeping it.
+#[track_caller]
+fn assert_body_arrives(connection: Connection, length: u64) {
+    let mut body = connection.stream.take(length);
+    assert_eq!(io::copy(&mut body, &mut io::sink()).unwrap(), length);
+}
+
+#[test]
+fn an_unread_page_too_big_to_buffer_holds_the_host_for_30_seconds_and_still_arrives() {
+    // Far more than the proxy's read-ahead and the kernel's socket buffers together.
+    const SIZE: u64 = 256 << 20;
+    let (site, written) = site_with_big_page(SIZE);
+    let proxy = Courtesy::start("pace.max_wait = '50s'");
+    let mut idler = proxy.begin("GET", &site.url("/big"), "");
+    assert_eq!(idler.head().status, 200);
+
+    proxy.get(&site.url("/next")).assert_forwarded(200, 1);
+    assert_spaced(&site.pages(), ms(30_000));
+    assert!(
+        written.load(Ordering::SeqCst) < SIZE,
+        "the site met no backpressure"
+    );
+    assert_body_arrives(idler, SIZE);
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn a_gibibyte_passes_in_little_memory() {
     const GIB: u64 = 1 << 30;
-    let site = Site::with_rules("", |_| {
-        Reply::takeover(|stream| {
-            write!(stream, "HTTP/1.1 200 OK\r\nContent-Length: {GIB}\r\n\r\n")?;
-            let block = vec![7; 1 << 16];
-            (0..GIB >> 16).try_for_each(|_| stream.write_all(&block))
-        })
-    });
+    let (site, written) = site_with_big_page(GIB);
     let proxy = Courtesy::start("");
     let mut connection = proxy.begin("GET", &site.url("/big"), "");
     assert_eq!(connection.head().status, 200);
-    // A proxy that read ahead without a bound would swell now.
-    sleep(ms(1500));
-    assert_eq!(
-        std::io::copy(&mut connection.stream.take(GIB), &mut std::io::sink()).unwrap(),
-        GIB
+    // A proxy that read ahead without a bound would take the whole page before the site stalled.
+    eventually("the site to stall", || {
+        let before = written.load(Ordering::SeqCst);
+        // Time must pass here: a stall is a while without progress.
+        std::thread::sleep(ms(500));
+        written.load(Ordering::SeqCst) == before
+    });
+    assert!(
+        written.load(Ordering::SeqCst) < GIB,
+        "the site met no backpressure"
     );
+    assert_body_arrives(connection, GIB);
     assert!(
         proxy.peak_memory() < 64 * 1024,
         "{} KiB",
