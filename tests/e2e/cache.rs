@@ -1,5 +1,6 @@
 //! The cache: what the site is spared, and what it must still be asked.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -366,18 +367,34 @@ fn the_summary_suggests_ignoring_cookies_when_they_alone_caused_misses() {
 }
 
 #[test]
-fn keep_is_refused_where_strangers_are_served_and_a_newer_index_is_left_alone() {
+fn keep_is_refused_where_strangers_are_served() {
     Setup::new("server.anonymous = true")
         .run(&["serve", "--keep", "1d"])
         .assert_complains(2, &["server.anonymous", "--keep"]);
-    let setup = Courtesy::start(ON).stop(Signal::TERM);
+}
+
+#[test]
+fn a_newer_index_is_refused_and_the_cache_is_left_alone() {
+    let site = counting_site();
+    let proxy = Courtesy::start(ON);
+    proxy.get(&site.url("/")).assert_forwarded(200, 1);
+    let setup = proxy.stop(Signal::TERM);
     rusqlite::Connection::open(setup.path("state/cache/index.db"))
         .unwrap()
         .execute_batch("PRAGMA user_version = 99")
         .unwrap();
+    let contents = || -> BTreeMap<PathBuf, Vec<u8>> {
+        let files = files_in(&setup.path("state/cache")).into_iter();
+        files
+            .map(|file| (file.clone(), fs::read(file).unwrap()))
+            .collect()
+    };
+    let before = contents();
+    assert_eq!(before.len(), 2, "the index and one body");
     setup
         .run(&["serve"])
         .assert_complains(1, &["index.db", "format 99"]);
+    assert!(contents() == before);
 }
 
 #[test]

@@ -1,9 +1,10 @@
 //! 50 clients at 20 failing hosts, while the proxy is reloaded and killed.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpStream};
-use std::sync::RwLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, RwLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -14,6 +15,17 @@ const HOSTS: usize = 20;
 const MAX_REQUESTS_EACH: usize = 400;
 /// How many requests the site gets between one reload or kill and the next.
 const HITS_A_ROUND: usize = 80;
+/// The first segment of each path, which tells the site how to fail, and its share of the requests.
+const KINDS: [(&str, usize); 6] = [
+    ("private", 3),
+    ("reset", 3),
+    ("cut", 3),
+    ("busy", 1),
+    ("stall", 1),
+    ("page", 30),
+];
+/// The same as `upstream.read_timeout` in the settings.
+const READ_TIMEOUT: Duration = ms(1000);
 const GAP: Duration = ms(50);
 const PAUSE: Duration = ms(2500);
 /// A 429 this close before a kill may never have been read.
@@ -75,6 +87,47 @@ fn ask(
     Ok((answer, is_whole))
 }
 
+/// How a request fared, given that its answer is one that the proxy may give.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Outcome {
+    /// It got the answer that its kind of path calls for.
+    Served(&'static str),
+    /// Its host was closed or busy for longer than the request may wait.
+    NoTurn,
+    /// The site took longer than the read timeout, as it may on a very busy machine.
+    SiteWasLate,
+}
+
+/// Fails the test on any answer that a request for that kind of path must not get.
+fn classify(kind: &'static str, answer: &Message, elapsed: Duration) -> Outcome {
+    let text = answer.text();
+    match (kind, answer.word(1), answer.header("courtesy-reason")) {
+        ("page" | "reset", "200", None) if text == "page" => Outcome::Served(kind),
+        ("busy", "429", None) if text == "site says 429" => Outcome::Served(kind),
+        ("cut", "200", None)
+        | ("private", "403", Some("robots_disallowed"))
+        | ("stall", "504", Some("upstream_timeout")) => Outcome::Served(kind),
+        // A request whose time runs out between attempts gets the last failure.
+        ("reset", "502", Some("upstream_protocol"))
+        | (_, "429", Some("wait_exceeded" | "host_paused"))
+        | (_, "503", Some("host_failing")) => Outcome::NoTurn,
+        (_, "504", Some("upstream_timeout")) if elapsed >= READ_TIMEOUT => Outcome::SiteWasLate,
+        _ => panic!("/{kind} got {} {text}", answer.start_line),
+    }
+}
+
+/// Every kind of path got its own answer at least once, and timeouts by accident were rare.
+fn assert_every_kind_was_served(counts: &BTreeMap<Outcome, usize>) {
+    for (kind, _) in KINDS {
+        assert!(
+            counts.contains_key(&Outcome::Served(kind)),
+            "{kind} in {counts:?}"
+        );
+    }
+    let late = counts.get(&Outcome::SiteWasLate).unwrap_or(&0);
+    assert!(late * 20 < counts.values().sum(), "{counts:?}");
+}
+
 fn settings(round: usize) -> String {
     let clients: String = (0..CLIENTS)
         .map(|client| client_entry(&format!("c{client}"), ""))
@@ -99,23 +152,23 @@ fn manners_hold_through_failing_sites_reloads_and_kills() {
     );
     let authority = |host| format!("shop{host}.test:{}", site.port);
 
+    let kinds = KINDS.map(|(kind, share)| vec![kind; share]).concat();
+    let outcomes = Mutex::new(BTreeMap::new());
     let scrape = |client| {
         let (mut dice, mut unanswered) = (fastrand::Rng::with_seed(client as u64), Vec::new());
         for index in (0..MAX_REQUESTS_EACH).take_while(|_| !is_over.load(Ordering::SeqCst)) {
-            let kind = [
-                ["private", "reset", "cut"].repeat(3),
-                vec!["busy", "stall"],
-                vec!["page"; 30],
-            ]
-            .concat();
-            let path = format!("/{}/{client}-{index}", dice.choice(kind).unwrap());
+            let kind = *dice.choice(&kinds).unwrap();
+            let path = format!("/{kind}/{client}-{index}");
             // Nobody dials while the proxy is down: its port may be someone else's by then.
             let (address, start) = (*address.read().unwrap(), Instant::now());
             match ask(address, &ca, client, &authority(dice.usize(..HOSTS)), &path) {
-                Ok((answer, is_whole)) if answer.word(1) == "200" && path.starts_with("/cut") => {
-                    assert!(!is_whole);
+                Ok((answer, is_whole))
+                    if is_whole || (kind == "cut" && answer.word(1) == "200") =>
+                {
+                    let outcome = classify(kind, &answer, start.elapsed());
+                    assert_eq!(is_whole, outcome != Outcome::Served("cut"), "{path}");
+                    *outcomes.lock().unwrap().entry(outcome).or_default() += 1;
                 }
-                Ok((_, true)) => {}
                 _ => unanswered.push((start, Instant::now(), path)),
             }
         }
@@ -150,6 +203,7 @@ fn manners_hold_through_failing_sites_reloads_and_kills() {
             "no answer to {path}"
         );
     }
+    assert_every_kind_was_served(&outcomes.lock().unwrap());
     assert_polite(&site, &outages);
     in_parallel(HOSTS, |host| {
         // Over both schemes, so that the site closes each pooled connection.

@@ -105,18 +105,28 @@ fn a_request_framed_twice_smuggles_nothing() {
     );
     let hidden = "GET /private HTTP/1.1\r\nHost: shop.test\r\n\r\n";
     let chunked = format!("{:x}\r\n{hidden}\r\n0\r\n\r\n", hidden.len());
-    for framing in [
-        "Content-Length: 4\r\nTransfer-Encoding: chunked\r\n",
-        "Transfer-Encoding: chunked\r\nContent-Length: 4\r\n",
-        "Content-Length: 4\r\nContent-Length: 5\r\n",
-        "Content-Length: 4\r\nTransfer-Encoding: xchunked\r\n",
+    // RFC 9112 lets a server either reject both headers together or go by Transfer-Encoding.
+    for (framing, allowed) in [
+        (
+            "Content-Length: 4\r\nTransfer-Encoding: chunked\r\n",
+            &[200, 400][..],
+        ),
+        (
+            "Transfer-Encoding: chunked\r\nContent-Length: 4\r\n",
+            &[200, 400],
+        ),
+        ("Content-Length: 4\r\nContent-Length: 5\r\n", &[400]),
+        (
+            "Content-Length: 4\r\nTransfer-Encoding: xchunked\r\n",
+            &[400],
+        ),
     ] {
         let status = proxy
             .begin("POST", &site.url("/form"), framing)
             .send(&chunked)
             .answer()
             .status;
-        assert!(matches!(status, 200 | 400));
+        assert!(allowed.contains(&status), "{status} for {framing:?}");
         proxy.get(&site.url("/next")).assert_forwarded(200, 1);
     }
     for hit in site.pages() {

@@ -2,8 +2,8 @@
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpStream};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
 use crate::support::*;
@@ -262,16 +262,21 @@ fn the_wait_is_reported() {
 #[test]
 fn a_full_queue_refuses_at_once() {
     let site = Site::plain();
-    let proxy = Courtesy::start("pace.delay = '1h'\npace.max_queue = 2\npace.max_wait = '3s'");
-    proxy.get(&site.url("/"));
-    let mut reasons = in_parallel(4, |_| proxy.get(&site.url("/")));
-    reasons.sort_by_key(|answer| answer.header("courtesy-reason").map(str::to_owned));
-    for (answer, reason) in
-        reasons
-            .iter()
-            .zip(["queue_full", "queue_full", "wait_exceeded", "wait_exceeded"])
-    {
-        answer.assert_refused(429, reason);
+    let proxy = Courtesy::start("pace.delay = '1h'\npace.max_queue = 2\npace.max_wait = '8s'");
+    proxy.get(&site.url("/")).assert_forwarded(200, 1);
+    let (sender, answers) = mpsc::channel();
+    in_parallel(4, |_| {
+        let answer = proxy.get(&site.url("/"));
+        sender.send((answer, proxy.host("shop.test"))).unwrap();
+    });
+    for _ in 0..2 {
+        let (answer, host) = answers.recv().unwrap();
+        answer.assert_refused(429, "queue_full");
+        assert_eq!(host["waiting"], 2, "it came while the others still waited");
+    }
+    for _ in 0..2 {
+        let (answer, _) = answers.recv().unwrap();
+        answer.assert_refused(429, "wait_exceeded");
     }
 }
 
