@@ -18,8 +18,8 @@ fn flaky(times: usize, failure: impl Fn() -> Reply + Send + Sync + 'static) -> S
     })
 }
 
-#[test]
-fn retry_after_in_every_spelling_silences_the_host_for_everyone() {
+test_on_both_runtimes!(retry_after_in_every_spelling_silences_the_host_for_everyone);
+fn retry_after_in_every_spelling_silences_the_host_for_everyone(threads: Threads) {
     let in_two_seconds = httpdate::fmt_http_date(SystemTime::UNIX_EPOCH + ms(784_111_779_000));
     let cases = [
         (429, "2", 2000),
@@ -39,9 +39,12 @@ fn retry_after_in_every_spelling_silences_the_host_for_everyone() {
             let reply = Reply::status(status).header("Date", "Sun, 06 Nov 1994 08:49:37 GMT");
             reply.header("Retry-After", &value).held()
         });
-        let proxy = Courtesy::start(&format!(
-            "backoff.pause = '{fallback}'\nbackoff.initial = '{fallback}'\nserver.audit_log = 'audit.jsonl'"
-        ));
+        let proxy = Courtesy::start_on(
+            threads,
+            &format!(
+                "backoff.pause = '{fallback}'\nbackoff.initial = '{fallback}'\nserver.audit_log = 'audit.jsonl'"
+            ),
+        );
         let mut first = proxy.begin("GET", &site.url("/bad"), "");
         site.wait_for("/bad");
         let others = [(); 3].map(|()| proxy.begin("GET", &site.url("/other"), ""));
@@ -84,14 +87,14 @@ fn assert_paused_at_most(attempt: &Value, length: Duration) {
     );
 }
 
-#[test]
-fn a_pause_stops_at_its_own_host_and_is_logged_once() {
+test_on_both_runtimes!(a_pause_stops_at_its_own_host_and_is_logged_once);
+fn a_pause_stops_at_its_own_host_and_is_logged_once(threads: Threads) {
     let site = flaky(9, || {
         Reply::status(429)
             .header("Retry-After", "9999999999")
             .held()
     });
-    let proxy = Courtesy::start("pace.concurrency = 4\npace.max_wait = '20s'");
+    let proxy = Courtesy::start_on(threads, "pace.concurrency = 4\npace.max_wait = '20s'");
     let in_flight = [(); 4].map(|()| proxy.begin("GET", &site.url("/bad"), ""));
     eventually("four in flight", || site.pages().len() == 4);
     site.release("/bad");

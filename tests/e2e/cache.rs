@@ -186,13 +186,17 @@ fn a_write_invalidates_and_what_is_special_goes_to_the_site() {
     );
 }
 
-#[test]
-fn identical_requests_at_once_are_sent_once_unless_the_answer_is_not_to_be_shared() {
+test_on_both_runtimes!(
+    identical_requests_at_once_are_sent_once_unless_the_answer_is_not_to_be_shared
+);
+fn identical_requests_at_once_are_sent_once_unless_the_answer_is_not_to_be_shared(
+    threads: Threads,
+) {
     let site = Site::with_rules("", |hit| match hit.path() {
         "/shared" => fresh("page").held(),
         _ => Reply::ok().header("Cache-Control", "no-store").held(),
     });
-    let proxy = Courtesy::start(&format!("{ON}\npace.concurrency = 20"));
+    let proxy = Courtesy::start_on(threads, &format!("{ON}\npace.concurrency = 20"));
     for (path, sent_so_far) in [("/shared", 1), ("/own", 1 + 10)] {
         let connections = in_parallel(10, |_| proxy.begin("GET", &site.url(path), ""));
         site.wait_for(path);
@@ -207,9 +211,9 @@ fn identical_requests_at_once_are_sent_once_unless_the_answer_is_not_to_be_share
     }
 }
 
-#[test]
-fn when_the_first_of_identical_requests_leaves_another_goes() {
-    let (site, proxy) = (counting_site(), Courtesy::start(ON));
+test_on_both_runtimes!(when_the_first_of_identical_requests_leaves_another_goes);
+fn when_the_first_of_identical_requests_leaves_another_goes(threads: Threads) {
+    let (site, proxy) = (counting_site(), Courtesy::start_on(threads, ON));
     proxy.admin_post("/api/v1/hosts/shop.test/pause", r#"{"for":"1h"}"#);
     let first = proxy.begin("GET", &site.url("/"), "");
     eventually("the first", || {
@@ -412,12 +416,12 @@ fn a_page_that_is_gone_does_not_come_back() {
     assert_eq!(statuses, [200, 404, 404]);
 }
 
-#[test]
-fn a_client_that_does_not_read_holds_up_no_identical_request() {
+test_on_both_runtimes!(a_client_that_does_not_read_holds_up_no_identical_request);
+fn a_client_that_does_not_read_holds_up_no_identical_request(threads: Threads) {
     let site = Site::with_rules("", |hit| {
         fresh(vec![b'x'; if hit.repeat == 0 { 50 << 20 } else { 1 }])
     });
-    let proxy = Courtesy::start(&format!("{ON}\npace.concurrency = 2"));
+    let proxy = Courtesy::start_on(threads, &format!("{ON}\npace.concurrency = 2"));
     let mut unread = proxy.begin("GET", &site.url("/"), "");
     assert_eq!(unread.head().status, 200);
     assert!(

@@ -139,12 +139,13 @@ fn settings(round: usize) -> String {
     )
 }
 
-#[test]
 #[cfg(target_os = "linux")]
-fn manners_hold_through_failing_sites_reloads_and_kills() {
+test_on_both_runtimes!(manners_hold_through_failing_sites_reloads_and_kills);
+#[cfg(target_os = "linux")]
+fn manners_hold_through_failing_sites_reloads_and_kills(threads: Threads) {
     let is_over = AtomicBool::new(false);
     let site = unruly_site();
-    let mut proxy = Courtesy::start(&settings(0));
+    let mut proxy = Courtesy::start_on(threads, &settings(0));
     let (idle_files, ca, address) = (
         proxy.open_files(),
         proxy.ca_pem(),

@@ -240,9 +240,11 @@ fn links(paths: impl Iterator<Item = usize>) -> Reply {
     Reply::new(200, page).header("Content-Type", "text/html")
 }
 
-#[test]
-#[ignore = "needs python3 with scrapy"]
-fn scrapy_at_16_requests_at_once_loses_none_of_200_pages_to_429s() {
+test_on_both_runtimes!(
+    #[ignore = "needs python3 with scrapy"]
+    scrapy_at_16_requests_at_once_loses_none_of_200_pages_to_429s
+);
+fn scrapy_at_16_requests_at_once_loses_none_of_200_pages_to_429s(threads: Threads) {
     let python = python("scrapy");
     let site = Site::with_rules("", |hit| match hit.path()[1..].parse::<usize>().unwrap() {
         // More often than Scrapy's own retries would last.
@@ -252,7 +254,7 @@ fn scrapy_at_16_requests_at_once_loses_none_of_200_pages_to_429s() {
         page => links((page * 20 + 1..=page * 20 + 20).filter(|linked| *linked < 200)),
     });
     // These 429s come at any pace, so learning from them would only make the test slow.
-    let setup = Setup::new("pace.delay = '10ms'\npace.learn = false");
+    let setup = Setup::new("pace.delay = '10ms'\npace.learn = false").with_threads(threads);
     setup.write(
         "sixteen.py",
         "CONCURRENT_REQUESTS = CONCURRENT_REQUESTS_PER_DOMAIN = 16\n",

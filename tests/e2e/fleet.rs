@@ -51,12 +51,16 @@ fn wait_for_more_pages(site: &Site, more: usize) {
     eventually("more pages", || site.pages().len() >= wanted);
 }
 
-#[test]
-#[ignore = "needs redis-server"]
-fn thirty_clients_break_no_gap_while_a_replica_is_killed_and_the_store_is_restarted() {
+test_on_both_runtimes!(
+    #[ignore = "needs redis-server"]
+    thirty_clients_break_no_gap_while_a_replica_is_killed_and_the_store_is_restarted
+);
+fn thirty_clients_break_no_gap_while_a_replica_is_killed_and_the_store_is_restarted(
+    threads: Threads,
+) {
     let mut valkey = Valkey::start();
     let site = Site::with_rules("Crawl-delay: 0.2", |_| Reply::ok().after(ms(20)));
-    let replicas: [_; 3] = valkey.replicas("");
+    let replicas: [_; 3] = valkey.replicas_on(threads, "");
     crawl(&site, &replicas, || {
         wait_for_more_pages(&site, 30);
         for replica in ["/0", "/1", "/2"] {
@@ -80,15 +84,19 @@ fn thirty_clients_break_no_gap_while_a_replica_is_killed_and_the_store_is_restar
     assert_eq!(site.hits().iter().filter(|hit| hit.is_robots()).count(), 1);
 }
 
-#[test]
-#[ignore = "needs redis-server"]
-fn concurrency_and_the_gap_between_starts_hold_across_replicas() {
+test_on_both_runtimes!(
+    #[ignore = "needs redis-server"]
+    concurrency_and_the_gap_between_starts_hold_across_replicas
+);
+fn concurrency_and_the_gap_between_starts_hold_across_replicas(threads: Threads) {
     each(&[(0, 20), (60, 250)], |&(gap, latency)| {
         let valkey = Valkey::start();
         // The site is slow so that requests overlap.
         let site = Site::with_rules("", move |_| Reply::ok().after(ms(latency)));
-        let replicas: [_; 3] =
-            valkey.replicas(&format!("pace.concurrency = 3\npace.delay = '{gap}ms'"));
+        let replicas: [_; 3] = valkey.replicas_on(
+            threads,
+            &format!("pace.concurrency = 3\npace.delay = '{gap}ms'"),
+        );
         crawl(&site, &replicas, || wait_for_more_pages(&site, 40));
 
         let pages = site.pages();
@@ -141,9 +149,11 @@ fn a_replica_holds_its_host_while_it_lives_and_frees_it_when_it_is_killed() {
         .assert_forwarded(200, 1);
 }
 
-#[test]
-#[ignore = "needs redis-server"]
-fn a_429_silences_all_and_any_replica_shows_it_and_can_resume() {
+test_on_both_runtimes!(
+    #[ignore = "needs redis-server"]
+    a_429_silences_all_and_any_replica_shows_it_and_can_resume
+);
+fn a_429_silences_all_and_any_replica_shows_it_and_can_resume(threads: Threads) {
     let valkey = Valkey::start();
     let site = Site::with_rules(
         "Crawl-delay: 0.05\nDisallow: /cart\nSitemap: https://shop.test/map.xml",
@@ -152,7 +162,7 @@ fn a_429_silences_all_and_any_replica_shows_it_and_can_resume() {
             _ => Reply::ok(),
         },
     );
-    let [first, second, bystander] = valkey.replicas("pace.learn = false");
+    let [first, second, bystander] = valkey.replicas_on(threads, "pace.learn = false");
     second.get(&site.url("/")).assert_forwarded(200, 1);
     first.get(&site.url("/busy")).assert_forwarded(429, 1);
     second

@@ -206,10 +206,10 @@ fn large_uploads_stream_through_with_either_framing() {
     assert!(site.pages().iter().all(|hit| hit.body == body));
 }
 
-#[test]
-fn held_requests_are_refused_at_shutdown_and_those_in_flight_finish() {
+test_on_both_runtimes!(held_requests_are_refused_at_shutdown_and_those_in_flight_finish);
+fn held_requests_are_refused_at_shutdown_and_those_in_flight_finish(threads: Threads) {
     let site = Site::with_rules("", |_| Reply::ok().held());
-    let mut proxy = Courtesy::start("");
+    let mut proxy = Courtesy::start_on(threads, "");
     let mut in_flight = proxy.begin("GET", &site.url("/sent"), "");
     site.wait_for("/sent");
     let mut held = proxy.begin("GET", &site.url("/held"), "");

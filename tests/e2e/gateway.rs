@@ -93,8 +93,8 @@ fn allow_hosts_covers_tunnels_and_passthrough() {
     assert!(site.hits().iter().all(|hit| hit.host() == "shop.test"));
 }
 
-#[test]
-fn each_client_is_judged_by_its_own_name_at_one_shared_pace() {
+test_on_both_runtimes!(each_client_is_judged_by_its_own_name_at_one_shared_pace);
+fn each_client_is_judged_by_its_own_name_at_one_shared_pace(threads: Threads) {
     let site = Site::with_robots(|_| {
         Reply::new(
             200,
@@ -102,9 +102,12 @@ fn each_client_is_judged_by_its_own_name_at_one_shared_pace() {
         )
     });
     let clients = client_entry("prices", "identity.name = 'PriceBot'") + &client_entry("news", "");
-    let proxy = Courtesy::start(&format!(
-        "pace.delay = '150ms'\nidentity.user_agent = 'TestBot (own; bot@acme.test)'\n{clients}"
-    ));
+    let proxy = Courtesy::start_on(
+        threads,
+        &format!(
+            "pace.delay = '150ms'\nidentity.user_agent = 'TestBot (own; bot@acme.test)'\n{clients}"
+        ),
+    );
     each(&[("prices", "news"), ("news", "prices")], |(own, other)| {
         proxy
             .get_with(&site.url(&format!("/{other}")), &login(own))
@@ -143,14 +146,17 @@ fn a_client_over_its_rate_is_refused_and_others_are_not() {
     assert_eq!(site.paths(), ["/robots.txt", "/1", "/3"]);
 }
 
-#[test]
-fn five_hundred_held_requests_delay_another_client_by_one_turn() {
+test_on_both_runtimes!(five_hundred_held_requests_delay_another_client_by_one_turn);
+fn five_hundred_held_requests_delay_another_client_by_one_turn(threads: Threads) {
     let site = Site::plain();
-    let proxy = Courtesy::start(&format!(
-        "pace.delay = '50ms'{}{}",
-        client_entry("big", ""),
-        client_entry("small", "")
-    ));
+    let proxy = Courtesy::start_on(
+        threads,
+        &format!(
+            "pace.delay = '50ms'{}{}",
+            client_entry("big", ""),
+            client_entry("small", "")
+        ),
+    );
     let url = |path| site.url_at("http://shop.test", path);
     proxy.get_with(&url("/robots.txt"), &login("big"));
     proxy.admin_post("/api/v1/hosts/shop.test/pause", r#"{"for":"1h"}"#);
@@ -165,8 +171,8 @@ fn five_hundred_held_requests_delay_another_client_by_one_turn() {
     assert_eq!(site.paths()[1..3], ["/big", "/small"]);
 }
 
-#[test]
-fn hosts_in_a_group_share_a_gap_and_a_pause() {
+test_on_both_runtimes!(hosts_in_a_group_share_a_gap_and_a_pause);
+fn hosts_in_a_group_share_a_gap_and_a_pause(threads: Threads) {
     const NAMES: &str = "pace.delay = '150ms'\nbackoff.retries = 0\nupstream.resolve.'www.shop.test' = '127.0.0.1'\nupstream.resolve.'far.test' = '127.0.0.2'";
     let cases = [
         ("pace.group = 'domain'", "www.shop.test", "shop.test"),
@@ -184,7 +190,7 @@ fn hosts_in_a_group_share_a_gap_and_a_pause() {
         });
         let far = Site::down("127.0.0.2", |_| Reply::ok());
         far.come_up();
-        let proxy = Courtesy::start(&format!("{NAMES}\n{grouping}"));
+        let proxy = Courtesy::start_on(threads, &format!("{NAMES}\n{grouping}"));
         let url = |host: &str, path| site.url_at(&format!("http://{host}"), path);
         in_parallel(4, |index| {
             proxy

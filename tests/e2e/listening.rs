@@ -27,8 +27,8 @@ fn site_with_quota(spell: fn(Reply, u32, u64) -> Reply) -> Site {
     })
 }
 
-#[test]
-fn an_advertised_quota_draws_no_429_in_any_dialect() {
+test_on_both_runtimes!(an_advertised_quota_draws_no_429_in_any_dialect);
+fn an_advertised_quota_draws_no_429_in_any_dialect(threads: Threads) {
     let dialects: [fn(Reply, u32, u64) -> Reply; 5] = [
         |reply, left, reset| {
             reply
@@ -61,7 +61,7 @@ fn an_advertised_quota_draws_no_429_in_any_dialect() {
         each(&[1, 16], |concurrency| {
             let (site, proxy) = (
                 site_with_quota(*spell),
-                Courtesy::start(&format!("pace.concurrency = {concurrency}")),
+                Courtesy::start_on(threads, &format!("pace.concurrency = {concurrency}")),
             );
             proxy.get(&site.url("/")).assert_forwarded(200, 1);
             assert_eq!(proxy.host("shop.test")["gap_source"], "rate_limit");
@@ -114,9 +114,11 @@ fn a_hidden_limit_is_learnt_unless_learning_is_off() {
     assert!(refusals[0] <= 3 && refusals[1] > 3, "{refusals:?}");
 }
 
-#[test]
-#[ignore = "needs redis-server"]
-fn what_one_replica_learns_paces_the_others() {
+test_on_both_runtimes!(
+    #[ignore = "needs redis-server"]
+    what_one_replica_learns_paces_the_others
+);
+fn what_one_replica_learns_paces_the_others(threads: Threads) {
     let valkey = Valkey::start();
     let site = Site::with_rules("", |hit| {
         if hit.repeat == 0 {
@@ -125,7 +127,7 @@ fn what_one_replica_learns_paces_the_others() {
             Reply::ok()
         }
     });
-    let [first, second] = valkey.replicas("pace.delay = '200ms'");
+    let [first, second] = valkey.replicas_on(threads, "pace.delay = '200ms'");
     first.get(&site.url("/")).assert_forwarded(200, 2);
     in_parallel(3, |_| {
         second.get(&site.url("/")).assert_forwarded(200, 1).status
@@ -222,15 +224,15 @@ fn a_content_signal_refuses_only_the_purposes_that_it_says_no_to() {
         .assert_complains(2, &["identity.purposes", "did you mean ai-train"]);
 }
 
-#[test]
-fn after_a_reset_one_request_finds_out_the_next_quota() {
+test_on_both_runtimes!(after_a_reset_one_request_finds_out_the_next_quota);
+fn after_a_reset_one_request_finds_out_the_next_quota(threads: Threads) {
     // The site is slow, so that requests which the proxy let go together would overlap.
     let site = Site::with_rules("", |_| {
         Reply::ok()
             .header("RateLimit", "\"p\";r=0;t=1")
             .after(ms(200))
     });
-    let proxy = Courtesy::start("pace.concurrency = 4");
+    let proxy = Courtesy::start_on(threads, "pace.concurrency = 4");
     proxy.get(&site.url("/")).assert_forwarded(200, 1);
     in_parallel(3, |_| {
         proxy.get(&site.url("/")).assert_forwarded(200, 1).status

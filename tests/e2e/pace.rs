@@ -8,13 +8,13 @@ use std::time::Instant;
 
 use crate::support::*;
 
-#[test]
-fn twenty_clients_look_like_one_polite_crawler() {
+test_on_both_runtimes!(twenty_clients_look_like_one_polite_crawler);
+fn twenty_clients_look_like_one_polite_crawler(threads: Threads) {
     let site = Site::with_robots(|hit| match hit.host() {
         "shop.test" => Reply::rules("Disallow: /private\nCrawl-delay: 0.5").held(),
         _ => Reply::status(404),
     });
-    let proxy = Courtesy::start("robots.timeout = '1m'");
+    let proxy = Courtesy::start_on(threads, "robots.timeout = '1m'");
     in_parallel(21, |client| match client {
         20 => {
             site.wait_for("/robots.txt");
@@ -59,10 +59,10 @@ fn twenty_clients_look_like_one_polite_crawler() {
     );
 }
 
-#[test]
-fn one_host_has_one_pace_across_schemes_ports_and_spellings() {
+test_on_both_runtimes!(one_host_has_one_pace_across_schemes_ports_and_spellings);
+fn one_host_has_one_pace_across_schemes_ports_and_spellings(threads: Threads) {
     let (site, annex) = (Site::plain(), Site::plain());
-    let proxy = Courtesy::start("pace.delay = '200ms'");
+    let proxy = Courtesy::start_on(threads, "pace.delay = '200ms'");
     let urls = [
         site.url("/"),
         site.url_at("http://shop.test", "/"),
@@ -119,10 +119,10 @@ fn a_day_long_delay_lets_the_first_page_through_at_once_and_no_second() {
     assert_eq!(proxy.log_lines("asks for 1d between requests"), 1);
 }
 
-#[test]
-fn concurrency_is_used_and_never_exceeded() {
+test_on_both_runtimes!(concurrency_is_used_and_never_exceeded);
+fn concurrency_is_used_and_never_exceeded(threads: Threads) {
     let site = Site::with_rules("", |_| Reply::ok().held());
-    let proxy = Courtesy::start("pace.concurrency = 3\npace.delay = '100ms'");
+    let proxy = Courtesy::start_on(threads, "pace.concurrency = 3\npace.delay = '100ms'");
     let start = Instant::now();
     let connections = in_parallel(6, |_| proxy.begin("GET", &site.url("/"), ""));
     eventually("three in flight", || site.pages().len() >= 3);
@@ -153,14 +153,14 @@ fn concurrency_is_used_and_never_exceeded() {
     );
 }
 
-#[test]
-fn requests_go_in_arrival_order_even_while_robots_txt_is_awaited() {
+test_on_both_runtimes!(requests_go_in_arrival_order_even_while_robots_txt_is_awaited);
+fn requests_go_in_arrival_order_even_while_robots_txt_is_awaited(threads: Threads) {
     let site = Site::start(|hit| match hit.path() {
         "/robots.txt" => Reply::rules("").held(),
         "/0" => Reply::ok().held(),
         _ => Reply::ok(),
     });
-    let proxy = Courtesy::start("pace.delay = '200ms'\nrobots.timeout = '1m'");
+    let proxy = Courtesy::start_on(threads, "pace.delay = '200ms'\nrobots.timeout = '1m'");
     let mut connections = Vec::new();
     let mut send = |path, then_held| {
         connections.push(proxy.begin("GET", &site.url_at("http://shop.test", path), ""));
@@ -186,10 +186,10 @@ fn requests_go_in_arrival_order_even_while_robots_txt_is_awaited() {
     );
 }
 
-#[test]
-fn a_client_that_gives_up_while_held_costs_the_site_nothing() {
+test_on_both_runtimes!(a_client_that_gives_up_while_held_costs_the_site_nothing);
+fn a_client_that_gives_up_while_held_costs_the_site_nothing(threads: Threads) {
     let site = Site::plain();
-    let proxy = Courtesy::start("pace.delay = '3s'");
+    let proxy = Courtesy::start_on(threads, "pace.delay = '3s'");
     proxy.get(&site.url("/first"));
     // The pause keeps them held for however long they take to come and go.
     proxy.admin_post("/api/v1/hosts/shop.test/pause", r#"{"for":"1h"}"#);
@@ -211,13 +211,13 @@ fn a_client_that_gives_up_while_held_costs_the_site_nothing() {
     assert_eq!(site.paths(), ["/robots.txt", "/first", "/last"]);
 }
 
-#[test]
-fn a_429_is_heard_even_if_its_client_has_left() {
+test_on_both_runtimes!(a_429_is_heard_even_if_its_client_has_left);
+fn a_429_is_heard_even_if_its_client_has_left(threads: Threads) {
     let site = Site::with_rules("", |hit| match hit.path() {
         "/left" => Reply::status(429).header("Retry-After", "1").held(),
         _ => Reply::ok(),
     });
-    let proxy = Courtesy::start("");
+    let proxy = Courtesy::start_on(threads, "");
     let mut leaver = TcpStream::connect(proxy.address).unwrap();
     leaver.set_read_timeout(Some(PATIENCE)).unwrap();
     let url = site.url("/left");
@@ -259,10 +259,13 @@ fn the_wait_is_reported() {
     );
 }
 
-#[test]
-fn a_full_queue_refuses_at_once() {
+test_on_both_runtimes!(a_full_queue_refuses_at_once);
+fn a_full_queue_refuses_at_once(threads: Threads) {
     let site = Site::plain();
-    let proxy = Courtesy::start("pace.delay = '1h'\npace.max_queue = 2\npace.max_wait = '8s'");
+    let proxy = Courtesy::start_on(
+        threads,
+        "pace.delay = '1h'\npace.max_queue = 2\npace.max_wait = '8s'",
+    );
     proxy.get(&site.url("/")).assert_forwarded(200, 1);
     let (sender, answers) = mpsc::channel();
     in_parallel(4, |_| {

@@ -40,15 +40,14 @@ fn new_settings_reach_an_open_tunnel_and_bad_ones_change_nothing() {
     assert!(site.hits().iter().all(|hit| hit.connection == 0) && site.hits().len() == 4);
 }
 
-#[test]
-fn a_revoked_token_ends_for_open_tunnels_and_held_requests() {
+test_on_both_runtimes!(a_revoked_token_ends_for_open_tunnels_and_held_requests);
+fn a_revoked_token_ends_for_open_tunnels_and_held_requests(threads: Threads) {
     const OWN: &str = "[[site]]\nhosts = ['cdn.test']\npassthrough = true\nreason = 'ours'";
     let site = Site::plain();
-    let proxy = Courtesy::start(&format!(
-        "{OWN}{}{}",
-        client_entry("a", ""),
-        client_entry("b", "")
-    ));
+    let proxy = Courtesy::start_on(
+        threads,
+        &format!("{OWN}{}{}", client_entry("a", ""), client_entry("b", "")),
+    );
     let [mut revoked, mut kept] =
         ["a", "b"].map(|name| proxy.tunnel_with(&site.url("/"), &login(name)));
     let mut untouched = proxy.tunnel_with(&site.url_at("http://cdn.test", "/"), &login("a"));
@@ -66,9 +65,9 @@ fn a_revoked_token_ends_for_open_tunnels_and_held_requests() {
     assert_eq!(site.paths(), ["/robots.txt", "/before", "/kept"]);
 }
 
-#[test]
-fn a_new_block_or_delay_reaches_the_requests_that_are_held() {
-    let (site, proxy) = (Site::plain(), Courtesy::start(""));
+test_on_both_runtimes!(a_new_block_or_delay_reaches_the_requests_that_are_held);
+fn a_new_block_or_delay_reaches_the_requests_that_are_held(threads: Threads) {
+    let (site, proxy) = (Site::plain(), Courtesy::start_on(threads, ""));
     let hosts = ["shop.test", "other.test"];
     let [slowed, blocked] = hosts.map(|host| {
         let url = |path| site.url_at(&format!("https://{host}"), path);

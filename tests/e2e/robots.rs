@@ -264,8 +264,8 @@ fn requests_are_held_while_a_busy_robots_txt_is_retried() {
     );
 }
 
-#[test]
-fn when_those_retries_run_out_nothing_is_crawled_and_the_failure_is_not_kept() {
+test_on_both_runtimes!(when_those_retries_run_out_nothing_is_crawled_and_the_failure_is_not_kept);
+fn when_those_retries_run_out_nothing_is_crawled_and_the_failure_is_not_kept(threads: Threads) {
     let site = Site::with_robots(|hit| {
         if hit.repeat < 3 {
             Reply::status(500).held()
@@ -273,7 +273,7 @@ fn when_those_retries_run_out_nothing_is_crawled_and_the_failure_is_not_kept() {
             private()
         }
     });
-    let proxy = Courtesy::start("backoff.retries = 2\nrobots.timeout = '1m'");
+    let proxy = Courtesy::start_on(threads, "backoff.retries = 2\nrobots.timeout = '1m'");
     let connections = in_parallel(5, |_| proxy.begin("GET", &site.url("/public"), ""));
     site.wait_for("/robots.txt");
     proxy.wait_until_held("shop.test", 5);
@@ -415,14 +415,14 @@ fn neither_a_failure_nor_a_block_unlocks_a_site() {
     });
 }
 
-#[test]
-fn later_tries_run_in_the_background_while_the_last_good_copy_serves() {
+test_on_both_runtimes!(later_tries_run_in_the_background_while_the_last_good_copy_serves);
+fn later_tries_run_in_the_background_while_the_last_good_copy_serves(threads: Threads) {
     let site = Site::with_robots(|hit| match hit.repeat {
         0 => private(),
         1 => Reply::status(500),
         _ => Reply::rules("").held(),
     });
-    let proxy = Courtesy::start(&format!("{SHORT_TTL}robots.timeout = '1m'"));
+    let proxy = Courtesy::start_on(threads, &format!("{SHORT_TTL}robots.timeout = '1m'"));
     let assert_old_rules_apply = || {
         proxy
             .get(&site.url("/private"))

@@ -162,10 +162,13 @@ fn run_waits_out_a_pause_that_serve_would_not() {
     assert!(first_bytes.starts_with(b"HTTP/1.1 100"));
 }
 
-#[test]
-fn two_runs_share_the_pace_under_their_own_names_whichever_ends_first() {
+test_on_both_runtimes!(two_runs_share_the_pace_under_their_own_names_whichever_ends_first);
+fn two_runs_share_the_pace_under_their_own_names_whichever_ends_first(threads: Threads) {
     each(&[0, 1], |&first_to_end| {
-        let (site, setup) = (Site::plain(), Setup::new("pace.delay = '200ms'"));
+        let (site, setup) = (
+            Site::plain(),
+            Setup::new("pace.delay = '200ms'").with_threads(threads),
+        );
         let mut runs = [
             Run::start(&setup, "OwnerBot", &[]),
             Run::start(&setup, "GuestBot", &[]),

@@ -3,6 +3,7 @@ mod message;
 mod programs;
 mod proxy;
 mod site;
+mod threads;
 mod tls;
 mod valkey;
 
@@ -17,6 +18,8 @@ pub use self::programs::{
 };
 pub use self::proxy::{AGENT, Courtesy, Setup};
 pub use self::site::{Hit, Reply, Site};
+pub use self::threads::Threads;
+pub(crate) use self::threads::test_on_both_runtimes;
 pub use self::tls::{SITE_CONFIG, Stream, connect as connect_tls, site_certificate};
 pub use self::valkey::Valkey;
 pub use rustix::process::Signal;

@@ -5,13 +5,13 @@ use std::fs::{self, File};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::Command;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use serde_json::Value;
 use tempfile::TempDir;
 
 use super::programs::{Finished, Process, bare, finish};
-use super::{Signal, eventually, tls};
+use super::{Signal, Threads, eventually, tls};
 
 pub const AGENT: &str = "TestBot/1.0 (+bot@acme.test)";
 
@@ -33,17 +33,30 @@ upstream.resolve."unlisted.test" = "127.0.0.1"
 #[derive(Clone)]
 pub struct Setup {
     folder: Arc<TempDir>,
+    /// None leaves the choice to the proxy.
+    threads: Option<Threads>,
 }
 
 impl Setup {
     /// `settings` are dotted keys, then any `[[site]]` entries.
     pub fn new(settings: &str) -> Self {
+        // The tests that run at one time hold more sockets than the usual soft limit of 1,024.
+        static RAISE_OPEN_FILES: Once = Once::new();
+        RAISE_OPEN_FILES.call_once(|| {
+            rlimit::increase_nofile_limit(8192).unwrap();
+        });
         let setup = Self {
             folder: TempDir::new().unwrap().into(),
+            threads: None,
         };
         setup.write("sites.pem", tls::SITE_CA.pem());
         setup.configure(settings);
         setup
+    }
+
+    pub fn with_threads(mut self, threads: Threads) -> Self {
+        self.threads = Some(threads);
+        self
     }
 
     pub fn configure(&self, settings: &str) {
@@ -91,6 +104,9 @@ impl Setup {
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = self.unconfigured(arguments);
         command.env("COURTESY_CONFIG", "courtesy.toml");
+        if let Some(Threads(count)) = self.threads {
+            command.env("COURTESY_THREADS", count.to_string());
+        }
         command
     }
 
@@ -104,9 +120,7 @@ impl Setup {
     }
 
     pub fn serve(self) -> Courtesy {
-        let mut command = self.command(&["serve"]);
-        // Races show only among several threads. `run` is tested with the default.
-        command.env("COURTESY_THREADS", "2");
+        let command = self.command(&["serve"]);
         self.serve_with(command)
     }
 
@@ -153,6 +167,10 @@ pub struct Courtesy {
 impl Courtesy {
     pub fn start(settings: &str) -> Self {
         Setup::new(settings).serve()
+    }
+
+    pub fn start_on(threads: Threads, settings: &str) -> Self {
+        Setup::new(settings).with_threads(threads).serve()
     }
 
     /// Ends the process with `signal`, and starts another on its folder.

@@ -5,7 +5,7 @@ use std::net::TcpStream;
 
 use redis::FromRedisValue;
 
-use super::{Courtesy, Process, Setup, bare, eventually, free_port, program};
+use super::{Courtesy, Process, Setup, Threads, bare, eventually, free_port, program};
 
 pub struct Valkey {
     pub port: u16,
@@ -64,19 +64,28 @@ impl Valkey {
         format!("redis://127.0.0.1:{}", self.port)
     }
 
+    fn replica_setup(&self, settings: &str) -> Setup {
+        Setup::new(&format!("store.url = '{}'\n{settings}", self.url()))
+    }
+
     pub fn replica(&self, settings: &str) -> Courtesy {
-        Courtesy::start(&format!("store.url = '{}'\n{settings}", self.url()))
+        self.replica_setup(settings).serve()
     }
 
     pub fn replicas<const N: usize>(&self, settings: &str) -> [Courtesy; N] {
-        super::in_parallel(N, |_| self.replica(settings))
-            .try_into()
-            .ok()
-            .unwrap()
+        start_together(|| self.replica(settings))
+    }
+
+    pub fn replicas_on<const N: usize>(&self, threads: Threads, settings: &str) -> [Courtesy; N] {
+        start_together(|| self.replica_setup(settings).with_threads(threads).serve())
     }
 
     pub fn ask<T: FromRedisValue>(&self, words: &[&str]) -> redis::RedisResult<T> {
         let mut connection = redis::Client::open(self.url())?.get_connection()?;
         redis::cmd(words[0]).arg(&words[1..]).query(&mut connection)
     }
+}
+
+fn start_together<const N: usize>(start: impl Fn() -> Courtesy + Sync) -> [Courtesy; N] {
+    super::in_parallel(N, |_| start()).try_into().ok().unwrap()
 }
