@@ -92,7 +92,8 @@ with sync_playwright() as playwright:
     browser = playwright.chromium.launch(executable_path=shutil.which(chromium), args=[offline])
     page = browser.new_page()
     page.set_default_timeout(60_000)
-    mishaps, requests = [], []
+    mishaps = []
+    requests = []
     page.on("dialog", lambda dialog: mishaps.append(dialog.message))
     page.on("pageerror", mishaps.append)
     page.on("console", lambda line: "status of 40" in line.text or mishaps.append(line.text))

@@ -12,7 +12,8 @@ import termios
 
 import pyte
 
-ROWS, COLUMNS = 12, 120
+ROWS = 12
+COLUMNS = 120
 
 child, terminal = pty.fork()
 if child == 0:

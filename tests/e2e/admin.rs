@@ -55,7 +55,8 @@ fn the_list_is_paged_sorted_and_searched() {
         );
     }
     let names = |query: &str| {
-        let (mut names, mut next) = (Vec::new(), Some(format!("/api/v1/hosts?{query}")));
+        let mut names = Vec::new();
+        let mut next = Some(format!("/api/v1/hosts?{query}"));
         while let Some(path) = next {
             let page = proxy.admin_get(&path).json();
             names.extend(
@@ -78,10 +79,8 @@ fn the_list_is_paged_sorted_and_searched() {
 
 #[test]
 fn an_operator_pauses_an_unseen_host_and_resumes_it_on_the_record() {
-    let (site, proxy) = (
-        Site::plain(),
-        Courtesy::start("server.audit_log = 'audit.jsonl'"),
-    );
+    let site = Site::plain();
+    let proxy = Courtesy::start("server.audit_log = 'audit.jsonl'");
     for body in [
         "",
         "{}",
@@ -127,10 +126,8 @@ fn an_operator_pauses_an_unseen_host_and_resumes_it_on_the_record() {
 
 #[test]
 fn check_gives_the_object_of_the_command_and_fetches_no_page() {
-    let (site, proxy) = (
-        Site::with_rules("Disallow: /cart", |_| Reply::ok()),
-        Courtesy::start(""),
-    );
+    let site = Site::with_rules("Disallow: /cart", |_| Reply::ok());
+    let proxy = Courtesy::start("");
     let url = site.url("/cart");
     let printed = proxy.setup.run(&["check", "--json", &url]);
     assert_eq!(

@@ -21,10 +21,8 @@ fn site() -> Site {
 
 #[test]
 fn each_request_gets_one_line_with_no_secret_and_the_report_adds_them_up() {
-    let (site, proxy) = (
-        site(),
-        Courtesy::start(&format!("{AUDITED}{}", client_entry("a", ""))),
-    );
+    let site = site();
+    let proxy = Courtesy::start(&format!("{AUDITED}{}", client_entry("a", "")));
     let headers = login("a") + "Cookie: id=hunter2\r\n";
     for path in ["/a?key=hunter2", "/cart", "/busy", "/closed"] {
         proxy.get_with(&site.url(path), &headers);
@@ -140,7 +138,8 @@ fn the_report_shows_a_broken_pause_across_rotated_and_damaged_logs() {
 
 #[test]
 fn the_log_follows_both_ways_of_rotating_it() {
-    let (site, proxy) = (Site::plain(), Courtesy::start(AUDITED));
+    let site = Site::plain();
+    let proxy = Courtesy::start(AUDITED);
     let path = proxy.setup.path("audit.jsonl");
     let visit = |page| {
         proxy.get(&site.url(page));
@@ -157,10 +156,8 @@ fn the_log_follows_both_ways_of_rotating_it() {
 #[test]
 #[cfg(target_os = "linux")]
 fn a_full_disk_is_loud_and_counted_and_stops_nothing() {
-    let (site, proxy) = (
-        Site::plain(),
-        Courtesy::start("server.audit_log = '/dev/full'"),
-    );
+    let site = Site::plain();
+    let proxy = Courtesy::start("server.audit_log = '/dev/full'");
     for _ in 0..5 {
         proxy.get(&site.url("/")).assert_forwarded(200, 1);
     }

@@ -153,12 +153,10 @@ fn an_entry_belongs_to_its_client_credentials_cookies_and_variant() {
 
 #[test]
 fn a_write_invalidates_and_what_is_special_goes_to_the_site() {
-    let (site, proxy) = (
-        counting_site(),
-        Courtesy::start(&format!(
-            "{ON}\n[[site]]\nhosts = ['other.test']\ncache.enabled = false"
-        )),
-    );
+    let site = counting_site();
+    let proxy = Courtesy::start(&format!(
+        "{ON}\n[[site]]\nhosts = ['other.test']\ncache.enabled = false"
+    ));
     for (headers, text) in [
         ("", "0"),
         ("Range: bytes=0-\r\n", "1"),
@@ -213,7 +211,8 @@ fn identical_requests_at_once_are_sent_once_unless_the_answer_is_not_to_be_share
 
 test_on_both_runtimes!(when_the_first_of_identical_requests_leaves_another_goes);
 fn when_the_first_of_identical_requests_leaves_another_goes(threads: Threads) {
-    let (site, proxy) = (counting_site(), Courtesy::start_on(threads, ON));
+    let site = counting_site();
+    let proxy = Courtesy::start_on(threads, ON);
     proxy.admin_post("/api/v1/hosts/shop.test/pause", r#"{"for":"1h"}"#);
     let first = proxy.begin("GET", &site.url("/"), "");
     eventually("the first", || {
@@ -320,7 +319,8 @@ fn a_crawl_that_was_killed_halfway_resumes_without_asking_again() {
         ("/501", 0) => Reply::stall(""),
         (path, _) => Reply::new(200, format!("{path}\n")).header("Cache-Control", "no-cache"),
     });
-    let (setup, urls) = (Setup::new(""), site.url("/[1-1000]"));
+    let setup = Setup::new("");
+    let urls = site.url("/[1-1000]");
     let arguments = [
         "run",
         "--keep",
@@ -340,7 +340,8 @@ fn a_crawl_that_was_killed_halfway_resumes_without_asking_again() {
     first.signal(Signal::KILL);
     assert_eq!(first.exit_code(), None);
 
-    let (before, second) = (site.hits().len(), setup.run(&arguments));
+    let before = site.hits().len();
+    let second = setup.run(&arguments);
     assert!(
         second
             .assert_exit(0)
@@ -362,7 +363,8 @@ fn a_crawl_that_was_killed_halfway_resumes_without_asking_again() {
 #[ignore = "needs curl"]
 fn the_summary_suggests_ignoring_cookies_when_they_alone_caused_misses() {
     let curl = program("curl", &["--version"]);
-    let (site, setup) = (counting_site(), Setup::new(ON));
+    let site = counting_site();
+    let setup = Setup::new(ON);
     let crawl = |cookie| setup.crawl(&[&curl, "-s", "-b", cookie, &site.url("/")]);
     assert!(!crawl("id=1").stderr.contains("ignore_cookies"));
     assert!(crawl("id=2").stderr.contains("ignore_cookies = true"));

@@ -57,7 +57,7 @@ fn ask(
     path: &str,
 ) -> io::Result<(Message, bool)> {
     let mut tcp = TcpStream::connect(proxy)?;
-    tcp.set_read_timeout(Some(PATIENCE))?;
+    tcp.set_read_timeout(Some(WAIT_TIMEOUT))?;
     tcp.write_all(
         format!(
             "CONNECT {authority} HTTP/1.1\r\n{}\r\n",
@@ -146,22 +146,22 @@ fn manners_hold_through_failing_sites_reloads_and_kills(threads: Threads) {
     let is_over = AtomicBool::new(false);
     let site = unruly_site();
     let mut proxy = Courtesy::start_on(threads, &settings(0));
-    let (idle_files, ca, address) = (
-        proxy.open_files(),
-        proxy.ca_pem(),
-        RwLock::new(proxy.address),
-    );
+    let idle_files = proxy.open_files();
+    let ca = proxy.ca_pem();
+    let address = RwLock::new(proxy.address);
     let authority = |host| format!("shop{host}.test:{}", site.port);
 
     let kinds = KINDS.map(|(kind, share)| vec![kind; share]).concat();
     let outcomes = Mutex::new(BTreeMap::new());
     let scrape = |client| {
-        let (mut dice, mut unanswered) = (fastrand::Rng::with_seed(client as u64), Vec::new());
+        let mut dice = fastrand::Rng::with_seed(client as u64);
+        let mut unanswered = Vec::new();
         for index in (0..MAX_REQUESTS_EACH).take_while(|_| !is_over.load(Ordering::SeqCst)) {
             let kind = *dice.choice(&kinds).unwrap();
             let path = format!("/{kind}/{client}-{index}");
             // Nobody dials while the proxy is down: its port may be someone else's by then.
-            let (address, start) = (*address.read().unwrap(), Instant::now());
+            let address = *address.read().unwrap();
+            let start = Instant::now();
             match ask(address, &ca, client, &authority(dice.usize(..HOSTS)), &path) {
                 Ok((answer, is_whole))
                     if is_whole || (kind == "cut" && answer.word(1) == "200") =>
@@ -185,7 +185,8 @@ fn manners_hold_through_failing_sites_reloads_and_kills(threads: Threads) {
                 proxy.reload(&settings(round));
                 continue;
             }
-            let (mut address, killed) = (address.write().unwrap(), Instant::now());
+            let mut address = address.write().unwrap();
+            let killed = Instant::now();
             let setup = proxy.stop(Signal::KILL);
             site.wait_until_disconnected();
             proxy = setup.serve();

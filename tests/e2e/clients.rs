@@ -95,7 +95,8 @@ fn curl_and_requests_need_only_the_exports_that_serve_prints() {
 #[ignore = "needs curl"]
 fn a_client_that_does_not_trust_the_ca_gives_one_line() {
     let curl = program("curl", &["--version"]);
-    let (site, proxy) = (Site::plain(), Courtesy::start(""));
+    let site = Site::plain();
+    let proxy = Courtesy::start("");
     for host in [
         "https://shop.test",
         "https://shop.test",
@@ -203,10 +204,8 @@ fn node_axios() {
 #[ignore = "needs go"]
 fn go() {
     let go = program("go", &["version"]);
-    let (cache, binary) = (
-        concat!(env!("CARGO_TARGET_TMPDIR"), "/go"),
-        concat!(env!("CARGO_TARGET_TMPDIR"), "/fetch"),
-    );
+    let cache = concat!(env!("CARGO_TARGET_TMPDIR"), "/go");
+    let binary = concat!(env!("CARGO_TARGET_TMPDIR"), "/fetch");
     let variables = [
         ("GOCACHE", cache),
         ("GOPATH", cache),

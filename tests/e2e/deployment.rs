@@ -126,10 +126,8 @@ fn the_stacks_scripts_and_settings_start_the_binary_with_a_token_that_is_shown_o
 #[ignore = "needs systemd-analyze"]
 fn systemd_accepts_the_unit() {
     let analyze = program("systemd-analyze", &["--version"]);
-    let (setup, unit) = (
-        Setup::new(""),
-        fs::read_to_string(repository_file("config/courtesy.service")).unwrap(),
-    );
+    let setup = Setup::new("");
+    let unit = fs::read_to_string(repository_file("config/courtesy.service")).unwrap();
     setup.write(
         "courtesy.service",
         unit.replace("/usr/local/bin/courtesy", BINARY)

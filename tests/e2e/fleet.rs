@@ -171,10 +171,8 @@ fn a_429_silences_all_and_any_replica_shows_it_and_can_resume(threads: Threads) 
     let mut held = second.begin("GET", &site.url("/held"), "");
 
     bystander.wait_until_held("shop.test", 1);
-    let (host, listed) = (
-        bystander.host("shop.test"),
-        bystander.admin_get("/api/v1/hosts").json(),
-    );
+    let host = bystander.host("shop.test");
+    let listed = bystander.admin_get("/api/v1/hosts").json();
     assert_eq!(host["sitemaps"][0], "https://shop.test/map.xml");
     for view in [&host, &listed["hosts"][0]] {
         assert_eq!(
@@ -261,7 +259,7 @@ fn replicas_whose_clocks_differ_keep_the_same_gaps_and_pauses() {
             .duration_since(wall(&replicas[1]))
             .as_hours()
             >= 4
-            && start.elapsed() < PATIENCE
+            && start.elapsed() < WAIT_TIMEOUT
     );
 }
 

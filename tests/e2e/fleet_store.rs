@@ -12,7 +12,8 @@ fn wait_for_readiness(proxy: &Courtesy, text: &str) {
 #[ignore = "needs redis-server"]
 fn while_it_is_down_requests_are_held_and_then_refused() {
     let mut valkey = Valkey::start();
-    let (site, proxy) = (Site::plain(), valkey.replica(""));
+    let site = Site::plain();
+    let proxy = valkey.replica("");
     proxy
         .get_with(&site.url("/before"), AT_ONCE)
         .assert_forwarded(200, 1);
@@ -45,7 +46,8 @@ fn while_it_is_down_requests_are_held_and_then_refused() {
 #[ignore = "needs redis-server"]
 fn one_that_hangs_or_is_full_counts_as_down() {
     let valkey = Valkey::start();
-    let (site, proxy) = (Site::plain(), valkey.replica(""));
+    let site = Site::plain();
+    let proxy = valkey.replica("");
     proxy.get(&site.url("/1")).assert_forwarded(200, 1);
     let server = valkey.process.as_ref().unwrap();
     server.signal(Signal::STOP);
@@ -130,18 +132,18 @@ fn keys_have_the_prefix_and_a_version_and_expire() {
 #[ignore = "needs redis-server"]
 fn an_account_in_format_1_is_obeyed_and_taken_over() {
     let valkey = Valkey::start();
-    let (now, key) = (
-        jiff::Timestamp::now().as_nanosecond(),
-        "courtesy:v1:host:shop.test",
-    );
-    let (since, until) = (now - 60_000_000_000, now + 600_000_000_000);
+    let now = jiff::Timestamp::now().as_nanosecond();
+    let key = "courtesy:v1:host:shop.test";
+    let since = now - 60_000_000_000;
+    let until = now + 600_000_000_000;
     let account = format!(
         r#"{{"written":{since},"history":{{"pause":{{"since":{since},"until":{until},"cause":{{"status":503}}}}}},"later":1}}"#
     );
     valkey
         .ask::<()>(&["HSET", key, "gone", &account, "garbled", "?"])
         .unwrap();
-    let (site, proxy) = (Site::plain(), valkey.replica(""));
+    let site = Site::plain();
+    let proxy = valkey.replica("");
     proxy
         .get_with(&site.url("/"), "Courtesy-Max-Wait: 2\r\n")
         .assert_refused(429, "host_paused");
@@ -249,7 +251,8 @@ fn a_foreign_key_or_a_forbidden_command_stops_only_what_needs_it() {
     valkey
         .ask::<()>(&["SET", "courtesy:v1:host:other.test", "foreign"])
         .unwrap();
-    let (site, proxy) = (Site::plain(), valkey.replica(""));
+    let site = Site::plain();
+    let proxy = valkey.replica("");
     assert_eq!(proxy.admin_get("/api/v1/hosts").status, 200);
     proxy
         .get_with(&site.url_at("https://other.test", "/"), AT_ONCE)

@@ -6,11 +6,9 @@ use crate::support::*;
 fn every_form_of_request_reaches_the_site() {
     let site = Site::plain();
     let proxy = Courtesy::start("");
-    let (host, https, http) = (
-        format!("shop.test:{}", site.port),
-        site.url("/"),
-        site.url_at("http://shop.test", "/"),
-    );
+    let host = format!("shop.test:{}", site.port);
+    let https = site.url("/");
+    let http = site.url_at("http://shop.test", "/");
     let get = |target: &str, version: &str| {
         format!("GET {target} HTTP/{version}\r\nHost: {host}\r\n\r\n")
     };

@@ -7,14 +7,10 @@ fn with_a_client_configured_only_its_token_gets_in() {
     let printed = Setup::new("").run(&["token"]);
     let (token, line) = printed.assert_exit(0).stdout.split_once('\n').unwrap();
     assert!(token.len() > 32 && token.chars().all(|c| c.is_ascii_alphanumeric()));
-    let (site, proxy) = (
-        Site::plain(),
-        Courtesy::start(&format!("[[client]]\nname = 'pricing'\n{line}")),
-    );
-    let (plain, good) = (
-        site.url_at("http://shop.test", "/"),
-        basic("pricing", token),
-    );
+    let site = Site::plain();
+    let proxy = Courtesy::start(&format!("[[client]]\nname = 'pricing'\n{line}"));
+    let plain = site.url_at("http://shop.test", "/");
+    let good = basic("pricing", token);
 
     let strangers = [
         String::new(),

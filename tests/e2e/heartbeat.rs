@@ -15,7 +15,8 @@ fn pausing_for(seconds: &'static str) -> Site {
 
 #[test]
 fn any_client_gets_the_start_of_its_status_line_early() {
-    let (site, proxy) = (pausing_for("10"), Courtesy::start(""));
+    let site = pausing_for("10");
+    let proxy = Courtesy::start("");
     let mut connection = proxy.begin("GET", &site.url("/busy"), "User-Agent: Mozilla/5.0\r\n");
     let mut early = [0; 2];
     connection.stream.read_exact(&mut early).unwrap();
@@ -39,10 +40,8 @@ fn any_client_gets_the_start_of_its_status_line_early() {
 
 #[test]
 fn a_known_client_gets_one_slow_100_and_then_even_a_refusal_whole() {
-    let (site, proxy) = (
-        pausing_for("3600"),
-        Courtesy::start("pace.max_wait = '10s'"),
-    );
+    let site = pausing_for("3600");
+    let proxy = Courtesy::start("pace.max_wait = '10s'");
     proxy.get(&site.url("/busy"));
     let mut connection = proxy.begin(
         "GET",
@@ -66,8 +65,10 @@ fn nothing_comes_early_unless_a_hold_outlasts_the_first_beat() {
         ("server.heartbeat = false", "/busy", "1.1", "5"),
     ];
     each(&cases, |&(settings, path, version, pause)| {
-        let (site, proxy) = (pausing_for(pause), Courtesy::start(settings));
-        let (mut connection, start) = (proxy.connect(), Instant::now());
+        let site = pausing_for(pause);
+        let proxy = Courtesy::start(settings);
+        let mut connection = proxy.connect();
+        let start = Instant::now();
         connection.send(format!(
             "GET {} HTTP/{version}\r\nUser-Agent: Wget/1\r\n\r\n",
             site.url(path)

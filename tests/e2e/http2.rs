@@ -25,9 +25,11 @@ struct Http2Site {
 
 impl Http2Site {
     fn start() -> Self {
-        let (runtime, log) = (Runtime::new().unwrap(), Log::default());
+        let runtime = Runtime::new().unwrap();
+        let log = Log::default();
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
-        let (port, shared) = (listener.local_addr().unwrap().port(), log.clone());
+        let port = listener.local_addr().unwrap().port();
+        let shared = log.clone();
         let reset = Arc::new(Notify::new());
         let shared_reset = reset.clone();
         runtime.spawn(async move {
@@ -77,7 +79,8 @@ async fn serve(tcp: TcpStream, number: usize, log: Log, reset: Arc<Notify>) {
         let log = log.clone();
         let reset = reset.clone();
         tokio::spawn(async move {
-            let ((head, mut body), mut length) = (request.into_parts(), 0);
+            let (head, mut body) = request.into_parts();
+            let mut length = 0;
             while let Some(Ok(data)) = body.data().await {
                 body.flow_control().release_capacity(data.len()).unwrap();
                 length += data.len();
@@ -118,7 +121,8 @@ async fn answer(path: &str, connection: usize, mut respond: SendResponse<Bytes>,
 
 #[test]
 fn requests_share_one_connection_and_host_becomes_the_authority() {
-    let (site, proxy) = (Http2Site::start(), Courtesy::start(""));
+    let site = Http2Site::start();
+    let proxy = Courtesy::start("");
     let answer = proxy.get_with(
         &site.url("/a?b"),
         "Connection: keep-alive\r\nCookie: c=d\r\n",
@@ -150,7 +154,8 @@ fn requests_share_one_connection_and_host_becomes_the_authority() {
 
 #[test]
 fn trailers_reach_a_client_that_takes_them() {
-    let (site, proxy) = (Http2Site::start(), Courtesy::start(""));
+    let site = Http2Site::start();
+    let proxy = Courtesy::start("");
     let answer = proxy.get_with(&site.url("/trailers"), "TE: trailers\r\n");
     assert_eq!(
         answer.assert_forwarded(200, 1).trailers,
@@ -169,7 +174,8 @@ fn trailers_reach_a_client_that_takes_them() {
 #[test]
 fn a_goaway_or_a_refused_stream_loses_not_even_a_post() {
     each(&["/goaway", "/refused"], |path| {
-        let (site, proxy) = (Http2Site::start(), Courtesy::start("backoff.retries = 0"));
+        let site = Http2Site::start();
+        let proxy = Courtesy::start("backoff.retries = 0");
         for path in [path, "/next"] {
             proxy
                 .upload("POST", &site.url(path), b"order")
@@ -181,7 +187,8 @@ fn a_goaway_or_a_refused_stream_loses_not_even_a_post() {
 
 #[test]
 fn a_stream_that_is_reset_never_looks_complete() {
-    let (site, proxy) = (Http2Site::start(), Courtesy::start(""));
+    let site = Http2Site::start();
+    let proxy = Courtesy::start("");
     let mut connection = proxy.begin("GET", &site.url("/reset"), "");
     let head = connection.head();
     assert_eq!(head.status, 200);

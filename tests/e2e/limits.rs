@@ -6,7 +6,8 @@ use crate::support::*;
 
 #[test]
 fn connections_past_the_open_files_are_refused_until_some_close() {
-    let (site, proxy) = (Site::plain(), Setup::new("").serve_under("-n 128"));
+    let site = Site::plain();
+    let proxy = Setup::new("").serve_under("-n 128");
     // More than it can even accept.
     let mut crowd: Vec<Connection> = (0..200).map(|_| proxy.connect()).collect();
     assert!(
@@ -42,7 +43,8 @@ fn the_soft_limit_on_open_files_is_raised() {
 
 #[test]
 fn uploads_past_the_memory_for_held_bodies_are_refused() {
-    let (site, proxy) = (Site::plain(), Courtesy::start(""));
+    let site = Site::plain();
+    let proxy = Courtesy::start("");
     let url = site.url_at("http://shop.test", "/");
     let mut uploads = Vec::new();
     for _ in 0..256 {
@@ -67,7 +69,8 @@ fn uploads_past_the_memory_for_held_bodies_are_refused() {
 
 #[test]
 fn hosts_past_max_hosts_are_refused_while_none_is_idle() {
-    let (site, proxy) = (Site::plain(), Courtesy::start("server.max_hosts = 1"));
+    let site = Site::plain();
+    let proxy = Courtesy::start("server.max_hosts = 1");
     proxy.admin_post("/api/v1/hosts/other.test/pause", r#"{"for":"1h"}"#);
     assert!(
         proxy
@@ -82,7 +85,8 @@ fn hosts_past_max_hosts_are_refused_while_none_is_idle() {
 #[test]
 fn a_slow_head_a_slow_handshake_and_a_silent_connection_are_closed() {
     let proxy = Courtesy::start("");
-    let (mut silent, mut head) = (proxy.connect(), proxy.connect());
+    let mut silent = proxy.connect();
+    let mut head = proxy.connect();
     head.send("GET http://shop.test/ HTTP/1.1\r\nHo");
     let [tunnel, mut handshake] = [(); 2].map(|()| proxy.tunnel("http://shop.test:443"));
     handshake.send([0x16, 3, 1]);
@@ -99,10 +103,8 @@ fn a_slow_head_a_slow_handshake_and_a_silent_connection_are_closed() {
 
 #[test]
 fn a_request_framed_twice_smuggles_nothing() {
-    let (site, proxy) = (
-        Site::with_rules("Disallow: /private", |_| Reply::ok()),
-        Courtesy::start(""),
-    );
+    let site = Site::with_rules("Disallow: /private", |_| Reply::ok());
+    let proxy = Courtesy::start("");
     let hidden = "GET /private HTTP/1.1\r\nHost: shop.test\r\n\r\n";
     let chunked = format!("{:x}\r\n{hidden}\r\n0\r\n\r\n", hidden.len());
     // RFC 9112 lets a server either reject both headers together or go by Transfer-Encoding.

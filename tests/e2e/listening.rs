@@ -59,10 +59,8 @@ fn an_advertised_quota_draws_no_429_in_any_dialect(threads: Threads) {
     ];
     each(&dialects, |spell| {
         each(&[1, 16], |concurrency| {
-            let (site, proxy) = (
-                site_with_quota(*spell),
-                Courtesy::start_on(threads, &format!("pace.concurrency = {concurrency}")),
-            );
+            let site = site_with_quota(*spell);
+            let proxy = Courtesy::start_on(threads, &format!("pace.concurrency = {concurrency}"));
             proxy.get(&site.url("/")).assert_forwarded(200, 1);
             assert_eq!(proxy.host("shop.test")["gap_source"], "rate_limit");
             in_parallel(12, |_| {
@@ -137,10 +135,8 @@ fn what_one_replica_learns_paces_the_others(threads: Threads) {
 
 #[test]
 fn a_slow_answer_earns_a_longer_gap() {
-    let (site, proxy) = (
-        Site::with_rules("", |_| Reply::ok().after(ms(100))),
-        Courtesy::start("pace.latency_factor = 4"),
-    );
+    let site = Site::with_rules("", |_| Reply::ok().after(ms(100)));
+    let proxy = Courtesy::start("pace.latency_factor = 4");
     in_parallel(3, |_| {
         proxy.get(&site.url("/")).assert_forwarded(200, 1).status
     });

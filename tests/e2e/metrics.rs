@@ -139,7 +139,8 @@ fn queries() -> Vec<String> {
 #[ignore = "needs prometheus"]
 fn every_query_of_grafana_and_of_the_alerts_finds_data_in_a_real_prometheus() {
     let prometheus = program("prometheus", &["--version"]);
-    let (site, proxy) = (site(), Courtesy::start(""));
+    let site = site();
+    let proxy = Courtesy::start("");
     let job = format!(
         "{{job_name: courtesy, static_configs: [targets: ['{}']]}}",
         proxy.admin

@@ -61,7 +61,8 @@ fn twenty_clients_look_like_one_polite_crawler(threads: Threads) {
 
 test_on_both_runtimes!(one_host_has_one_pace_across_schemes_ports_and_spellings);
 fn one_host_has_one_pace_across_schemes_ports_and_spellings(threads: Threads) {
-    let (site, annex) = (Site::plain(), Site::plain());
+    let site = Site::plain();
+    let annex = Site::plain();
     let proxy = Courtesy::start_on(threads, "pace.delay = '200ms'");
     let urls = [
         site.url("/"),
@@ -219,7 +220,7 @@ fn a_429_is_heard_even_if_its_client_has_left(threads: Threads) {
     });
     let proxy = Courtesy::start_on(threads, "");
     let mut leaver = TcpStream::connect(proxy.address).unwrap();
-    leaver.set_read_timeout(Some(PATIENCE)).unwrap();
+    leaver.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
     let url = site.url("/left");
     write!(leaver, "GET {url} HTTP/1.1\r\n\r\n").unwrap();
     site.wait_for("/left");

@@ -12,7 +12,8 @@ fn ask(tunnel: &mut Connection, path: &str) -> Answer {
 
 #[test]
 fn new_settings_reach_an_open_tunnel_and_bad_ones_change_nothing() {
-    let (site, proxy) = (Site::plain(), Courtesy::start(""));
+    let site = Site::plain();
+    let proxy = Courtesy::start("");
     let mut tunnel = proxy.tunnel(&site.url("/"));
     ask(&mut tunnel, "/1").assert_forwarded(200, 1);
     proxy.reload("identity.name = 'NewBot'\nserver.listen = '127.0.0.1:1'");
@@ -67,7 +68,8 @@ fn a_revoked_token_ends_for_open_tunnels_and_held_requests(threads: Threads) {
 
 test_on_both_runtimes!(a_new_block_or_delay_reaches_the_requests_that_are_held);
 fn a_new_block_or_delay_reaches_the_requests_that_are_held(threads: Threads) {
-    let (site, proxy) = (Site::plain(), Courtesy::start_on(threads, ""));
+    let site = Site::plain();
+    let proxy = Courtesy::start_on(threads, "");
     let hosts = ["shop.test", "other.test"];
     let [slowed, blocked] = hosts.map(|host| {
         let url = |path| site.url_at(&format!("https://{host}"), path);
@@ -91,7 +93,8 @@ fn a_new_block_or_delay_reaches_the_requests_that_are_held(threads: Threads) {
 
 #[test]
 fn a_pause_follows_its_host_into_a_group() {
-    let (site, proxy) = (Site::plain(), Courtesy::start(""));
+    let site = Site::plain();
+    let proxy = Courtesy::start("");
     proxy.admin_post("/api/v1/hosts/shop.test/pause", r#"{"for":"1h"}"#);
     proxy.reload("pace.group = 'ip'");
     proxy

@@ -64,10 +64,8 @@ fn parent() -> Site {
 
 #[test]
 fn with_a_parent_every_request_goes_through_it_and_its_password_no_further() {
-    let (site, parent) = (
-        Site::with_rules("Disallow: /private", |_| Reply::ok()),
-        parent(),
-    );
+    let site = Site::with_rules("Disallow: /private", |_| Reply::ok());
+    let parent = parent();
     let proxy = Courtesy::start(&format!(
         "upstream.proxy = 'http://me:p%40ss@127.0.0.1:{}'",
         parent.port
@@ -112,7 +110,8 @@ fn the_target_is_judged_first_and_the_parent_is_exempt() {
 
 #[test]
 fn a_parents_refusal_is_not_taken_for_a_site_without_rules() {
-    let (site, parent) = (Site::plain(), parent());
+    let site = Site::plain();
+    let parent = parent();
     let proxy = Courtesy::start(&format!(
         "upstream.proxy = 'http://me:hunter2@127.0.0.1:{}'",
         parent.port
@@ -130,7 +129,9 @@ fn a_parents_refusal_is_not_taken_for_a_site_without_rules() {
 
 #[test]
 fn no_parent_is_taken_from_the_environment() {
-    let (site, parent, setup) = (Site::plain(), parent(), Setup::new(""));
+    let site = Site::plain();
+    let parent = parent();
+    let setup = Setup::new("");
     let mut command = setup.command(&["serve"]);
     command.envs(
         ["HTTPS_PROXY", "https_proxy"].map(|name| (name, parent.url_at("http://127.0.0.1", ""))),

@@ -165,10 +165,8 @@ fn run_waits_out_a_pause_that_serve_would_not() {
 test_on_both_runtimes!(two_runs_share_the_pace_under_their_own_names_whichever_ends_first);
 fn two_runs_share_the_pace_under_their_own_names_whichever_ends_first(threads: Threads) {
     each(&[0, 1], |&first_to_end| {
-        let (site, setup) = (
-            Site::plain(),
-            Setup::new("pace.delay = '200ms'").with_threads(threads),
-        );
+        let site = Site::plain();
+        let setup = Setup::new("pace.delay = '200ms'").with_threads(threads);
         let mut runs = [
             Run::start(&setup, "OwnerBot", &[]),
             Run::start(&setup, "GuestBot", &[]),
@@ -237,11 +235,10 @@ fn a_run_beside_a_serve_keeps_the_stricter_manners_of_the_two() {
 
 #[test]
 fn a_guest_outlives_an_owner_that_is_killed() {
-    let (site, setup) = (Site::plain(), Setup::new(""));
-    let (mut owner, guest) = (
-        Run::start(&setup, "OwnerBot", &[]),
-        Run::start(&setup, "GuestBot", &[]),
-    );
+    let site = Site::plain();
+    let setup = Setup::new("");
+    let mut owner = Run::start(&setup, "OwnerBot", &[]);
+    let guest = Run::start(&setup, "GuestBot", &[]);
     owner.process.signal(Signal::KILL);
     assert_eq!(owner.process.exit_code(), None);
     eventually("the guest's own proxy", || {
@@ -324,7 +321,8 @@ fn the_environment_adds_to_what_the_user_has_and_writes_only_to_the_state_folder
     )
     .assert_exit(0);
 
-    let (once, twice) = (setup.read("once"), setup.read("twice"));
+    let once = setup.read("once");
+    let twice = setup.read("twice");
     let found = variables(&once);
     assert_eq!(found, variables(&twice));
     for name in [
@@ -345,10 +343,8 @@ fn the_environment_adds_to_what_the_user_has_and_writes_only_to_the_state_folder
             && found["NODE_OPTIONS"].starts_with("--no-warnings --require")
     );
     assert!(found["JAVA_TOOL_OPTIONS"].starts_with("-Xmx1g -Dhttp.proxyHost=127.0.0.1"));
-    let (wgetrc, bundle) = (
-        setup.read(found["WGETRC"]),
-        setup.read(found["SSL_CERT_FILE"]),
-    );
+    let wgetrc = setup.read(found["WGETRC"]);
+    let bundle = setup.read(found["SSL_CERT_FILE"]);
     assert!(wgetrc.starts_with("tries = 3\n") && !wgetrc.contains("elsewhere"));
     assert!(
         bundle.contains(&setup.read("sites.pem"))
@@ -430,7 +426,9 @@ fn fish_reads_back_a_hostile_path_as_text() {
 #[ignore = "needs curl"]
 fn with_a_gateway_nothing_is_started_and_no_contact_is_needed() {
     let curl = program("curl", &["--version"]);
-    let (site, gateway, laptop) = (Site::plain(), Courtesy::start(""), Setup::new(""));
+    let site = Site::plain();
+    let gateway = Courtesy::start("");
+    let laptop = Setup::new("");
     laptop.write("team.pem", gateway.ca_pem());
     let url = format!("http://me:hunter2@{}", gateway.address);
     let flags = ["--proxy", &url, "--ca", "team.pem", "--state-dir", "state"];

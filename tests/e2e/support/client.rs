@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::message::Message;
 use super::tls::{self, Stream};
-use super::{Courtesy, PATIENCE};
+use super::{Courtesy, WAIT_TIMEOUT};
 
 #[derive(Debug)]
 pub struct Answer {
@@ -139,8 +139,8 @@ impl Connection {
 fn dial(address: SocketAddr) -> TcpStream {
     let tcp = TcpStream::connect(address).unwrap();
     tcp.set_nodelay(true).unwrap();
-    tcp.set_read_timeout(Some(PATIENCE)).unwrap();
-    tcp.set_write_timeout(Some(PATIENCE)).unwrap();
+    tcp.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
+    tcp.set_write_timeout(Some(WAIT_TIMEOUT)).unwrap();
     tcp
 }
 

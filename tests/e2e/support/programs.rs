@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{PATIENCE, ms};
+use super::{WAIT_TIMEOUT, ms};
 
 #[derive(Debug)]
 pub struct Finished {
@@ -62,7 +62,7 @@ impl Process {
     #[must_use]
     pub fn exit_code(&mut self) -> Option<i32> {
         let start = Instant::now();
-        while self.is_running() && start.elapsed() < 3 * PATIENCE {
+        while self.is_running() && start.elapsed() < 3 * WAIT_TIMEOUT {
             std::thread::sleep(ms(10));
         }
         self.0.kill().unwrap();

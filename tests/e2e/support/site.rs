@@ -15,7 +15,7 @@ use socket2::{Domain, Socket, Type};
 
 use super::message::Message;
 use super::tls::{self, Stream};
-use super::{PATIENCE, eventually};
+use super::{WAIT_TIMEOUT, eventually};
 
 /// A line of the site's access log.
 #[derive(Debug, Clone)]
@@ -216,7 +216,8 @@ impl Site {
 
     pub fn come_up(&self) {
         self.socket.listen(1024).unwrap();
-        let (socket, shared) = (self.socket.try_clone().unwrap(), self.shared.clone());
+        let socket = self.socket.try_clone().unwrap();
+        let shared = self.shared.clone();
         thread::spawn(move || {
             let connections = std::iter::from_fn(|| socket.accept().ok());
             for (index, (tcp, _)) in connections.enumerate() {
@@ -280,7 +281,7 @@ impl Site {
         // all the earlier ones.
         let address = self.socket.local_addr().unwrap().as_socket().unwrap();
         let mut last = TcpStream::connect(address).unwrap();
-        last.set_read_timeout(Some(PATIENCE)).unwrap();
+        last.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
         last.shutdown(Shutdown::Write).unwrap();
         last.read_to_end(&mut Vec::new()).unwrap();
         eventually("the site's connections to close", || {
@@ -298,8 +299,9 @@ impl Drop for Site {
 impl Shared {
     fn serve(&self, tcp: TcpStream, connection: usize) -> io::Result<()> {
         tcp.set_nodelay(true)?;
-        tcp.set_read_timeout(Some(PATIENCE))?;
-        let (raw, mut first) = (tcp.try_clone()?, [0]);
+        tcp.set_read_timeout(Some(WAIT_TIMEOUT))?;
+        let raw = tcp.try_clone()?;
+        let mut first = [0];
         tcp.peek(&mut first)?;
         let mut stream = BufReader::new(if first == [0x16] {
             tls::accept(tcp)
