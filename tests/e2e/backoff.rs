@@ -164,7 +164,8 @@ fn a_passing_failure_is_retried_with_doubling_while_the_host_goes_on() {
         Reply::hang_up,
     ];
     each(&failures, |&failure| {
-        // Each on a new connection, because a reused one that closes is no failure.
+        // Every request gets a new connection, because the proxy doesn't count the closing of a
+        // reused one as a failure.
         let site = Site::start(move |hit| match hit.path() {
             "/bad" if hit.repeat < 2 => failure(),
             _ => Reply::ok().header("Connection", "close"),

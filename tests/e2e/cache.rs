@@ -1,4 +1,4 @@
-//! The cache: what the site is spared, and what it must still be asked.
+//! The cache: which requests it answers, and which still go to the site.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -12,7 +12,7 @@ fn fresh(body: impl Into<Vec<u8>>) -> Reply {
     Reply::new(200, body).header("Cache-Control", "max-age=600")
 }
 
-/// Its pages are fresh, and say how often they have been asked for before.
+/// A site with cacheable pages. Each body is the number of earlier requests for that page.
 fn counting_site() -> Site {
     Site::with_rules("", |hit| fresh(hit.repeat.to_string()))
 }

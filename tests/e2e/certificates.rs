@@ -53,7 +53,7 @@ fn a_user_can_bring_an_intermediate_of_their_own_root() {
         authority("Crawling").signed_by(&key, &root).unwrap().pem(),
     );
     setup.write("own/ca.key", key.serialize_pem());
-    // What the test's client trusts.
+    // The test's client trusts whatever is in this file.
     setup.write("state/certs/ca.pem", root.pem());
     let site = Site::plain();
     setup.serve().get(&site.url("/")).assert_forwarded(200, 1);

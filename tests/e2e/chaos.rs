@@ -28,7 +28,7 @@ const KINDS: [(&str, usize); 6] = [
 const READ_TIMEOUT: Duration = ms(1000);
 const GAP: Duration = ms(50);
 const PAUSE: Duration = ms(2500);
-/// A 429 this close before a kill may never have been read.
+/// A 429 that was sent this shortly before a kill may never have been read by the proxy.
 const UNHEARD: Duration = ms(1000);
 
 fn draws_429(hit: &Hit) -> bool {
@@ -48,7 +48,7 @@ fn unruly_site() -> Site {
     })
 }
 
-/// One request on a connection of its own: its head, and whether its body was whole.
+/// Sends one request on a new connection. Returns the answer, and whether its body was whole.
 fn ask(
     proxy: SocketAddr,
     ca: &str,
@@ -208,7 +208,7 @@ fn manners_hold_through_failing_sites_reloads_and_kills(threads: Threads) {
     assert_every_kind_was_served(&outcomes.lock().unwrap());
     assert_polite(&site, &outages);
     in_parallel(HOSTS, |host| {
-        // Over both schemes, so that the site closes each pooled connection.
+        // Client 0 uses HTTPS and client 1 HTTP, so the site closes the pooled connection of each.
         for client in [0, 1] {
             eventually("the host", || {
                 ask(proxy.address, &ca, client, &authority(host), "/last")

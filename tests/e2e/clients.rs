@@ -43,13 +43,14 @@ fn assert_polite(pause: u64, crawl: impl FnOnce(&[&str]) -> Finished) {
     );
 }
 
-/// The pause takes two heartbeats, and outlasts the 5 s read timeout that some of the clients have.
+/// Crawls with `program` under `courtesy run`. The 9 s pause spans two heartbeats, and is longer
+/// than the 5 s read timeout that some of the clients have.
 fn under_run(program: &str, arguments: &[&str]) {
     under_run_with_pause(9, program, arguments);
 }
 
 fn under_run_with_pause(pause: u64, program: &str, arguments: &[&str]) {
-    // Every client's way of quoting a path is put to the test.
+    // The space and the apostrophe check that each client is given its paths correctly quoted.
     let setup = Setup::new("server.state_dir = \"the crawler's state\"");
     assert_polite(pause, |urls| {
         let mut command = setup.command(&[&["run", "--", program], arguments, urls].concat());
@@ -246,7 +247,7 @@ test_on_both_runtimes!(
 fn scrapy_at_16_requests_at_once_loses_none_of_200_pages_to_429s(threads: Threads) {
     let python = python("scrapy");
     let site = Site::with_rules("", |hit| match hit.path()[1..].parse::<usize>().unwrap() {
-        // More often than Scrapy's own retries would last.
+        // Four 429s in a row are more than Scrapy itself would retry.
         page if page % 50 == 25 && hit.repeat < 4 => {
             Reply::status(429).header("Retry-After", "0.3")
         }
@@ -277,7 +278,8 @@ fn scrapy_at_16_requests_at_once_loses_none_of_200_pages_to_429s(threads: Thread
 fn with_the_documented_scrapy_settings_two_paused_shops_do_not_stall_28_others() {
     let python = python("scrapy");
     let is_paused = |hit: &Hit| ["shop0.test", "shop1.test"].contains(&hit.host());
-    // The two have the most pages, and the others' links are held back until those are queued.
+    // The two paused shops have the most pages. The others' first pages are held until Scrapy has
+    // queued those.
     let site = Site::with_rules("", move |hit| {
         match hit.path()[1..].parse::<usize>().unwrap() {
             0 if is_paused(hit) => links(1..100),
@@ -306,7 +308,7 @@ fn with_the_documented_scrapy_settings_two_paused_shops_do_not_stall_28_others()
         site.release("/0");
         eventually("the other shops' pages", is_done);
     }));
-    // Scrapy itself would wait for the paused two; only a signal that it doesn't handle ends it.
+    // Scrapy handles INT and TERM by waiting for the two paused shops, so it is ended with HUP.
     run.signal(Signal::HUP);
     let code = run.exit_code();
     waited.unwrap();

@@ -7,7 +7,8 @@ use std::time::Instant;
 
 use crate::support::*;
 
-/// Ten clients at each replica ask for pages, whatever becomes of them, while `meanwhile` runs.
+/// Keeps ten clients asking each replica for pages, and ignoring the answers, while `meanwhile`
+/// runs.
 fn crawl(site: &Site, replicas: &[Courtesy], meanwhile: impl FnOnce()) {
     struct Stop<'a>(&'a AtomicBool);
     impl Drop for Stop<'_> {
@@ -115,7 +116,7 @@ fn concurrency_and_the_gap_between_starts_hold_across_replicas(threads: Threads)
                     .unwrap()
             )
         );
-        // Single arrivals are as late as the site's threads, so the bound is on a run of them.
+        // A busy site may record any one arrival late, so the bound is on forty of them together.
         assert!(pages[39].arrived - pages[0].arrived >= 38 * ms(gap));
         assert!(
             ["/0", "/1", "/2"]
@@ -184,7 +185,7 @@ fn a_429_silences_all_and_any_replica_shows_it_and_can_resume(threads: Threads) 
         bystander.admin_get("/api/v1/overview").json()["paused_hosts"],
         1
     );
-    // The rules are known, so a refusal by them doesn't wait for the pause.
+    // robots.txt is in the store, so a forbidden path is refused without waiting out the pause.
     bystander
         .get(&site.url("/cart"))
         .assert_refused(403, "robots_disallowed");
@@ -222,7 +223,8 @@ fn replicas_whose_clocks_differ_keep_the_same_gaps_and_pauses() {
         ("/busy", 0) => Reply::status(429).header("Retry-After", "2"),
         _ => Reply::ok(),
     });
-    // faketime forks, so only its variables are borrowed.
+    // faketime would run the proxy as a child that the test can't stop, so its library is preloaded
+    // directly.
     let library = finish(bare(faketime).args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"])).stdout;
     let replicas = ["+2h", "-3h"].map(|offset| {
         let setup = Setup::new(&format!(

@@ -39,7 +39,7 @@ fn with_a_client_configured_only_its_token_gets_in() {
                     .starts_with("Basic realm=")
             );
         }
-        // As Java and browsers do, after the challenge.
+        // Java and browsers answer the challenge on the same connection.
         assert_eq!(connection.send(connect(&good)).head().status, 200);
     }
     assert!(site.hits().is_empty());

@@ -1,4 +1,4 @@
-//! The bytes that keep a held client waiting.
+//! Heartbeats: early bytes that keep a held client from timing out.
 
 use std::io::{BufRead, Read};
 use std::time::Instant;

@@ -8,7 +8,7 @@ use crate::support::*;
 fn connections_past_the_open_files_are_refused_until_some_close() {
     let site = Site::plain();
     let proxy = Setup::new("").serve_under("-n 128");
-    // More than it can even accept.
+    // More connections than the proxy has file descriptors for.
     let mut crowd: Vec<Connection> = (0..200).map(|_| proxy.connect()).collect();
     assert!(
         crowd[60]

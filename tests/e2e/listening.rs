@@ -1,11 +1,12 @@
-//! What a site says short of a refusal: quotas, 429s, slow answers, challenges and Content-Signal.
+//! Signals that a site sends: quotas, 429s, slow answers, challenges and Content-Signal.
 
 use std::sync::Mutex;
 use std::time::{Duration, Instant, SystemTime};
 
 use crate::support::*;
 
-/// Allows five requests in two seconds from the first, and says so as `spell` has it.
+/// A site that allows five requests in each two-second window. `spell` adds the rate-limit headers,
+/// given the requests left and the seconds until the reset.
 fn site_with_quota(spell: fn(Reply, u32, u64) -> Reply) -> Site {
     let window = Mutex::new((Instant::now(), 0u32));
     Site::with_rules("", move |hit| {

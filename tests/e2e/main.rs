@@ -1,4 +1,4 @@
-//! The real binary between real sockets. What counts is the site's record of what it received.
+//! End-to-end tests. They run the real binary, and assert on what a mock site received.
 //!
 //! Lower bounds on time are exact. Upper bounds are generous, because machines are noisy.
 //!

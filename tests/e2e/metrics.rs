@@ -108,7 +108,7 @@ fn promtool_accepts_the_stacks_settings_and_the_rules_pass_their_tests() {
     }
 }
 
-/// Those of Grafana's panels, and those of the alerts without their thresholds.
+/// The queries of Grafana's panels, and those of the alerts with their thresholds cut off.
 fn queries() -> Vec<String> {
     let read = |path| fs::read_to_string(repository_file(path)).unwrap();
     let dashboard: Value =

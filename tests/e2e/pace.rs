@@ -146,7 +146,7 @@ fn concurrency_is_used_and_never_exceeded(threads: Threads) {
         pages.iter().map(|hit| in_flight(hit.arrived)).max(),
         Some(3)
     );
-    // Against the start, since a busy site may be late to notice any one request.
+    // Measured from the start of the test, because a busy site may record any one arrival late.
     assert!(
         (0..)
             .zip(&pages)

@@ -1,4 +1,4 @@
-//! The corners of HTTP that scrapers and sites use.
+//! Less common parts of HTTP: upgrades, event streams, interim responses, unusual hosts.
 
 use std::io::{BufRead, Read};
 use std::sync::{Arc, Barrier};

@@ -1,4 +1,4 @@
-//! SIGHUP.
+//! Reloading the settings with SIGHUP.
 
 use std::io::Read;
 

@@ -1,4 +1,4 @@
-//! What a host is owed outlives the process, in either store.
+//! Pauses, gaps, breakers and robots.txt copies survive a restart, in either store.
 
 use std::fs;
 

@@ -12,7 +12,8 @@ fn variables(lines: &str) -> HashMap<&str, &str> {
         .collect()
 }
 
-/// A `run` whose scraper only tells its proxy's address and waits, so that the test can crawl for it.
+/// A `courtesy run` whose scraper only writes down the proxy's address and waits. The test sends
+/// the requests in its place.
 struct Run<'a> {
     setup: &'a Setup,
     name: &'static str,
@@ -22,7 +23,7 @@ struct Run<'a> {
 
 impl<'a> Run<'a> {
     fn start(setup: &'a Setup, name: &'static str, flags: &[&str]) -> Self {
-        // It ends by itself when the test's folder goes.
+        // The scraper ends when its file is removed, so it can't outlive the test's folder.
         let scraper = r#"echo "$HTTP_PROXY" > $0.new; mv $0.new $0.proxy; while [ -e $0.proxy ]; do sleep 0.05; done"#;
         let mut command = setup.command(
             &[

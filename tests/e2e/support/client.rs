@@ -37,7 +37,7 @@ impl Answer {
         self.header(header).unwrap().parse().unwrap()
     }
 
-    /// The site's own answer came through whole, after so many attempts.
+    /// Asserts that this is the site's own answer, whole, and that it took `attempts` attempts.
     #[track_caller]
     pub fn assert_forwarded(&self, status: u16, attempts: u32) -> &Self {
         let found = (
@@ -55,7 +55,8 @@ impl Answer {
         self
     }
 
-    /// A refusal with all its trimmings. Returns its `detail`.
+    /// Asserts that this is a refusal, with the headers and the body that every refusal has.
+    /// Returns its `detail`.
     #[track_caller]
     pub fn assert_refused(&self, status: u16, reason: &str) -> String {
         assert_eq!(
@@ -160,7 +161,7 @@ impl Courtesy {
         self.tunnel_with(url, "")
     }
 
-    /// The CONNECT gets the credentials among `headers`.
+    /// Like [`Self::tunnel`], but the CONNECT carries any `Proxy-Authorization` line of `headers`.
     pub fn tunnel_with(&self, url: &str, headers: &str) -> Connection {
         let lines = headers.split_inclusive('\n');
         let credentials: String = lines
@@ -261,7 +262,7 @@ pub fn client_entry(name: &str, more: &str) -> String {
     )
 }
 
-/// The header by which the client of [`client_entry`] proves its name.
+/// The `Proxy-Authorization` line of a client that [`client_entry`] configured.
 pub fn login(name: &str) -> String {
     basic(name, &format!("{name}-token"))
 }

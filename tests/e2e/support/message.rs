@@ -19,7 +19,8 @@ impl Message {
         })
     }
 
-    /// Fails if the body ends early. Only a response's body can run `until_close`.
+    /// Fails if the body ends early. With `until_close`, which is for responses, a body that has no
+    /// stated length runs until the connection closes.
     pub fn read_body(&mut self, stream: &mut impl BufRead, until_close: bool) -> io::Result<()> {
         if self.header("transfer-encoding") == Some("chunked") {
             loop {
@@ -51,7 +52,7 @@ impl Message {
         self.start_line.split(' ').nth(index).unwrap_or_default()
     }
 
-    /// The header's value. No header that a test asks for may come twice.
+    /// The header's value. Fails the test if the header is repeated.
     pub fn header(&self, name: &str) -> Option<&str> {
         let mut values = self
             .headers

@@ -24,7 +24,7 @@ pub use self::tls::{SITE_CONFIG, Stream, connect as connect_tls, site_certificat
 pub use self::valkey::Valkey;
 pub use rustix::process::Signal;
 
-/// The longest that any test waits for anything.
+/// How long a test waits for a condition or a socket before it fails.
 pub const WAIT_TIMEOUT: Duration = Duration::from_mins(1);
 
 pub const fn ms(millis: u64) -> Duration {
@@ -54,15 +54,15 @@ pub fn in_parallel<T: Send>(count: usize, work: impl Fn(usize) -> T + Sync) -> V
     })
 }
 
-/// Checks one case after another in its own thread, since cases mostly wait.
+/// Checks all the cases at once, each in a thread of its own, since they mostly wait.
 pub fn each<T: Sync>(cases: &[T], check: impl Fn(&T) + Sync) {
     in_parallel(cases.len(), |index| check(&cases[index]));
 }
 
-/// Asks for an answer now or never.
+/// The header that makes the proxy refuse a request rather than hold it.
 pub const AT_ONCE: &str = "Courtesy-Max-Wait: 0\r\n";
 
-/// No hit begins until `gap` after the one before it has ended.
+/// Asserts that each hit arrived at least `gap` after the one before it ended.
 #[track_caller]
 pub fn assert_spaced(hits: &[Hit], gap: Duration) {
     assert!(hits.len() > 1, "there is no gap to check in {hits:#?}");

@@ -26,7 +26,7 @@ impl Finished {
         self
     }
 
-    /// One plain line on standard error, with all of `words` in it.
+    /// Asserts the exit code, and that standard error is one line with all of `words` in it.
     #[track_caller]
     pub fn assert_complains(&self, code: i32, words: &[&str]) {
         self.assert_exit(code);
@@ -38,7 +38,7 @@ impl Finished {
     }
 }
 
-/// A process that ends with the test, however that ends.
+/// A child process that is killed when it is dropped, so that it can't outlive a failed test.
 pub struct Process(Child);
 
 impl Process {
@@ -144,7 +144,8 @@ pub fn repository_file(path: &str) -> String {
 /// Keeps a browser from looking up any name.
 pub const OFFLINE_CHROMIUM: &str = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1";
 
-/// A port on loopback for a server that can't pick its own. It is below those that the system hands out.
+/// A free port on loopback, for a server that can't pick its own. It is below the ephemeral range,
+/// so the system won't give it to another socket meanwhile.
 pub fn free_port() -> u16 {
     static TRIED: AtomicU16 = AtomicU16::new(0);
     let first = 10_000 + u16::try_from(std::process::id() % 100).unwrap() * 200;

@@ -15,7 +15,7 @@ use super::{Signal, Threads, eventually, tls};
 
 pub const AGENT: &str = "TestBot/1.0 (+bot@acme.test)";
 
-/// What tests run with, unless they set the same key.
+/// The settings of every test. A test overrides one by setting the same key.
 const BASE: &str = r#"
 identity.name = "TestBot"
 identity.contact = "bot@acme.test"
@@ -124,7 +124,7 @@ impl Setup {
         self.serve_with(command)
     }
 
-    /// Serves under a limit, like `-n 64`.
+    /// Serves under a `ulimit` option, like `-n 64`.
     pub fn serve_under(self, ulimit: &str) -> Courtesy {
         let mut command = bare("sh");
         let script = format!(r#"ulimit {ulimit} && exec "$0" serve --config courtesy.toml"#);
@@ -231,7 +231,7 @@ impl Courtesy {
         self.setup.read("log")
     }
 
-    /// How many lines of the log have `words`, once one has.
+    /// Waits for `words` to appear in the log, and returns how many lines have them.
     #[track_caller]
     pub fn log_lines(&self, words: &str) -> usize {
         eventually(words, || self.log().contains(words));

@@ -25,7 +25,8 @@ pub struct Hit {
     pub repeat: usize,
     pub connection: usize,
     pub arrived: Instant,
-    /// Taken just before the answer is written, so never after the proxy has seen its end.
+    /// When the site began to write its answer. The proxy can't have seen the answer end earlier,
+    /// so a gap that is measured from here is never too short by mistake.
     pub ended: Option<Instant>,
 }
 
@@ -98,7 +99,7 @@ impl Reply {
         Self::status(302).header("Location", location)
     }
 
-    /// Does what it likes with the connection, then closes it.
+    /// Hands the connection to `act`, which writes the answer itself, and then closes it.
     pub fn takeover(act: impl FnOnce(&mut dyn Stream) -> io::Result<()> + 'static) -> Self {
         Self {
             takeover: Some(Box::new(act)),

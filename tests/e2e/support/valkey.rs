@@ -45,7 +45,7 @@ impl Valkey {
         self.process = None;
     }
 
-    /// It comes up empty.
+    /// Starts the server, with no keys, and waits until it accepts connections.
     pub fn come_up(&mut self) {
         let mut command = bare(&self.program);
         command
