@@ -31,6 +31,7 @@ mod refusals;
 mod reload;
 mod restarts;
 mod robots;
+mod robots_refresh;
 mod routes;
 mod run;
 mod signing;
