@@ -260,7 +260,8 @@ fn cached_pages_are_served_byte_for_byte_and_only_to_their_owner() {
     for_each_release(|fixture| {
         let proxy = fixture.serve("cache.enabled = true");
         let page = proxy.get_with("http://cache.test/bytes?page=1", &login("pricing"));
-        assert_eq!(page.assert_forwarded(200, 0).body, Vec::from_iter(0..=255));
+        let every_byte: Vec<u8> = (0..=255).collect();
+        assert_eq!(page.assert_forwarded(200, 0).body, every_byte);
         assert_eq!(page.header("cache-status"), Some("courtesy; hit"));
         assert_eq!(page.header("etag"), Some("\"bytes\""));
         assert_eq!(page.header("set-cookie"), Some("seen=1"));
