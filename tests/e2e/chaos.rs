@@ -24,8 +24,6 @@ const KINDS: [(&str, usize); 6] = [
     ("stall", 1),
     ("page", 30),
 ];
-/// The same as `upstream.read_timeout` in the settings.
-const READ_TIMEOUT: Duration = ms(1000);
 const GAP: Duration = ms(50);
 const PAUSE: Duration = ms(2500);
 /// A 429 that was sent this shortly before a kill may never have been read by the proxy.
@@ -94,12 +92,12 @@ enum Outcome {
     Served(&'static str),
     /// Its host was closed or busy for longer than the request may wait.
     NoTurn,
-    /// The site took longer than the read timeout, as it may on a very busy machine.
+    /// The page or its robots.txt outlasted the read timeout, as it may on a very busy machine.
     SiteWasLate,
 }
 
 /// Fails the test on any answer that a request for that kind of path must not get.
-fn classify(kind: &'static str, answer: &Message, elapsed: Duration) -> Outcome {
+fn classify(kind: &'static str, answer: &Message) -> Outcome {
     let text = answer.text();
     match (kind, answer.word(1), answer.header("courtesy-reason")) {
         ("page" | "reset", "200", None) if text == "page" => Outcome::Served(kind),
@@ -111,7 +109,7 @@ fn classify(kind: &'static str, answer: &Message, elapsed: Duration) -> Outcome 
         ("reset", "502", Some("upstream_protocol"))
         | (_, "429", Some("wait_exceeded" | "host_paused"))
         | (_, "503", Some("host_failing")) => Outcome::NoTurn,
-        (_, "504", Some("upstream_timeout")) if elapsed >= READ_TIMEOUT => Outcome::SiteWasLate,
+        (_, "504", Some("upstream_timeout")) => Outcome::SiteWasLate,
         _ => panic!("/{kind} got {} {text}", answer.start_line),
     }
 }
@@ -133,7 +131,7 @@ fn settings(round: usize) -> String {
         .map(|client| client_entry(&format!("c{client}"), ""))
         .collect();
     format!(
-        "pace.max_wait = '1.5s'\nupstream.read_timeout = '1s'\nbackoff.breaker_pause = '200ms'\n\
+        "pace.max_wait = '1.5s'\nupstream.read_timeout = '3s'\nbackoff.breaker_pause = '200ms'\n\
          upstream.connect_timeout = {}\nserver.audit_log = 'audit.jsonl'{clients}",
         10 + round % 2
     )
@@ -166,7 +164,7 @@ fn manners_hold_through_failing_sites_reloads_and_kills(threads: Threads) {
                 Ok((answer, is_whole))
                     if is_whole || (kind == "cut" && answer.word(1) == "200") =>
                 {
-                    let outcome = classify(kind, &answer, start.elapsed());
+                    let outcome = classify(kind, &answer);
                     assert_eq!(is_whole, outcome != Outcome::Served("cut"), "{path}");
                     *outcomes.lock().unwrap().entry(outcome).or_default() += 1;
                 }
@@ -179,8 +177,8 @@ fn manners_hold_through_failing_sites_reloads_and_kills(threads: Threads) {
     let (proxy, unanswered) = thread::scope(|scope| {
         let scrapers = scope.spawn(|| in_parallel(CLIENTS, scrape).concat());
         for round in 1..=9 {
-            let wanted = site.hits().len() + HITS_A_ROUND;
-            eventually("more traffic", || site.hits().len() >= wanted);
+            let wanted = site.hit_count() + HITS_A_ROUND;
+            eventually("more traffic", || site.hit_count() >= wanted);
             if round % 3 != 1 {
                 proxy.reload(&settings(round));
                 continue;

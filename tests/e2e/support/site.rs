@@ -246,6 +246,11 @@ impl Site {
         self.shared.hits.lock().unwrap().clone()
     }
 
+    /// Copies no hits, so polling it doesn't hold up a busy site.
+    pub fn hit_count(&self) -> usize {
+        self.shared.hits.lock().unwrap().len()
+    }
+
     pub fn pages(&self) -> Vec<Hit> {
         self.hits()
             .into_iter()
