@@ -136,13 +136,13 @@ impl<'a> Exchange<'a> {
             (AttemptResult::Failed(failure), None) => return Err(failure.refusal(origin)),
             (AttemptResult::Interrupted, _) => {}
             (AttemptResult::Failed(_), Some(Retry::SamePlace)) => {
-                self.connection_kind = ConnectionKind::Fresh
+                self.connection_kind = ConnectionKind::Fresh;
             }
             (AttemptResult::Failed(failure), Some(_)) => {
-                self.last_result = Some(Err(failure.refusal(origin)))
+                self.last_result = Some(Err(failure.refusal(origin)));
             }
             (AttemptResult::Answered(response, _), Some(_)) => {
-                self.last_result = Some(Ok(Box::pin(keep(response)).await))
+                self.last_result = Some(Ok(Box::pin(keep(response)).await));
             }
         }
         Ok(None)

@@ -149,13 +149,9 @@ mod tests {
     use super::*;
 
     /// Here a copy is just the gap that it asks for, in seconds. None forbids the request.
-    type Copy = Option<u64>;
+    type TestCopy = Option<u64>;
 
-    #[expect(
-        clippy::ref_option,
-        reason = "`Admission` hands a copy over by reference"
-    )]
-    fn by(copy: &Copy) -> Result<RobotsTiming, Refusal> {
+    fn by(copy: &TestCopy) -> Result<RobotsTiming, Refusal> {
         let gap = copy.ok_or(Reason::RobotsDisallowed.because(""))?;
         Ok(RobotsTiming {
             gap: Duration::from_secs(gap),
@@ -163,7 +159,7 @@ mod tests {
         })
     }
 
-    fn allowed_with_gap(seconds: u64) -> Admission<Copy> {
+    fn allowed_with_gap(seconds: u64) -> Admission<TestCopy> {
         Admission::new(Some(Arc::new(Some(seconds))), by).unwrap()
     }
 
@@ -195,7 +191,7 @@ mod tests {
     #[test]
     fn the_same_copy_is_asked_again_only_if_its_verdict_may_differ() {
         let copy = Arc::new(Some(1));
-        let closed = |copy: &Copy| {
+        let closed = |copy: &TestCopy| {
             let not_before = Moment::EPOCH + Duration::from_hours(1);
             by(copy).map(|timing| RobotsTiming {
                 not_before,

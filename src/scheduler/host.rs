@@ -234,7 +234,7 @@ impl HostScheduler {
             queue.dispatch(now, &mut inner.state, |ticket, waiter, decision| {
                 match (&mut claimant, decision) {
                     (Some(fleet_sync), Ok(lease)) => {
-                        fleet_sync.member.claim(now, ticket, waiter, lease)
+                        fleet_sync.member.claim(now, ticket, waiter, lease);
                     }
                     _ => inner.grants.deliver(ticket, decision),
                 }

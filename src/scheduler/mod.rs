@@ -29,7 +29,6 @@ use crate::rules::pace_key::PaceKey;
 use crate::rules::refusal::{Reason, Refusal};
 use crate::store::{RestoredState, Store};
 use crate::support::clock;
-use crate::support::duration::HOUR;
 use crate::support::periodic::spawn_periodic;
 use crate::support::time::Moment;
 use crate::telemetry::Usage;

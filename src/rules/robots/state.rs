@@ -138,6 +138,10 @@ mod tests {
     use crate::rules::target::Target;
     use crate::support::duration::HOUR;
 
+    #[expect(
+        clippy::redundant_allocation,
+        reason = "the box stands for the proxy's own wrapper"
+    )]
     fn copy(status: u16, text: &str) -> Arc<Box<RobotsResponse>> {
         let url = Target::parse("https://shop.test/robots.txt").unwrap();
         let headers = http::HeaderMap::new();

@@ -5,6 +5,7 @@ use self::simulation::{Ending, OK, Script, run, throttled};
 use super::*;
 use crate::rules::pace::Outcome;
 use crate::rules::policy::SitePolicy;
+use crate::support::duration::HOUR;
 
 const MINUTE: u64 = 60_000;
 
