@@ -38,7 +38,9 @@ def read():
 pressed = False
 while output := read():
     stream.feed(output)
-    if not pressed and "paused until" in screen.display[-1]:
+    # The pause shows a moment before the request that drew it is held again.
+    status = screen.display[-1]
+    if not pressed and "paused until" in status and "1 held" in status:
         show()
         print("-----")
         os.write(terminal, b"\x03")
