@@ -24,6 +24,7 @@ mod heartbeat;
 mod http2;
 mod limits;
 mod listening;
+mod logs;
 mod metrics;
 mod pace;
 mod protocols;
