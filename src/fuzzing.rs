@@ -15,7 +15,8 @@ use crate::support::duration::{self, Human};
 use crate::telemetry::audit;
 use crate::{app, robots};
 
-/// A path on the first line, then the file.
+/// Parses a robots.txt and matches a path against it. The first line is the path; the rest is the
+/// file.
 pub fn robots_txt(bytes: &[u8]) {
     let (path, file) = bytes.split_at(memchr::memchr(b'\n', bytes).unwrap_or(0));
     let (path, file) = (
@@ -35,7 +36,7 @@ pub fn robots_txt(bytes: &[u8]) {
 }
 
 pub fn settings(bytes: &[u8]) {
-    // That key names files to read.
+    // `extra_roots` is avoided, because it would make the parser read arbitrary files.
     let text = String::from_utf8_lossy(bytes);
     if !text.to_lowercase().contains("extra_roots")
         && let Ok(settings) = Settings::from_text(&text)
@@ -73,7 +74,7 @@ pub fn duration(bytes: &[u8]) {
     }
 }
 
-/// Lines of `name:value`, as a site or a client might send them.
+/// Runs the header parsers on lines of `name:value`, as a site or a client might send them.
 pub fn headers(bytes: &[u8]) {
     let header = |line: &[u8]| {
         let (name, value) = line.split_at(memchr::memchr(b':', line)?);
@@ -105,7 +106,8 @@ pub fn headers(bytes: &[u8]) {
     }
 }
 
-/// What Courtesy wrote itself, and a disk may have damaged.
+/// Reads the formats that Courtesy writes itself, which a disk may have damaged: audit lines and
+/// stored robots.txt copies.
 pub fn stored(bytes: &[u8]) {
     let mut builder = audit::ReportBuilder::new(None);
     for line in bytes.split(|byte| *byte == b'\n') {
@@ -121,7 +123,7 @@ pub fn stored(bytes: &[u8]) {
 mod tests {
     use super::*;
 
-    /// What fuzzing has found is kept among the seeds.
+    /// The seeds include the inputs with which fuzzing has found bugs.
     #[test]
     fn no_seed_makes_its_parser_panic() {
         let check = |name: &str, parse: fn(&[u8])| {

@@ -1,4 +1,5 @@
-//! The scrapers. Any answer but the site's own, whole, ends the run.
+//! The HTTP clients that make the load. Any answer but the site's own whole body ends the
+//! benchmark.
 
 use std::cell::Cell;
 use std::net::{IpAddr, SocketAddr};
@@ -26,6 +27,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Stream for T {}
 pub struct Route {
     pub proxy: SocketAddr,
     site_port: u16,
+    /// Whether the proxy is a reverse proxy (nginx), which takes TLS without a CONNECT.
     is_reverse: bool,
     tls: TlsConnector,
 }
@@ -36,7 +38,7 @@ impl Route {
         roots
             .add(CertificateDer::from_pem_slice(trusted_pem.as_bytes()).unwrap())
             .unwrap();
-        // What every contender can do, so that all do the same.
+        // Every contender supports X25519, so with only that on offer they all do the same work.
         let provider = rustls::crypto::CryptoProvider {
             kx_groups: vec![kx_group::X25519],
             ..default_provider()
@@ -54,11 +56,12 @@ impl Route {
         }
     }
 
-    /// For plain HTTP, to any host.
+    /// Connects for plain HTTP requests, which may be for any host.
     pub async fn plain(&self) -> Connection {
         Connection::over(self.dial().await, self.site_port, false)
     }
 
+    /// Connects for HTTPS requests to `host`.
     pub async fn secure(&self, host: IpAddr) -> Connection {
         let mut tcp = self.dial().await;
         if !self.is_reverse {
@@ -106,6 +109,7 @@ impl Connection {
         }
     }
 
+    /// Sends a request, without waiting for its response.
     pub async fn ask(&mut self, host: IpAddr, path: &str) {
         let authority = SocketAddr::new(host, self.site_port);
         let start = if self.is_secure {
@@ -121,6 +125,7 @@ impl Connection {
         self.stream.flush().await.unwrap();
     }
 
+    /// Sends a request, and reads and verifies its response.
     pub async fn get(&mut self, host: IpAddr, path: &str) {
         self.ask(host, path).await;
         let mut expected = &CONTENT[..if path == "/bulk" { BULK } else { PAGE }];

@@ -13,7 +13,7 @@ use crate::origin::{self, CA, LEAF_KEY, Origin};
 use crate::process::{self, Process, free_address};
 
 pub const COURTESY: &str = env!("CARGO_BIN_EXE_courtesy");
-/// So that only the cost of manners is measured, not their waits.
+/// Settings without a gap, so that only Courtesy's own work is measured and not its waits.
 pub const UNPACED: &str = "pace.delay = 0\npace.concurrency = 64";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -32,6 +32,7 @@ impl Kind {
     }
 }
 
+/// A running proxy under test.
 pub struct Contender {
     pub kind: Kind,
     pub route: Route,
@@ -41,7 +42,7 @@ pub struct Contender {
 }
 
 impl Contender {
-    /// Those that are installed.
+    /// Starts each kind of proxy that is installed.
     pub async fn all(origin: &Origin) -> Vec<Self> {
         let mut all = Vec::new();
         for kind in Kind::ALL
@@ -97,7 +98,8 @@ impl Contender {
                 vec!["-p", &here, "-c", &conf, "-e", "stderr"]
             }
             Kind::Squid => {
-                // Started by root, it goes on as another user.
+                // When root starts Squid, it switches to another user, who must be able to read
+                // this.
                 fs::set_permissions(&here, Permissions::from_mode(0o755)).unwrap();
                 write(
                     "conf",

@@ -11,13 +11,14 @@ use crate::{Origin, median, print_own, print_row};
 const ROUNDS: u32 = 5;
 const ROUND: Duration = Duration::from_secs(2);
 
-/// Microseconds for each of the things that `work` counts.
+/// The contender's CPU time, in microseconds, for each of the operations that `work` counts.
 async fn cost(contender: &Contender, work: impl Future<Output = u32>) -> f64 {
     let before = contender.process.cpu();
     let count = work.await;
     contender.process.cpu().saturating_sub(before).as_micros() as f64 / f64::from(count)
 }
 
+/// Calls `round` with each contender's index and each round's number, and returns their medians.
 async fn compare(
     contenders: &[Contender],
     round: impl AsyncFn(usize, u32) -> f64,
@@ -71,6 +72,7 @@ pub async fn tunnels(route: &Route, count: usize) -> Vec<Connection> {
         .collect()
 }
 
+/// The CPU time of a request, in microseconds, after a warm-up.
 async fn warm_cost(
     contender: &Contender,
     connections: Vec<Connection>,
@@ -159,7 +161,8 @@ pub async fn bulk() {
 
 pub async fn scaling() {
     let origin = Origin::usual();
-    // Hosts, and connections. All but 64 of one host's requests are in its queue.
+    // Each case is a number of hosts and of connections. All but 64 of one host's requests are in
+    // its queue.
     let cases = [(100, 64), (1000, 64), (1, 64 + 100), (1, 64 + 1000)];
     let mut all = Vec::new();
     for _ in cases {

@@ -9,6 +9,7 @@ use crate::offline::MEDIAN_FILE;
 use crate::origin::{host, robots_txt};
 use crate::{Origin, client, cost, print_own, print_row};
 
+/// The KiB in a MiB.
 const MIB: f64 = 1024.0;
 
 pub async fn held() {

@@ -10,10 +10,10 @@ use crate::contender::{Contender, UNPACED};
 use crate::origin::robots_txt;
 use crate::{Origin, cost, median, print_own};
 
-/// In bytes, of 4,244 real files.
+/// The median size, in bytes, of 4,244 real robots.txt files.
 pub const MEDIAN_FILE: usize = 563;
 
-/// In nanoseconds, over ordinary paths and some that the file names.
+/// The mean time of a verdict, in nanoseconds, over ordinary paths and some that the file names.
 fn verdict_time(file: &[u8]) -> f64 {
     let (allows, text) = (
         courtesy::robots_matcher(file, "CourtesyBot"),

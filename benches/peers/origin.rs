@@ -19,14 +19,14 @@ use tokio::task::spawn_local;
 
 pub const PAGE: usize = 1024;
 pub const BULK: usize = 10 << 20;
-/// Every body is the start of this.
+/// Random bytes. A page's body is the first [`PAGE`] of them, and that of `/bulk` is all.
 pub static CONTENT: LazyLock<Vec<u8>> = LazyLock::new(|| {
     std::iter::repeat_with(|| fastrand::u8(..))
         .take(BULK)
         .collect()
 });
 
-/// It signs for the site, and for the peers.
+/// The CA that signs the site's certificates, and that the proxies intercept with.
 pub static CA: LazyLock<CertifiedIssuer<'static, KeyPair>> = LazyLock::new(|| {
     let mut params = CertificateParams::default();
     params
@@ -41,6 +41,7 @@ fn new_key() -> KeyPair {
     KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap()
 }
 
+/// The loopback address that serves as host number `index`.
 pub fn host(index: u32) -> IpAddr {
     Ipv4Addr::from_bits(Ipv4Addr::LOCALHOST.to_bits() + index).into()
 }
@@ -54,7 +55,7 @@ pub fn certificate(host: IpAddr) -> rcgen::Certificate {
     params.signed_by(&*LEAF_KEY, &CA).unwrap()
 }
 
-/// A file of `size` bytes, of which `wildcards` rules in ten have a `*`.
+/// Generates a robots.txt of about `size` bytes, in which `wildcards` rules in ten have a `*`.
 pub fn robots_txt(size: usize, wildcards: usize) -> String {
     const WORDS: [&str; 12] = [
         "admin", "cart", "search", "account", "catalog", "print", "api", "checkout", "tag", "user",
@@ -76,12 +77,13 @@ pub fn robots_txt(size: usize, wildcards: usize) -> String {
 
 pub struct Origin {
     pub port: u16,
-    /// Requests for `/stall`, which it never answers.
+    /// How many requests have come for `/stall`, which is never answered.
     pub stalled: Cell<u32>,
-    /// When each host was asked for `/timed`. It answers at once.
+    /// The times at which each host was asked for `/timed`, which is answered at once.
     pub log: RefCell<HashMap<IpAddr, Vec<Instant>>>,
-    /// For robots.txt, a page and `/bulk`.
+    /// The whole responses for robots.txt, a page and `/bulk`, in that order.
     responses: [Vec<u8>; 3],
+    /// The TLS configuration of host 0, which is made once since most requests go there.
     first_host: Arc<ServerConfig>,
 }
 
@@ -114,7 +116,7 @@ impl Origin {
         origin
     }
 
-    /// With a robots.txt of 8 KB.
+    /// Starts the site with a robots.txt of 8 KB.
     pub fn usual() -> Rc<Self> {
         Self::start(&robots_txt(8192, 3))
     }

@@ -15,7 +15,8 @@ use crate::{Origin, cost, median, print_own};
 const HOSTS: u32 = 1000;
 const CRAWL: Duration = Duration::from_secs(30);
 
-/// Keeps every connection busy, and prints what the site's log then shows. Returns its length.
+/// Keeps every connection busy, and prints how much of the allowed rate the site's log shows.
+/// Returns the number of requests in that log.
 async fn crawl(
     what: &str,
     origin: &Origin,
@@ -185,7 +186,7 @@ pub async fn fleet() {
     );
 }
 
-/// In milliseconds, of one request at a time, once every host is known.
+/// The median latency in milliseconds, with one request at a time, once every host is known.
 async fn median_latency(courtesy: &Contender) -> f64 {
     client::visit_each(&courtesy.route, 0..HOSTS, false).await;
     let (mut connection, mut times) = (courtesy.route.plain().await, Vec::new());

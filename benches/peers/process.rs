@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-/// The last core that we may use, unless `BENCH_UNPINNED` is set.
+/// The core that the proxy under test is pinned to: the last that we may use. There is none if we
+/// have only one, or if `BENCH_UNPINNED` is set.
 static PROXYS_CORE: LazyLock<Option<usize>> = LazyLock::new(|| {
     let cores = sched_getaffinity(None).unwrap();
     let last = (0..CpuSet::MAX_CPU).rfind(|core| cores.is_set(*core));
@@ -79,7 +80,7 @@ impl Process {
         process
     }
 
-    /// User and system time together.
+    /// The CPU time so far, user and system together.
     pub fn cpu(&self) -> Duration {
         let ticks = self.sum("stat", |stat| {
             let fields = stat.rsplit_once(") ").unwrap().1.split(' ');
@@ -92,7 +93,7 @@ impl Process {
         Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second())
     }
 
-    /// Resident, in KiB.
+    /// The resident memory, in KiB.
     pub fn memory(&self) -> f64 {
         let resident = |status: &str| {
             status
@@ -108,6 +109,7 @@ impl Process {
         self.sum("status", resident) as f64
     }
 
+    /// Sums what `read` finds in `/proc/PID/{file}`, over the process and its children.
     fn sum(&self, file: &str, read: impl Fn(&str) -> u64) -> u64 {
         let own = self.0.id().to_string();
         let children = fs::read_to_string(format!("/proc/{own}/task/{own}/children")).unwrap();

@@ -1,4 +1,5 @@
-//! Who may use the admin API, and what keeps a browser from being turned against it.
+//! Access control for the admin API, and its defences against cross-site requests and DNS
+//! rebinding.
 
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ use super::error::ApiError;
 use crate::rules::target;
 use crate::support::secret::Sha256;
 
+/// The middleware that applies [`check`].
 pub async fn guard(
     State(admin): State<Arc<Admin>>,
     request: Request,
@@ -23,13 +25,15 @@ pub async fn guard(
     Ok(next.run(request).await)
 }
 
+/// With an admin token configured, admits the requests that carry it. Without one, admits only
+/// those to a loopback listener and name that do not come from another site's page.
 pub fn check(admin: &Admin, headers: &HeaderMap) -> Result<(), ApiError> {
     let text = |name: &str| {
         headers
             .get(name)
             .map(|value| value.to_str().unwrap_or_default())
     };
-    // No page can make a browser add this header, so it needs no other defence.
+    // Another site's page can't make a browser add this header, so a token needs no other defence.
     if let Some(hash) = admin.proxy.settings().admin_token {
         let credentials = text("authorization").and_then(|value| value.split_once(' '));
         let is_right = |(scheme, token): (&str, &str)| {
@@ -56,7 +60,8 @@ pub fn check(admin: &Admin, headers: &HeaderMap) -> Result<(), ApiError> {
     let objection = if !admin.is_on_loopback {
         "This listener is not on loopback."
     } else if !is_loopback(host) {
-        // A site can point its own name at 127.0.0.1, but can't change the Host that is sent.
+        // DNS rebinding: a site can point its own name at 127.0.0.1, but can't change the Host that
+        // is sent.
         "The Host is not a loopback name."
     } else if !text("origin").is_none_or(is_own_origin)
         || !matches!(text("sec-fetch-site"), None | Some("none" | "same-origin"))
@@ -81,6 +86,7 @@ fn is_loopback(host: &str) -> bool {
     })
 }
 
+/// Adds security headers to a response, unless it has its own, and the challenge to a 401.
 pub async fn harden(mut response: Response) -> Response {
     let challenge = (response.status() == StatusCode::UNAUTHORIZED)
         .then_some((header::WWW_AUTHENTICATE, r#"Bearer realm="Courtesy""#));

@@ -1,4 +1,5 @@
-//! `/api/v1`: hosts, an operator's overrides, and verdicts.
+//! The handlers of `/api/v1`: the state of hosts, an operator's pause and resume, and robots.txt
+//! verdicts.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,12 +26,13 @@ use crate::rules::target::{Host, Origin, Scheme, Target};
 use crate::scheduler::{self, HostStatus};
 use crate::support::{clock, duration};
 
-/// How long a verdict waits for robots.txt. Someone is waiting for it at a screen.
+/// How long `/api/v1/check` waits for robots.txt. It is short, since a person is waiting.
 const CHECK_TIMEOUT: Duration = Duration::from_secs(15);
 
 type JsonResult<T> = Result<Json<T>, ApiError>;
 type Parameters<T> = Result<Query<T>, QueryRejection>;
 
+/// Unwraps a parsed query string, turning axum's rejection into our own error.
 fn parameters<T>(query: Parameters<T>) -> Result<T, ApiError> {
     query.map(|query| query.0).map_err(|error| {
         ApiError::bad_request(format!("{}. See docs/admin.md.", error.body_text()))
@@ -49,9 +51,10 @@ pub async fn hosts(
         .map(Json)
 }
 
-/// What a path names: a host, or a `shared` group by its pattern.
+/// What the `{host}` of a route names: a host, or a `shared` group by its pattern.
 struct Subject {
     name: String,
+    /// `None` for a group.
     host: Option<Host>,
     pace_key: PaceKey,
 }
@@ -85,7 +88,7 @@ impl Subject {
         })
     }
 
-    /// The robots.txt copies that are at hand, without asking the site.
+    /// The subject's robots.txt copies that we already have. No site is asked.
     async fn copies(&self, admin: &Admin, status: &HostStatus) -> Vec<(Origin, Arc<RobotsCopy>)> {
         let (robots, mut origins) = (&admin.robots, status.origins.clone());
         if let Some(host) = &self.host {
@@ -122,6 +125,7 @@ impl Subject {
     }
 }
 
+/// Resolves `name` and gets its status, or fails with a 404 if nothing is known of it.
 async fn known(admin: &Admin, name: &str) -> Result<(Subject, HostStatus), ApiError> {
     let subject = Subject::named(name, admin).await?;
     let unknown = || {
@@ -192,6 +196,7 @@ pub async fn resume(
     apply_override(&admin, &name, None).await
 }
 
+/// Pauses the host for the length `pause`, or resumes it if that is `None`.
 async fn apply_override(
     admin: &Admin,
     name: &str,
@@ -200,7 +205,8 @@ async fn apply_override(
     let subject = Subject::named(name, admin).await?;
     let scheduler = admin.pacer.scheduler(subject.pace_key.clone())?;
     scheduler.sync_with_fleet().await;
-    // First, so that the audit log shows it before any request that it lets go.
+    // The action is recorded first, so that the audit log shows it before any request that it
+    // releases.
     admin.sinks.record_action(
         if pause.is_some() { "pause" } else { "resume" },
         &subject.name,

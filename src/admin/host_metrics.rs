@@ -14,31 +14,37 @@ use crate::support::time::Moment;
 use crate::telemetry::Usage;
 use crate::telemetry::metrics::MetricFactory;
 
+/// How many hosts get a label of their own, which bounds the number of series.
 const MAX_LABELS: usize = 200;
+/// The label under which all the remaining hosts are summed.
 const OTHER: &str = "other";
-/// A host that is open, and has been asked for nothing for this long, gives up its label.
+/// A host loses its label once it has had no request for this long, unless it is paused or its
+/// breaker is open.
 const IDLE: Duration = Duration::from_mins(10);
 
+/// The per-host metrics. They are brought up to date at each scrape.
 pub struct HostMetrics {
     counters: [IntCounterVec; 4],
     gauges: [GaugeVec; 5],
     known: IntGauge,
     paused: IntGauge,
     open_breakers: IntGauge,
+    /// The hosts that have a label of their own.
     labelled: HashSet<PaceKey>,
 }
 
-/// To a label: whether a host is in trouble, and how busy it is.
+/// A host's rank in the choice of labels: whether it is in trouble, then how busy it is.
 type LabelPriority = (bool, u64);
 
-/// One host, or several taken together.
+/// The figures of one host, or of several taken together.
 #[derive(Default)]
 struct HostSample {
-    /// Since the last survey.
+    /// The requests since the previous scrape.
     usage: Usage,
     waiting: usize,
     in_flight: usize,
     open_breakers: usize,
+    /// What is left of a pause or an open breaker; for several hosts, the longest.
     closed_for: Duration,
     gap: Duration,
 }
@@ -53,7 +59,8 @@ impl HostSample {
         self.gap = self.gap.max(other.gap);
     }
 
-    /// Trouble comes first, then work. A label in hand counts double, so that labels don't churn.
+    /// Ranks paused or throttled hosts first, then busy ones. The work of a host that already has a
+    /// label counts double, so that labels don't change hands at every scrape.
     fn label_priority(&self, is_labelled: bool) -> LabelPriority {
         let is_troubled = !self.closed_for.is_zero() || self.usage.throttled > 0;
         let work = self.usage.requests + (self.waiting + self.in_flight) as u64;
@@ -95,6 +102,7 @@ impl HostMetrics {
         }
     }
 
+    /// Samples every host, gives labels to those that rank highest, and sums the rest as [`OTHER`].
     pub fn survey(&mut self, pacer: &Pacer, sites: &Sites) {
         let now = clock::now();
         let mut rest = HostSample {
@@ -134,6 +142,7 @@ impl HostMetrics {
                 status.pace_key,
                 sample,
             ));
+            // Trimming along the way bounds the memory, however many hosts there are.
             if chosen.len() > 4 * MAX_LABELS {
                 keep_best(&mut chosen, &mut rest);
             }
@@ -155,6 +164,7 @@ impl HostMetrics {
         }
     }
 
+    /// Removes the series of the hosts that are not in the new set, `labelled`.
     fn relabel(&mut self, labelled: HashSet<PaceKey>) {
         for label in self
             .labelled
@@ -171,6 +181,7 @@ impl HostMetrics {
         self.labelled = labelled;
     }
 
+    /// Writes `sample` to the series that have the label `host`.
     fn show(&self, host: &str, sample: &HostSample) {
         let Usage {
             requests,

@@ -18,7 +18,7 @@ const MAX_PAGE: usize = 1000;
 pub struct Listing {
     offset: usize,
     limit: usize,
-    /// A part of the name.
+    /// Only the hosts whose name contains this are listed.
     q: String,
     sort: Column,
     reverse: bool,
@@ -36,7 +36,7 @@ impl Default for Listing {
     }
 }
 
-/// Names go from A to Z, and numbers from the largest down.
+/// The column to sort by. Names go from A to Z, and numbers from the largest down.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Column {
@@ -53,6 +53,7 @@ enum Column {
 #[derive(Serialize)]
 pub struct Page {
     hosts: Vec<HostView>,
+    /// How many hosts match, on all pages together.
     total: usize,
     /// The path of the next page.
     next: Option<String>,
@@ -67,7 +68,7 @@ impl Listing {
         let consider = |status: HostStatus| {
             total += 1;
             hosts.push((HostView::new(&status, &settings.sites), status.origins));
-            // Only those that can still make the page are kept.
+            // To bound the memory, the hosts that sort after the end of the page are dropped.
             if hosts.len() > end.saturating_mul(2) {
                 hosts.select_nth_unstable_by(end, |(a, _), (b, _)| self.order(a, b));
                 hosts.truncate(end);

@@ -1,4 +1,4 @@
-//! The admin listener.
+//! The admin listener: the API, the dashboard, metrics and health checks. See docs/admin.md.
 
 mod access;
 mod api;
@@ -34,16 +34,17 @@ use crate::scheduler::Pacer;
 use crate::telemetry::RecordSinks;
 use crate::telemetry::metrics::METRICS;
 
-/// For a request's head, and between requests.
+/// How long a client may take to send a request's head, including the wait between requests.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
-/// No connection lasts longer, however slowly it reads.
+/// The longest that a connection may last, so that a slow reader can't keep one for ever.
 const MAX_AGE: Duration = Duration::from_mins(10);
 const MAX_BODY: usize = 4096;
 const MAX_HEAD: usize = 128 * 1024;
 
-/// Connections past these are closed at once.
+/// A permit for each open connection. A connection that gets none is closed at once.
 static SLOTS: Semaphore = Semaphore::const_new(256);
 
+/// The state that the admin routes share.
 pub struct Admin {
     /// The CA's certificate, as PEM.
     pub ca_pem: String,
@@ -53,6 +54,7 @@ pub struct Admin {
     pub robots: Arc<RobotsCache>,
     pub proxy_address: SocketAddr,
     pub sinks: Arc<RecordSinks>,
+    /// Whether the admin listener is bound to a loopback address.
     pub is_on_loopback: bool,
 }
 
@@ -67,6 +69,7 @@ impl Admin {
             .route("/api/v1/hosts/{host}/robots", get(api::robots))
             .route("/api/v1/overview", get(dashboard::overview))
             .route("/api/v1/check", get(api::check))
+            // The guard covers only the routes above it. The dashboard's page checks access itself.
             .route_layer(middleware::from_fn_with_state(admin.clone(), access::guard))
             .route("/", get(dashboard::page))
             .route("/healthz", get("ok\n"))
@@ -84,8 +87,8 @@ impl Admin {
             .with_state(admin)
     }
 
-    /// Runs what looks at every host, of which there may be a million: off the threads that serve
-    /// requests, and one at a time.
+    /// Runs `work` that iterates over every host, of which there may be a million. It runs on a
+    /// blocking thread, away from those that serve requests, and only one such scan runs at a time.
     async fn survey<T: Send + 'static>(
         self: Arc<Self>,
         work: impl FnOnce(&Self) -> T + Send + 'static,
@@ -97,6 +100,7 @@ impl Admin {
     }
 }
 
+/// Serves one connection to the admin listener.
 pub async fn serve(routes: Router, tcp: TcpStream) {
     let Ok(_slot) = SLOTS.try_acquire() else {
         return;
@@ -106,7 +110,7 @@ pub async fn serve(routes: Router, tcp: TcpStream) {
         .timer(TokioTimer::new())
         .header_read_timeout(IDLE_TIMEOUT)
         .serve_connection(TokioIo::new(tcp), TowerToHyperService::new(routes));
-    // However a connection ends, that is the client's business.
+    // An error or a timeout concerns only this client, so it is not logged.
     tokio::time::timeout(MAX_AGE, connection).await.ok();
 }
 

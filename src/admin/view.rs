@@ -1,4 +1,4 @@
-//! A host as the API spells it.
+//! The JSON forms of a host and of its robots.txt.
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -11,14 +11,14 @@ use crate::rules::target::Origin;
 use crate::scheduler::HostStatus;
 use crate::support::clock;
 
-/// Of a file that lists more, these come first.
+/// How many of a host's sitemaps are listed. Any further ones are left out.
 const MAX_SITEMAPS: usize = 1000;
 
-/// Lengths of time are seconds.
+/// A host's state in the API. Lengths of time are in seconds.
 #[derive(Serialize)]
 pub struct HostView {
     pub host: String,
-    /// The group whose pace it shares, and whose state this is.
+    /// The group whose pace the host shares, if any. The other fields then describe the group.
     pub group: Option<String>,
     pub gap: f64,
     gap_source: GapSource,
@@ -84,7 +84,9 @@ pub struct RobotsView {
 #[derive(Serialize)]
 struct LineView {
     text: String,
+    /// Whether the line applies to our crawler.
     binds: bool,
+    /// How many requests the line has refused.
     refused: u64,
 }
 

@@ -1,4 +1,5 @@
-//! What ends a command early. Each reads as one sentence that names the cause and the mend.
+//! The errors that end a command. Each reads as one sentence that names the cause and how to mend
+//! it.
 
 use std::io;
 use std::path::PathBuf;
@@ -64,7 +65,7 @@ impl Error {
             | Self::Launch(LaunchError::Config(_))
             | Self::LogLevel(_)
             | Self::Usage(_) => USAGE,
-            // As shells do.
+            // As in shells: 127 if the program is not found, and 126 if it can't be run.
             Self::Launch(LaunchError::Spawn { source, .. })
                 if source.kind() == io::ErrorKind::NotFound =>
             {

@@ -1,4 +1,5 @@
-//! The state folder. One process owns it, and leaves a card there by which others find it.
+//! Ownership of the state folder. One process holds its lock, and writes `owner.json` there so that
+//! later runs can find it and join as guests.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
@@ -13,7 +14,8 @@ use crate::support::files::StateFolderError;
 const LOCK: &str = "owner.lock";
 const OWNER_INFO: &str = "owner.json";
 
-/// How to ask the owner for a door. Only its user can read it.
+/// The content of `owner.json`: where guests connect, and the token that they must send. Only the
+/// owner's user can read the file.
 #[derive(Serialize, Deserialize)]
 pub struct OwnerInfo {
     pub address: SocketAddr,
@@ -26,7 +28,8 @@ impl OwnerInfo {
     }
 }
 
-/// Lasts until it is dropped or the process ends, however that ends.
+/// The exclusive lock on a state folder. It is held until it is dropped or the process ends, even
+/// by a crash.
 pub struct FolderLock {
     pub folder: PathBuf,
     _lock: File,
@@ -44,6 +47,7 @@ impl FolderLock {
             folder: folder.to_owned(),
             _lock: lock,
         };
+        // A previous owner that crashed has left its file behind.
         folder_lock.remove_owner_info();
         Ok(folder_lock)
     }
@@ -59,7 +63,7 @@ impl FolderLock {
     }
 
     fn remove_owner_info(&self) {
-        // Mostly there is none.
+        // Usually there is no such file, so an error is ignored.
         fs::remove_file(self.folder.join(OWNER_INFO)).ok();
     }
 }

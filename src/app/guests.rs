@@ -1,7 +1,9 @@
-//! Both ends of the line between a folder's owner and a later `run`, its guest.
+//! Both ends of the protocol between the owner of a state folder and a later `run`, its guest.
 //!
-//! The guest sends its settings, and gets a door of its own and then updates of its tally. Each
-//! message is a line of JSON. When the guest closes its half, the owner sends a last update.
+//! The guest sends the token from `owner.json` and a [`Hello`] with its settings. The owner opens a
+//! proxy listener for it, answers with a [`Welcome`] or an error, and then sends a [`RunUpdate`] at
+//! intervals. When the guest closes its half of the connection, the owner sends a last update. Each
+//! message is a line of JSON.
 
 use std::io;
 use std::net::SocketAddr;
@@ -22,27 +24,32 @@ use crate::config::SettingsInputs;
 use crate::support::secret::Sha256;
 use crate::telemetry::{RunStats, RunUpdate};
 
+/// The version of the protocol. The owner refuses a guest that has another.
 const PROTOCOL: u32 = 1;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_MESSAGE: u64 = 16 * 1024 * 1024;
 
+/// A guest's request for a listener.
 #[derive(Serialize, Deserialize)]
 struct Hello {
     protocol: u32,
     inputs: SettingsInputs,
-    /// 0 for any; else the port that the guest's scraper already uses.
+    /// The port to listen on: 0 for any, or the one that the guest's scraper already uses, if its
+    /// previous owner has gone.
     port: u16,
 }
 
+/// The owner's answer to a [`Hello`] that it accepts.
 #[derive(Serialize, Deserialize)]
 pub struct Welcome {
     pub proxy_address: SocketAddr,
     pub admin_address: SocketAddr,
 }
 
+/// A TCP connection that carries one JSON message a line.
 struct JsonChannel {
     stream: BufReader<TcpStream>,
-    /// Kept between calls, so that receiving can be cancelled.
+    /// The part of a line that has been read. It is kept here to make `receive` cancel-safe.
     partial: Vec<u8>,
 }
 
@@ -69,7 +76,7 @@ impl JsonChannel {
     }
 }
 
-/// Serves one guest until it leaves.
+/// The owner's end: serves one guest until it leaves or the process stops.
 pub(super) async fn host(
     process: Arc<ProcessServices>,
     token: Sha256,
@@ -101,7 +108,8 @@ pub(super) async fn host(
                     _ = channel.stream.read_u8() => break RUN_DRAIN_TIMEOUT,
                     () = process.stopping.cancelled() => break process.settings().server.drain,
         _ = reloads.changed() => {
-        // The guest's own settings were sound a moment ago; if no longer, it keeps what it has.
+        // The guest's settings were valid when it joined. If they fail this time, its listener
+        // keeps the ones that it has.
         follow_reload(&process, &hello, &proxy_listener).ok();
         }
                     () = tokio::time::sleep(UPDATE_INTERVAL) => channel.send(&stats.take_update()).await?,
@@ -134,6 +142,7 @@ fn open_listener(
     ProxyListener::open(process, &settings, listener, Some(stats))
 }
 
+/// Rebuilds a guest's settings after the owner has reloaded its own.
 fn follow_reload(
     process: &ProcessServices,
     hello: &Hello,
@@ -148,13 +157,15 @@ fn follow_reload(
     Ok(())
 }
 
+/// The guest's end of the connection.
 pub struct Guest {
     pub welcome: Welcome,
     channel: JsonChannel,
 }
 
 impl Guest {
-    /// Asks the folder's owner for a door. An `Error::Io` means that it isn't there to ask.
+    /// Asks the folder's owner for a listener. An `Error::Io` means that the owner can't be
+    /// reached.
     pub async fn join(folder: &Path, inputs: &SettingsInputs, port: u16) -> Result<Self, Error> {
         let handshake = async {
             let owner_info = OwnerInfo::read(folder)?;
@@ -178,12 +189,12 @@ impl Guest {
             .map_err(io::Error::from)?
     }
 
-    /// None once the owner has gone. Cancel-safe.
+    /// Waits for the next update. Returns `None` once the owner has gone. Cancel-safe.
     pub async fn next_update(&mut self) -> Option<RunUpdate> {
         self.channel.receive(MAX_MESSAGE).await.ok()
     }
 
-    /// Gives the door back, and returns what was left of the tally.
+    /// Has the owner close our listener, and returns the counts that had not yet been reported.
     pub async fn leave(&mut self) -> RunUpdate {
         let mut rest = RunUpdate::default();
         let last_updates = async {

@@ -1,4 +1,4 @@
-//! One proxy listener with settings of its own. Every door of a process shares its hosts.
+//! A proxy listener. A process has its own, and one more for each guest.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -17,6 +17,8 @@ use crate::server::ca::CertificateAuthority;
 use crate::support::net::listener::Listener;
 use crate::telemetry::{RequestRecorder, RunStats};
 
+/// A listening proxy with settings of its own. All the listeners of a process share the state of
+/// each host, and so keep one pace.
 pub struct ProxyListener {
     pub address: SocketAddr,
     pub authority: Arc<CertificateAuthority>,
@@ -28,6 +30,7 @@ pub struct ProxyListener {
 }
 
 impl ProxyListener {
+    /// Starts accepting on `listener`. `stats` is given if the listener serves a `run`.
     pub(super) fn open(
         process: &Arc<ProcessServices>,
         settings: &Settings,
@@ -62,8 +65,8 @@ impl ProxyListener {
         })
     }
 
-    /// Refuses what is held, and gives the responses in flight `drain` to finish.
-    /// Returns how many connections were still busy then.
+    /// Refuses the held requests, and gives the responses in flight `drain` to finish. Returns how
+    /// many connections were still busy then.
     pub async fn close(&self, drain: Duration) -> usize {
         self.stopping.cancel();
         self.connections.close();

@@ -30,15 +30,17 @@ use crate::support::secret::{self, Sha256};
 use crate::telemetry::RunStats;
 use crate::telemetry::metrics::METRICS;
 
-/// How often a `run` hears of its tally.
+/// How often a `run` gets an update of its counts.
 const UPDATE_INTERVAL: Duration = Duration::from_millis(250);
-/// How long connections get to end once their scraper has.
+/// How long connections get to finish after their scraper has exited.
 const RUN_DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// A running Courtesy: the owner of a state folder, with its proxy and admin listeners.
 pub struct App {
     pub proxy_listener: ProxyListener,
     pub admin_address: SocketAddr,
     process: Arc<ProcessServices>,
+    /// A task for each connected guest.
     guests: TaskTracker,
     _ownership: FolderLock,
 }
@@ -70,7 +72,8 @@ impl App {
 
         METRICS.ca_expiry.set(proxy_listener.authority.expires);
 
-        // It answers through the drain, and ends with the process.
+        // The admin listener is never cancelled, so that it answers during the drain. It ends with
+        // the process.
         let routes = Admin {
             ca_pem: proxy_listener.authority.certificate_pem().to_owned(),
             stopping: process.stopping.clone(),
@@ -95,7 +98,7 @@ impl App {
         })
     }
 
-    /// Puts new settings in force, or on any error leaves the old ones whole.
+    /// Puts new settings in force. On any error, all the old ones stay.
     pub fn reload(&self, mut settings: Settings) -> Result<(), Error> {
         let unchanged = settings.keep_fixed(&self.process.settings());
         check_for_serving(&settings)?;
@@ -112,12 +115,12 @@ impl App {
         Ok(())
     }
 
-    /// Returns once requests can be served, or the store has had time enough.
+    /// Waits until the shared store is ready for requests, or until that wait times out.
     pub async fn settled(&self) {
         self.process.pacer.store.settled().await;
     }
 
-    /// The last thing before the process ends.
+    /// Saves the hosts' state and flushes the audit log. Call it last, before the process ends.
     pub async fn save(&self) {
         self.process.pacer.close().await;
         self.process.sinks.flush();
@@ -131,12 +134,13 @@ impl App {
         self.guests.wait().await;
     }
 
-    /// Refuses what is held, and lets the responses in flight finish.
+    /// Refuses the held requests, and gives the responses in flight `server.drain` to finish.
     pub async fn stop(&self) {
         self.stop_within(self.process.settings().server.drain).await;
     }
 
-    /// Stops a proxy whose scrapers have ended, or whose user won't wait for them.
+    /// Like [`Self::stop`] with a short drain, for a `run` whose scrapers have ended or whose user
+    /// won't wait for them.
     pub async fn stop_soon(&self) {
         self.stop_within(RUN_DRAIN_TIMEOUT).await;
     }
@@ -156,7 +160,8 @@ impl App {
     }
 }
 
-/// The checks that only a proxy that is about to listen needs of its settings.
+/// Checks what matters only to a proxy that is about to listen: that every identity is valid, and
+/// that it would not be an open proxy by accident.
 pub fn check_for_serving(settings: &Settings) -> Result<(), ConfigError> {
     Identity::from_settings(&settings.identity)?;
     for client in &settings.clients {
@@ -165,6 +170,8 @@ pub fn check_for_serving(settings: &Settings) -> Result<(), ConfigError> {
     settings.check_listener()
 }
 
+/// Publishes `listener` in `owner.json`, and serves the guests that connect to it. Returns the
+/// tracker of their tasks.
 fn accept_guests(
     process: &Arc<ProcessServices>,
     folder_lock: &FolderLock,
@@ -181,7 +188,7 @@ fn accept_guests(
         Sha256::of(&owner_info.token),
         process.stopping.clone(),
     );
-    // Closed, so that waiting on it ends whenever it is empty. It still takes new tasks.
+    // Closing the tracker makes a wait on it end whenever it is empty. It still takes new tasks.
     guests.close();
     let process = process.clone();
     tokio::spawn(listener.accept(guests.clone(), stopping, move |tcp, _| {

@@ -1,4 +1,5 @@
-//! A `run`'s place at its state folder: as the owner if it is free, else as the owner's guest.
+//! How a `run` gets its proxy: as the owner of the state folder if that is free, and otherwise as a
+//! guest of the owner.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -13,17 +14,21 @@ use crate::config::SettingsInputs;
 use crate::support::clock;
 use crate::telemetry::{RunStats, RunUpdate};
 
-/// An owner may be starting or draining, and then neither answers nor lets go.
+/// How long to keep trying. An owner that is starting or draining neither accepts guests nor
+/// releases the folder.
 const JOIN_TIMEOUT: Duration = Duration::from_secs(45);
 const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
 pub enum RunRole {
+    /// This process runs the proxy.
     Owner(Box<App>, Arc<RunStats>),
+    /// The process that owns the state folder runs a listener for this one.
     Guest(Guest),
 }
 
 impl RunRole {
-    /// Gets a proxy on `port` of the loopback address; on any port, for 0.
+    /// Becomes the owner or a guest, with a proxy on `port` of the loopback address. Port 0 picks a
+    /// free one.
     pub async fn take(inputs: &SettingsInputs, port: u16) -> Result<Self, Error> {
         let settings = inputs.settings_for_run()?;
         let (folder, gives_up) = (settings.server.state_dir()?, clock::now() + JOIN_TIMEOUT);
@@ -52,7 +57,7 @@ impl RunRole {
         }
     }
 
-    /// Of the proxy, and of the admin listener.
+    /// The addresses of the proxy listener and of the admin listener, in that order.
     pub fn addresses(&self) -> (SocketAddr, SocketAddr) {
         match self {
             Self::Owner(app, _) => (app.proxy_listener.address, app.admin_address),
@@ -60,7 +65,8 @@ impl RunRole {
         }
     }
 
-    /// None if this is a guest whose owner has gone. Cancel-safe.
+    /// Waits for the run's next counts. Returns `None` if this is a guest whose owner has gone.
+    /// Cancel-safe.
     pub async fn next_update(&mut self) -> Option<RunUpdate> {
         match self {
             Self::Owner(_, stats) => {
@@ -71,7 +77,7 @@ impl RunRole {
         }
     }
 
-    /// Closes this run's own door, and returns what was left of its tally.
+    /// Closes this run's own listener, and returns the counts that had not yet been reported.
     pub async fn close(&mut self) -> RunUpdate {
         match self {
             Self::Owner(app, stats) => {

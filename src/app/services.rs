@@ -1,4 +1,4 @@
-//! What all the doors of a process share.
+//! The services that all the proxy listeners of a process share.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -17,18 +17,21 @@ use crate::store::{Disk, Store, Valkey};
 use crate::telemetry::RecordSinks;
 use crate::upstream::{OwnListeners, Upstream};
 
+/// What a process has only one of, however many guests it serves.
 pub struct ProcessServices {
+    /// The process's own settings. Guests' listeners subscribe, to follow a reload.
     pub settings: watch::Sender<Arc<Settings>>,
     pub pacer: Arc<Pacer>,
     pub robots: Arc<RobotsCache>,
     pub sinks: Arc<RecordSinks>,
+    /// The addresses that this process listens on, which the address guard must not dial.
     pub listeners: OwnListeners,
     pub stopping: CancellationToken,
     cache: Mutex<Option<Arc<Cache>>>,
 }
 
 impl ProcessServices {
-    /// The caller owns the state folder.
+    /// Opens the store and starts the services. The caller must hold the state folder's lock.
     pub fn new(settings: Arc<Settings>, listeners: Vec<SocketAddr>) -> Result<Self, Error> {
         let (server, sinks) = (&settings.server, Arc::new(RecordSinks::start()));
         sinks.audit_to(server.audit_log.as_deref())?;

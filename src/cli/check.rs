@@ -68,15 +68,19 @@ pub async fn run(arguments: &Arguments, settings: &Settings) -> Result<ExitCode,
     Ok(worst.into())
 }
 
+/// Where the robots.txt for a URL comes from.
 enum RobotsSource {
+    /// The local file of `--robots`, for every URL. `copy` is parsed from it on first use.
     File {
         bytes: Vec<u8>,
         copy: Option<Arc<RobotsCopy>>,
     },
+    /// Each URL's own site.
     Sites {
         snapshot: Box<SettingsSnapshot>,
         services: Services,
-        /// So that a long list doesn't wait for a dead site once for each of its URLs.
+        /// The origins whose fetch failed, so that a long list doesn't wait for a dead site once
+        /// for each of its URLs.
         failed: HashMap<Origin, Refusal>,
     },
 }
@@ -172,6 +176,7 @@ fn read_file(path: &Path) -> Result<Vec<u8>, Error> {
     Ok(bytes)
 }
 
+/// The URLs among the arguments, with each `-` replaced by the lines of standard input.
 fn urls(arguments: &[String]) -> io::Result<Vec<String>> {
     let mut urls = Vec::new();
     for argument in arguments {

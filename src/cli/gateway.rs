@@ -25,6 +25,7 @@ pub struct GatewayFlags {
 }
 
 impl GatewayFlags {
+    /// The gateway that the flags name, or `None` if neither flag was given.
     pub fn gateway(&self) -> Result<Option<Gateway>, Error> {
         let given = |flag: &Option<String>| flag.clone().filter(|text| !text.trim().is_empty());
         let usage = |problem: &str| Error::Usage(problem.to_owned());
@@ -37,7 +38,7 @@ impl GatewayFlags {
                 ));
             }
         };
-        // The URL is not quoted back, since it may hold a token.
+        // The error does not quote the URL, since it may hold a token.
         let origin = Target::parse(&url).ok().map(|target| target.origin);
         let origin = origin.filter(|origin| origin.scheme == Scheme::Http);
         Ok(Some(Gateway {

@@ -64,14 +64,14 @@ enum Command {
 #[must_use]
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    // For `check`, 1 means "denied".
+    // For `check`, exit code 1 means "denied", so its errors must exit with 2 or more.
     let least = if matches!(cli.command, Command::Check(_)) {
         USAGE
     } else {
         1
     };
     dispatch(cli).unwrap_or_else(|error| {
-        // A reader that has had enough, like `head`, needs no complaint.
+        // A broken pipe is not reported: it only means that a reader like `head` has had enough.
         if !matches!(&error, Error::Io(cause) if cause.kind() == io::ErrorKind::BrokenPipe) {
             say(&error);
         }
@@ -111,7 +111,8 @@ fn block_on<T>(command: impl Future<Output = Result<T, Error>>) -> Result<T, Err
     result
 }
 
+/// Prints a message for the user on standard error, with control characters escaped.
 fn say(news: &(impl ToString + ?Sized)) {
-    // With standard error gone there is nobody left to tell.
+    // If standard error is closed, there is nowhere to report that.
     writeln!(io::stderr(), "courtesy: {}", printable(&news.to_string())).ok();
 }

@@ -12,7 +12,8 @@ use crate::app::Error;
 use crate::rules::host_pattern;
 use crate::telemetry::audit::ReportBuilder;
 
-/// Several times what the longest URL and the most attempts make.
+/// The most bytes that are read as one line. It is several times the length of a line with the
+/// longest URL and the most attempts.
 const MAX_LINE: u64 = 1024 * 1024;
 
 #[derive(clap::Args)]
@@ -97,6 +98,8 @@ fn read(path: &Path, builder: &mut ReportBuilder) -> io::Result<()> {
     Ok(())
 }
 
+/// Opens a log, or standard input for `-`. It decompresses gzip, and decodes UTF-16 that has a byte
+/// order mark.
 fn open(path: &Path) -> io::Result<impl BufRead> {
     let file: Box<dyn Read> = if path == "-" {
         Box::new(io::stdin())

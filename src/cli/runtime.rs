@@ -1,4 +1,4 @@
-//! The threads that serve requests.
+//! Builds the tokio runtime, and chooses its number of threads.
 
 use std::num::NonZeroU8;
 
@@ -7,8 +7,8 @@ use tokio::runtime::{Builder, Runtime};
 use crate::app::Error;
 
 const VARIABLE: &str = "COURTESY_THREADS";
-/// One thread carries thousands of requests a second, and handing work between several makes each
-/// request dearer. So only a large machine gets more.
+/// By default there is one thread for this many cores. One thread carries thousands of requests a
+/// second, and handing work between several costs CPU, so only a large machine gets more.
 const CORES_A_THREAD: usize = 4;
 
 pub fn build() -> Result<Runtime, Error> {

@@ -23,12 +23,13 @@ pub async fn run(flags: &Flags) -> Result<(), Error> {
         }
     };
     let mut hangup = signal(SignalKind::hangup())?;
-    // With a limit on the size of files, a write that fails must not end the process.
+    // SIGXFSZ is caught so that a write past the limit on file size fails, instead of ending the
+    // process.
     let _too_large = signal(SignalKind::from_raw(signal_hook::consts::SIGXFSZ))?;
     let settings = Settings::load(flags)?;
     let app = App::serve(settings.clone())?;
     app.settled().await;
-    // On standard error, with the log. A proxy whose log is closed still serves.
+    // The banner goes to standard error, like the log. If that is closed, the proxy still serves.
     io::stderr()
         .write_all(banner(&app, &settings)?.as_bytes())
         .ok();
@@ -67,6 +68,8 @@ fn reload(app: &App, flags: &Flags) {
     }
 }
 
+/// What is printed at the start: the addresses, the identity, and the exports for a scraper's
+/// shell.
 fn banner(app: &App, settings: &Settings) -> Result<String, Error> {
     let environment = Environment::prepare(
         Gateway::local(app.proxy_listener.address, settings)?,

@@ -15,13 +15,16 @@ const MAX_NAME_LENGTH: usize = 64;
 #[derive(Debug, Clone)]
 pub struct ClientSettings {
     pub name: Arc<str>,
+    /// The hash of the client's token.
     pub token: Sha256,
-    /// None allows every host.
+    /// The hosts that the client may reach. `None` allows every host.
     pub allow_hosts: Option<Vec<HostPattern>>,
     pub requests_per_second: Option<f64>,
+    /// The top-level `[identity]`, overlaid with the client's own keys.
     pub identity: IdentitySettings,
 }
 
+/// Reads every `[[client]]`. Each inherits from `identity`.
 pub(super) fn read(
     file: &mut Table<'_>,
     identity: &IdentitySettings,
@@ -62,6 +65,7 @@ impl ClientSettings {
     }
 }
 
+/// Parses a client's name, which must be usable as the user name in Basic authentication.
 fn name(text: &str) -> Result<Arc<str>, String> {
     if !(1..=MAX_NAME_LENGTH).contains(&text.len())
         || text.contains(|c: char| c == ':' || c.is_control())

@@ -93,12 +93,13 @@ pub struct Flags {
     pub allow_network: Vec<String>,
 }
 
-/// A flag's value. An empty one is none: compose files and CI systems export what is unset.
+/// A flag's trimmed value. An empty one counts as not given, because compose files and CI systems
+/// export unset variables as empty.
 pub(super) fn given(flag: Option<&String>) -> Option<&str> {
     flag.map(|text| text.trim()).filter(|text| !text.is_empty())
 }
 
-/// `--max-wait (or COURTESY_MAX_WAIT)`.
+/// How an error names a flag: `--max-wait (or COURTESY_MAX_WAIT)`.
 pub(super) fn place(name: &str) -> String {
     let variable = name.to_ascii_uppercase().replace('-', "_");
     format!("--{name} (or COURTESY_{variable})")

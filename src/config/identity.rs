@@ -1,4 +1,7 @@
-//! `[identity]`. It is judged only when a command needs it, so each value remembers its place.
+//! `[identity]`: the name and contact that sites are given.
+//!
+//! It is validated later, and only by the commands that need it. So each value remembers where it
+//! was set, for the error.
 
 use std::path::PathBuf;
 
@@ -8,25 +11,29 @@ use super::{ConfigError, Flags, flags};
 use crate::rules::robots_txt::is_name_char;
 use crate::rules::target::{Scheme, Target};
 
-/// Those that Content-Signal has today. Others are accepted, unless they look like a slip.
+/// The purposes that Content-Signal defines. Others are accepted, unless they look like a
+/// misspelling of these.
 const PURPOSES: [&str; 3] = ["search", "ai-input", "ai-train"];
 
 #[derive(Debug, Clone, Default)]
 pub struct IdentitySettings {
     pub declared: DeclaredIdentity,
+    /// The line or flag that set each field. A later item overrides an earlier one.
     places: Vec<(IdentityField, String)>,
+    /// What the crawl is for, in the terms of Content-Signal.
     pub purposes: Vec<String>,
     pub signing: Option<Signing>,
-    /// Where the signing key is, if there is a folder for it.
+    /// The path of the signing key; `None` if there is no state folder to look in.
     pub key_file: Option<PathBuf>,
 }
 
-/// An identity as the operator wrote it down.
+/// An identity as the operator wrote it, before it has been validated.
 #[derive(Debug, Clone, PartialEq)]
 pub struct DeclaredIdentity {
     pub name: String,
     pub version: String,
     pub contact: Option<String>,
+    /// A whole User-Agent, to send in place of the one that is made from the other fields.
     pub user_agent: Option<String>,
 }
 
@@ -62,14 +69,17 @@ impl IdentityField {
     }
 }
 
+/// `[identity.signing]`, which turns on Web Bot Auth signatures.
 #[derive(Debug, Clone, Default)]
 pub struct Signing {
+    /// The https URL at which the key directory is published.
     pub agent: String,
     pub form: SignatureForm,
+    /// Where `agent` was set, for errors.
     place: String,
 }
 
-/// How `Signature-Agent` is spelled.
+/// The syntax of the `Signature-Agent` header, which differs between drafts of Web Bot Auth.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum SignatureForm {
     #[default]
@@ -142,7 +152,7 @@ impl IdentitySettings {
         let mut has_own_user_agent = false;
         for field in IdentityField::ALL {
             let value = match field {
-                // `version = 2.1` is too natural to refuse.
+                // An unquoted `version = 2.1` is an easy thing to write, so numbers are accepted.
                 IdentityField::Version => {
                     table.get(field.key(), one(|text| Ok(text.to_owned())))?
                 }
@@ -153,7 +163,8 @@ impl IdentitySettings {
                 self.set(field, value, table.place(field.key()));
             }
         }
-        // An inherited string would spell out the identity that this one replaces.
+        // An inherited `user_agent` is dropped, since it would name the identity that this one
+        // replaces.
         if !has_own_user_agent && self.declared != inherited {
             self.declared.user_agent = None;
         }
@@ -184,7 +195,8 @@ impl IdentitySettings {
         self.places.push((field, place));
     }
 
-    /// The name as given, for matching against a local file, where nobody can be deceived.
+    /// The name without validation. It is for matching against a local robots.txt, where no site
+    /// can be deceived by it.
     pub fn unchecked_name(&self) -> &str {
         &self.declared.name
     }

@@ -1,4 +1,14 @@
-//! Settings: a flag beats a variable, which beats the file, which beats the default.
+//! Typed settings. A flag overrides a `COURTESY_*` variable, which overrides the file, which
+//! overrides the default.
+//!
+//! To add a setting:
+//!
+//! 1. Give it a field and a default in its section's struct. Those that can differ from site to
+//!    site are in [`crate::rules::policy`].
+//! 2. Add the line that reads it, such as `table.set("key", ...)`, to the section's `read`
+//!    function.
+//! 3. List it with its default in `config/courtesy.toml`, and describe it in `docs/settings.md`.
+//! 4. If it has a flag, add that to [`Flags`] and to [`Settings::apply`].
 
 mod clients;
 mod flags;
@@ -32,6 +42,7 @@ use crate::support::files;
 /// What `courtesy config default` prints.
 pub const DEFAULT_FILE: &str = include_str!("../../config/courtesy.toml");
 
+/// A mistake in the settings, and where it was made.
 #[derive(Debug, thiserror::Error)]
 #[error("{place}: {problem}")]
 pub struct ConfigError {
@@ -41,21 +52,26 @@ pub struct ConfigError {
     problem: String,
 }
 
+/// All the settings, after the file, the variables and the flags have been merged.
 #[derive(Debug, Clone, Default)]
 pub struct Settings {
     pub identity: IdentitySettings,
     pub server: ServerSettings,
     pub upstream: UpstreamSettings,
     pub store: StoreSettings,
+    /// The policy for each host: `[robots]`, `[pace]`, `[backoff]`, `[cache]` and `[[site]]`.
     pub sites: Sites,
     pub clients: Vec<ClientSettings>,
-    /// For a guest: tells it from the other guests.
+    /// Set only for a guest `run`: the key for round-robin scheduling among a host's clients, which
+    /// tells this guest from the others.
     pub guest_fairness_key: Option<Arc<str>>,
-    /// Where `server.listen` was set, for the complaint that only `serve` has about it.
+    /// Where `server.listen` was set. It is kept for the error of [`Self::check_listener`], which
+    /// is checked later, since it matters only to `serve`.
     listen_place: String,
 }
 
-/// All that settings are made from. A guest hands this to the owner of its state folder.
+/// The flags and the file's text, from which [`Settings`] are made. A guest `run` sends these to
+/// the owner of its state folder.
 #[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub struct SettingsInputs {
     flags: Flags,
@@ -76,17 +92,19 @@ impl SettingsInputs {
         })
     }
 
-    /// The settings of `courtesy run`, which waits out any pause rather than lose a URL.
+    /// The settings for `courtesy run`. Its `max_wait` defaults to `max_pause`, so that it waits
+    /// out any pause rather than lose a URL.
     pub fn settings_for_run(&self) -> Result<Settings, ConfigError> {
         let mut policy = SitePolicy::default();
         policy.pace.max_wait = site::AS_LONG_AS_A_PAUSE;
         let mut settings = Settings::from_source(&self.source, &self.flags, policy)?;
-        // Its port is for its own scraper, which has no token.
+        // The listener serves only the run's own scraper, which has no token.
         settings.clients.clear();
         Ok(settings)
     }
 
-    /// The same inputs, for a process that has another working folder and another home.
+    /// Makes the paths of the file and the state folder absolute, for a process that has another
+    /// working folder and another home.
     pub fn anchored(mut self, state_dir: &Path) -> Self {
         self.source.path = std::path::absolute(&self.source.path).unwrap_or(self.source.path);
         self.flags.state_dir = Some(state_dir.to_string_lossy().into_owned());
@@ -112,15 +130,19 @@ impl Settings {
         Self::from_source(&source, &Flags::default(), SitePolicy::default())
     }
 
-    /// A guest's settings under those of its host: the stricter manners, and the routes of both.
+    /// Combines a guest's settings with those of the state folder's owner. The stricter of their
+    /// site policies applies, and the `[upstream]` routes of both. `port` is the guest's proxy
+    /// port.
     pub fn hosted_by(mut self, host: &Self, port: u16) -> Self {
-        // No client's name has a colon.
+        // This can't collide with a client's name, which never has a colon.
         self.guest_fairness_key = Some(format!("guest:{port}").into());
         self.sites.owner = Some(host.sites.clone().into());
         self.upstream.add_routes(&host.upstream);
         self
     }
 
+    /// Reads the file, and applies the flags over it. `policy` is the command's default site
+    /// policy.
     fn from_source(
         source: &SettingsFile,
         flags: &Flags,
@@ -150,6 +172,7 @@ impl Settings {
         })
     }
 
+    /// Overwrites each setting for which a flag or a variable was given.
     fn apply(&mut self, given: &Flags, policy: &mut SitePolicy) -> Result<(), ConfigError> {
         use flags::{get, set};
         let (server, pace) = (&mut self.server, &mut policy.pace);
@@ -217,7 +240,8 @@ impl Settings {
         Ok(())
     }
 
-    /// Puts back what only a restart can change, and names the keys that differed.
+    /// For a reload: resets the settings that only a restart can change to their `running` values,
+    /// and returns the keys that differed.
     pub fn keep_fixed(&mut self, running: &Self) -> Vec<&'static str> {
         fn keep<T: Clone + PartialEq>(new: &mut T, running: &T) -> bool {
             std::mem::replace(new, running.clone()) != *running
@@ -239,7 +263,8 @@ impl Settings {
             .collect()
     }
 
-    /// Refuses to become an open proxy by accident.
+    /// Fails if the listener is open to the network without authentication, unless `anonymous` asks
+    /// for that. It keeps anyone from running an open proxy by accident.
     pub fn check_listener(&self) -> Result<(), ConfigError> {
         let listen = self.server.listen;
         if listen.ip().to_canonical().is_loopback()

@@ -15,14 +15,20 @@ use crate::support::secret::Sha256;
 pub struct ServerSettings {
     pub listen: SocketAddr,
     pub admin_listen: SocketAddr,
+    /// As configured. [`Self::state_dir`] supplies the default.
     pub(super) state_dir: Option<PathBuf>,
+    /// As configured. [`Self::ca_dir`] supplies the default.
     pub(super) ca_dir: Option<PathBuf>,
     /// `-` stands for standard output.
     pub audit_log: Option<PathBuf>,
     pub admin_token: Option<Sha256>,
+    /// Whether held clients are sent bytes that keep them from timing out.
     pub heartbeat: bool,
+    /// How many hosts are remembered at once.
     pub max_hosts: usize,
+    /// Whether a listener that is not on loopback may run without any `[[client]]`.
     pub anonymous: bool,
+    /// How long the responses in flight get to finish at shutdown.
     pub drain: Duration,
 }
 
@@ -69,6 +75,7 @@ impl ServerSettings {
         table.set("drain", &mut self.drain, one(duration(ANY_DURATION)))
     }
 
+    /// The absolute path of the state folder: the configured one, or else the platform's.
     pub fn state_dir(&self) -> Result<PathBuf, ConfigError> {
         let platform_folder = || {
             let folders = etcetera::base_strategy::choose_native_strategy().ok()?;

@@ -16,7 +16,8 @@ use crate::rules::sites::{SiteEntry, Sites};
 use crate::support::duration::DAY;
 use crate::support::size;
 
-/// Stands for `max_pause` in `max_wait` until the whole policy has been read.
+/// A placeholder for `max_wait` that means "the same as `max_pause`". [`finish`] replaces it once
+/// the whole policy has been read.
 pub(super) const AS_LONG_AS_A_PAUSE: Duration = Duration::MAX;
 pub(super) const CONCURRENCY: std::ops::RangeInclusive<usize> = 1..=10_000;
 
@@ -26,7 +27,8 @@ pub(super) fn read_sites(file: &mut Table<'_>, default: SitePolicy) -> Result<Si
     Ok(Sites::new(finish(default), entries))
 }
 
-/// Reads the sections that the top of the file and a `[[site]]` have in common.
+/// Reads the sections that the top of the file and a `[[site]]` have in common. `is_top` says which
+/// it is, because `cache.max_size` can't be set for a site.
 pub(super) fn read_policy(
     table: &mut Table<'_>,
     policy: &mut SitePolicy,
@@ -152,7 +154,8 @@ fn finish(mut policy: SitePolicy) -> Arc<SitePolicy> {
     Arc::new(policy)
 }
 
-/// An exception to the rules rests on the word of one site's owner, which goes on record.
+/// Checks an exception to the rules (`permit` or `passthrough`). It needs the consent of a site's
+/// owner, so its hosts may not span several owners, and a `reason` must record that consent.
 fn require_owner(
     table: &Table<'_>,
     key: &str,

@@ -11,15 +11,21 @@ use super::values::{choice, number, one};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct StoreSettings {
+    /// The Valkey or Redis server; `None` if this process is not part of a fleet.
     pub url: Option<StoreUrl>,
+    /// The start of every key in the store.
     pub prefix: String,
     pub on_outage: OnOutage,
+    /// The size of the fleet, for [`OnOutage::Local`].
     pub replicas: u32,
 }
 
+/// What a replica does while the shared store is down.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum OnOutage {
+    /// Hold requests until the store is back.
     Hold,
+    /// Keep the pace alone, with the gap multiplied by `replicas`.
     Local,
 }
 
@@ -44,7 +50,8 @@ impl StoreSettings {
     }
 }
 
-/// It goes into patterns that match keys, so it has none of their special characters.
+/// Parses `store.prefix`. It goes into the glob patterns that match keys, so it may have none of
+/// their special characters.
 fn prefix(text: &str) -> Result<String, String> {
     let fits = |c: char| c.is_ascii_alphanumeric() || "_-.:/".contains(c);
     if !(1..=100).contains(&text.len()) || !text.chars().all(fits) {
@@ -55,15 +62,18 @@ fn prefix(text: &str) -> Result<String, String> {
     Ok(text.to_owned())
 }
 
-/// It shows without its passwords.
+/// A parsed `store.url`. Its `Display` and `Debug` leave out the passwords.
 #[derive(Clone)]
 pub struct StoreUrl {
-    /// The server; with Sentinel, only how to log in to it.
+    /// The server to connect to. With Sentinel, which supplies the address, this says only how to
+    /// log in.
     pub server: ConnectionInfo,
     pub sentinels: Option<Sentinels>,
+    /// The URL as written, for comparing.
     text: String,
 }
 
+/// The Redis Sentinels that are asked for the address of the server called `master`.
 #[derive(Clone)]
 pub struct Sentinels {
     pub addresses: Vec<ConnectionAddr>,
@@ -72,7 +82,7 @@ pub struct Sentinels {
 }
 
 impl StoreUrl {
-    /// The value is not quoted back, since it may hold a password.
+    /// Parses the URL. The error does not quote it, since it may hold a password.
     pub(super) fn parse(text: &str) -> Result<Self, String> {
         let mend = r#"write it like "redis://:password@valkey:6379", with rediss for TLS, or like "redis+sentinel://one:26379,two:26379/MASTER"; percent-encode the password"#;
         Self::read(text.trim()).ok_or_else(|| mend.into())

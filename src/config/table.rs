@@ -1,4 +1,11 @@
-//! Walks a TOML file so that every complaint names its line and its key.
+//! Reads the tables of a TOML file key by key.
+//!
+//! This is used in place of serde's derive, for three reasons:
+//!
+//! - Keys match in any letter case.
+//! - A `[[site]]` overlays the top level: it changes only the keys that it names.
+//! - Each error names its line, its key and how to mend it. That holds too for the checks that are
+//!   made after parsing, which get their line from [`Table::place`].
 
 use std::path::{Path, PathBuf};
 
@@ -28,24 +35,28 @@ impl SettingsFile {
         parsed.map(Spanned::into_inner)
     }
 
-    /// Relative paths start at the file's folder.
+    /// The file's folder, against which relative paths in it are resolved.
     pub fn folder(&self) -> &Path {
         self.path.parent().unwrap_or(Path::new(""))
     }
 
+    /// The `FILE:LINE` of a byte offset.
     fn place(&self, offset: usize) -> String {
         let breaks = self.text.bytes().take(offset).filter(|byte| *byte == b'\n');
         format!("{}:{}", self.path.display(), breaks.count() + 1)
     }
 }
 
-/// A table whose keys are being taken one by one. Any that is left over is unknown.
+/// A TOML table that is being read. It remembers which keys were asked for, so that any other can
+/// be reported as unknown.
 pub struct Table<'a> {
     source: &'a SettingsFile,
-    /// The dotted name, with its final dot; empty at the top.
+    /// The table's dotted name with a final dot, such as `pace.`; empty for the top level.
     prefix: String,
+    /// The byte offset of the table in the file, for errors about a key that it lacks.
     offset: usize,
     entries: &'a DeTable<'a>,
+    /// The keys that have been asked for so far.
     known: Vec<&'static str>,
 }
 
@@ -131,11 +142,13 @@ impl<'a> Table<'a> {
             read(key, value.get_ref()).map_err(|problem| self.error(key, problem))
         });
         let pairs = pairs.collect();
+        // Every key has been read, so none is left for `deny_unknown` to report.
         self.entries = &NOTHING_LEFT;
         pairs
     }
 
-    /// Where `key` stands, or the table itself when it has no such key: `FILE:LINE: pace.delay`.
+    /// Where `key` is written, as `FILE:LINE: pace.delay`. If the table has no such key, the line
+    /// is that of the table itself.
     pub fn place(&self, key: &str) -> String {
         let offset = self.spellings(key).last().map(|(offset, _)| offset);
         let line = self.source.place(offset.unwrap_or(self.offset));
@@ -149,7 +162,7 @@ impl<'a> Table<'a> {
         }
     }
 
-    /// Runs `read`, then objects to whatever it did not ask for.
+    /// Runs `read`, then fails if the table has a key that `read` did not ask for.
     pub fn read_whole<T>(
         mut self,
         read: impl FnOnce(&mut Self) -> Result<T, ConfigError>,
@@ -159,6 +172,7 @@ impl<'a> Table<'a> {
         Ok(value)
     }
 
+    /// Fails on the first key that has not been asked for, and suggests what may have been meant.
     pub fn deny_unknown(&self) -> Result<(), ConfigError> {
         let is_known = |key: &str| {
             self.known
@@ -179,6 +193,7 @@ impl<'a> Table<'a> {
         Err(self.error(key.get_ref(), format!("unknown key; {mend}")))
     }
 
+    /// Marks `key` as known, and returns its value if the table has one.
     fn take(&mut self, key: &'static str) -> Result<Option<&'a Spanned<DeValue<'a>>>, ConfigError> {
         self.known.push(key);
         let mut values = self.spellings(key).map(|(_, value)| value);
@@ -188,12 +203,14 @@ impl<'a> Table<'a> {
         }
     }
 
+    /// The byte offset and value of each key that equals `key` in any letter case.
     fn spellings(&self, key: &str) -> impl Iterator<Item = (usize, &'a Spanned<DeValue<'a>>)> {
         (self.entries.iter())
             .filter(move |(written, _)| written.get_ref().eq_ignore_ascii_case(key))
             .map(|(written, value)| (written.span().start, value))
     }
 
+    /// Opens `value` as a nested table. If it is not one, the error is `mend`.
     fn child(
         &self,
         key: &str,

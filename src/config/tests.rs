@@ -31,7 +31,7 @@ fn the_default_file_holds_the_defaults() {
     );
 }
 
-/// A file, where it is wrong, and a part of the mend.
+/// Each case is a settings file, the place that its error names, and a part of the error's advice.
 const MISTAKES: &[(&str, &str, &str)] = &[
     (
         "[pace]\n\ndealy = 1",

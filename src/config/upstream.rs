@@ -22,10 +22,15 @@ use crate::support::net::pem;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct UpstreamSettings {
+    /// For DNS, TCP and TLS together.
     pub connect_timeout: Duration,
+    /// The longest that a site may send nothing.
     pub read_timeout: Duration,
+    /// The private networks that the address guard lets through.
     pub allow_networks: Vec<IpNet>,
+    /// The certificates to trust beside the system's roots.
     pub extra_roots: Vec<CertificateDer<'static>>,
+    /// Fixed addresses for hosts, used in place of DNS.
     pub resolve: HashMap<Host, IpAddr>,
     pub proxy: Option<ParentProxy>,
 }
@@ -34,6 +39,7 @@ pub struct UpstreamSettings {
 #[derive(Debug, Clone, PartialEq)]
 pub struct ParentProxy {
     pub origin: Origin,
+    /// The `Proxy-Authorization` header, if the proxy's URL has credentials.
     pub authorization: Option<HeaderValue>,
 }
 
@@ -69,6 +75,8 @@ impl Default for UpstreamSettings {
 }
 
 impl UpstreamSettings {
+    /// Adds the allowed networks, roots, fixed addresses and parent proxy of `other`. Where both
+    /// have a value, ours wins.
     pub(super) fn add_routes(&mut self, other: &Self) {
         self.allow_networks.extend(&other.allow_networks);
         self.extra_roots.extend(other.extra_roots.iter().cloned());
@@ -97,7 +105,7 @@ impl UpstreamSettings {
         )?;
         let root_files = table.get("extra_roots", many(|text| roots(&path(text)?)))?;
         self.extra_roots = root_files.unwrap_or_default().concat();
-        // The value is not quoted back, since it may hold a password.
+        // The error does not quote the value, since it may hold a password.
         let mend = r#"write it like "http://parent.example:8080", with any user:password@ before the host"#;
         self.proxy = table.get(
             "proxy",
@@ -114,6 +122,7 @@ fn roots(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
     pem::read_certificates(path).map_err(|error| error.to_string())
 }
 
+/// Reads one pair of `[upstream.resolve]`.
 fn fixed_address(name: &str, value: &DeValue<'_>) -> Result<(Host, IpAddr), String> {
     let mend = r#"write the host name in quotes, like "shop.test" = "127.0.0.1""#;
     let host = host_pattern::host(name)

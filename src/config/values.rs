@@ -1,4 +1,4 @@
-//! Single values of settings. Each error says what is wrong and what to write instead.
+//! Parsers for the values of settings. Each error says what is wrong and what to write instead.
 
 use std::fmt::Display;
 use std::net::{IpAddr, SocketAddr};
@@ -12,12 +12,13 @@ use toml::de::DeValue;
 use crate::support::duration::{self, DAY, Human};
 use crate::support::secret::Sha256;
 
-/// Longer than anyone means to wait, and short enough that no sum of settings overflows.
+/// The longest duration that a setting may have. Ten years is longer than anyone means to wait, and
+/// short enough that no sum of settings overflows.
 pub const LONGEST: Duration = DAY.saturating_mul(3650);
 pub const ANY_DURATION: RangeInclusive<Duration> = Duration::ZERO..=LONGEST;
 pub const ABOVE_ZERO: RangeInclusive<Duration> = Duration::from_millis(1)..=LONGEST;
 
-/// A scalar as text, so that a file's values and a flag's share one parser.
+/// Converts a TOML scalar to text, so that the file and the flags can share one parser.
 fn scalar(value: &DeValue<'_>) -> Result<String, String> {
     match value {
         DeValue::String(text) => Ok(text.to_string()),
@@ -29,14 +30,14 @@ fn scalar(value: &DeValue<'_>) -> Result<String, String> {
     }
 }
 
-/// Reads a single value with `parse`.
+/// Turns a parser of text into a reader of a single TOML value.
 pub fn one<T>(
     parse: impl Fn(&str) -> Result<T, String>,
 ) -> impl Fn(&DeValue<'_>) -> Result<T, String> {
     move |value| parse(&scalar(value)?)
 }
 
-/// Reads a list with `parse`.
+/// Turns a parser of text into a reader of a TOML array.
 pub fn many<T>(
     parse: impl Fn(&str) -> Result<T, String>,
 ) -> impl Fn(&DeValue<'_>) -> Result<Vec<T>, String> {
@@ -50,6 +51,7 @@ pub fn many<T>(
     }
 }
 
+/// Reads a TOML string. Unlike [`one`], it does not accept a number or a boolean.
 pub fn text(value: &DeValue<'_>) -> Result<String, String> {
     let text = value.as_str().map(str::to_owned);
     text.ok_or_else(|| format!(r#"found {}; write text in "quotes""#, value.type_str()))
@@ -59,6 +61,7 @@ pub fn boolean(text: &str) -> Result<bool, String> {
     choice([("true", true), ("false", false)])(text)
 }
 
+/// Makes a parser that accepts one of the names in `options`, in any letter case.
 pub fn choice<T: Clone, const N: usize>(
     options: [(&'static str, T); N],
 ) -> impl Fn(&str) -> Result<T, String> {
@@ -115,18 +118,20 @@ pub fn ip_address(text: &str) -> Result<IpAddr, String> {
         .map_err(|_| format!(r#"{text:?} is not an IP address; write it like "127.0.0.1""#))
 }
 
+/// Parses a network in CIDR notation, or a single address.
 pub fn network(text: &str) -> Result<IpNet, String> {
     (text.trim().parse().ok())
         .or_else(|| ip_address(text).ok().map(IpNet::from))
         .ok_or_else(|| format!(r#"{text:?} is not a network; write it like "10.0.0.0/8""#))
 }
 
-/// The value is not quoted back, since it may be the token itself.
+/// Parses a token's hash. The error does not quote the value, since it may be the token itself.
 pub fn token_hash(text: &str) -> Result<Sha256, String> {
     let mend = "this takes a hash of 64 hex digits, not the token; `courtesy token` prints both";
     Sha256::parse(text.trim()).ok_or_else(|| mend.into())
 }
 
+/// Makes a parser of paths that expands `~/`, and resolves a relative path against `folder`.
 pub fn path_from(folder: &Path) -> impl Fn(&str) -> Result<PathBuf, String> {
     move |text| match (text.strip_prefix("~/"), std::env::home_dir()) {
         _ if text.is_empty() => Err("the path is empty; give one, or leave the key out".into()),

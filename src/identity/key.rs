@@ -26,7 +26,7 @@ pub enum KeyError {
 #[derive(Debug)]
 pub struct SigningKey {
     pair: Ed25519KeyPair,
-    /// Its thumbprint (RFC 8037, appendix A.3).
+    /// The key's id, which is its JWK thumbprint (RFC 8037, appendix A.3).
     pub id: String,
 }
 
@@ -72,7 +72,7 @@ impl SigningKey {
         )
     }
 
-    /// In Base64.
+    /// Returns the signature of `text`, in Base64.
     pub(super) fn sign(&self, text: &str) -> String {
         BASE64_STANDARD.encode(self.pair.sign(text.as_bytes()))
     }
@@ -84,7 +84,7 @@ fn create(path: &Path) -> io::Result<()> {
     let der = Ed25519KeyPair::generate()
         .and_then(|pair| pair.to_pkcs8v1())
         .map_err(io::Error::other)?;
-    // A temporary file is for its owner alone.
+    // A temporary file is readable only by its owner, as a private key should be.
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     let unix = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
     file.write_all(
@@ -92,7 +92,7 @@ fn create(path: &Path) -> io::Result<()> {
     )?;
     file.as_file().sync_all()?;
     match file.persist_noclobber(path) {
-        // Of two at once, the first wins.
+        // If another process created the key meanwhile, that key is kept.
         Err(failure) if failure.error.kind() != io::ErrorKind::AlreadyExists => Err(failure.error),
         _ => Ok(()),
     }

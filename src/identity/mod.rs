@@ -1,4 +1,4 @@
-//! Who we tell sites that we are.
+//! The crawler's identity as sites see it: its User-Agent, its `From` header and its signatures.
 
 mod key;
 mod posing;
@@ -13,6 +13,7 @@ use crate::rules::robots_txt::is_name_char;
 use crate::rules::target::{Host, Scheme};
 use crate::support::clock;
 
+/// A fault in one field. [`Identity::from_settings`] adds where that field was set.
 #[derive(Debug)]
 struct IdentityError {
     field: IdentityField,
@@ -28,7 +29,7 @@ impl IdentityError {
     }
 }
 
-/// A claim that is fit to be sent: it has a contact and poses as nobody else.
+/// A validated identity: it has a contact, and does not pose as a browser or another crawler.
 #[derive(Debug)]
 pub struct Identity {
     /// What the crawl is for, in the words of Content-Signal.
@@ -37,6 +38,7 @@ pub struct Identity {
     name: String,
     contact: Contact,
     user_agent: HeaderValue,
+    /// The `From` header, if the contact is an email address.
     from: Option<HeaderValue>,
 }
 
@@ -111,6 +113,7 @@ impl Identity {
         self.user_agent.to_str().unwrap_or_default()
     }
 
+    /// A warning for the operator if the contact is at a domain for examples, such as example.com.
     pub fn warning(&self) -> Option<String> {
         let labels: Vec<&str> = self.contact.host.as_str().rsplit('.').take(2).collect();
         matches!(
@@ -123,14 +126,14 @@ impl Identity {
         })
     }
 
-    /// Signs a request that is about to be sent, if we sign.
+    /// Signs a request that is about to be sent, if signing is configured.
     pub fn sign(&self, headers: &mut HeaderMap, scheme: Scheme) {
         if let Some(signer) = &self.signer {
             signer.sign(headers, scheme, clock::since_epoch());
         }
     }
 
-    /// Puts our name on a request, in place of whatever it had.
+    /// Sets a request's `User-Agent`, and its `From` if we have one, replacing the client's.
     pub fn stamp(&self, headers: &mut HeaderMap) {
         headers.insert(header::USER_AGENT, self.user_agent.clone());
         if let Some(from) = &self.from {
@@ -156,6 +159,7 @@ fn header_value(text: &str) -> Result<HeaderValue, IdentityError> {
     })
 }
 
+/// Where site owners can reach the operator: a URL or an email address.
 #[derive(Debug, Clone)]
 struct Contact {
     text: String,
@@ -175,7 +179,8 @@ impl Contact {
                 ),
             ));
         };
-        // It goes inside a header's parentheses.
+        // The contact goes between the parentheses of the User-Agent, and must not break out of
+        // them.
         let fits = |c: char| c.is_ascii_graphic() && !r#"()<>\""#.contains(c);
         let contact = Self::url(text).or_else(|| Self::email(text));
         contact.filter(|_| text.chars().all(fits)).ok_or_else(|| {

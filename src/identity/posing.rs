@@ -1,6 +1,6 @@
 //! Recognises a name that belongs to a browser or to somebody else's crawler.
 
-/// Taken wherever they stand in a name, as whole words.
+/// Names that are recognised anywhere in a crawler's name, as long as they are whole words of it.
 const DISTINCTIVE: &[&str] = &[
     "Mozilla",
     "Chrome",
@@ -45,13 +45,13 @@ const DISTINCTIVE: &[&str] = &[
     "ArchiveOrgBot",
 ];
 
-/// Everyday words too, so they are taken only as a whole name.
+/// Names that are also everyday words, so they are recognised only as a crawler's entire name.
 const COMMON: &[&str] = &[
     "Safari", "Opera", "OPR", "Edge", "Edg", "Brave", "Vivaldi", "Gecko", "WebKit", "Trident",
     "Google", "Bing", "Yandex", "Slurp",
 ];
 
-/// Whom a crawler's name poses as.
+/// The browser or crawler that a crawler's name poses as, if any.
 pub fn as_name(name: &str) -> Option<&'static str> {
     let words = words(name);
     let whole = words.concat();
@@ -65,9 +65,9 @@ pub fn as_name(name: &str) -> Option<&'static str> {
     common.or_else(|| DISTINCTIVE.iter().find(spells)).copied()
 }
 
-/// Whom a whole User-Agent poses as.
+/// The browser or crawler that a whole User-Agent poses as, if any.
 pub fn as_user_agent(user_agent: &str) -> Option<&'static str> {
-    // Honest crawlers have long introduced themselves this way; no browser does.
+    // This prefix is allowed: honest crawlers have long used it, and no browser does.
     let rest = user_agent.strip_prefix("Mozilla/5.0 (compatible;");
     let mut tokens = rest
         .unwrap_or(user_agent)
@@ -75,7 +75,8 @@ pub fn as_user_agent(user_agent: &str) -> Option<&'static str> {
     tokens.find_map(as_name)
 }
 
-/// The runs of letters, split again where a capital follows a small letter.
+/// Splits a name into words: at whatever is not a letter, and where a capital follows a small
+/// letter.
 fn words(name: &str) -> Vec<String> {
     let runs = name.split(|c: char| !c.is_ascii_alphabetic());
     runs.flat_map(|run| {

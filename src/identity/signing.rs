@@ -11,27 +11,33 @@ use crate::config::SignatureForm;
 use crate::rules::target::{Origin, Scheme};
 use crate::support::secret::Sha256;
 
+/// The request headers that carry a signature.
 pub const HEADERS: [&str; 3] = ["signature-agent", "signature-input", "signature"];
+/// The name of our signature in those headers, which can hold several.
 const LABEL: &str = "sig1";
-/// Short, since a signature can be replayed to the same site until then.
+/// How long a signature is valid. It is short, since until it expires the signature can be replayed
+/// to the same site.
 const LIFE: Duration = Duration::from_mins(5);
 
+/// Signs requests with one key.
 #[derive(Debug)]
 pub struct Signer {
     pub key: SigningKey,
-    /// An https URL, with nothing in it that a quoted string would have to escape.
+    /// Where the key directory is published: an https URL, with nothing in it that a quoted string
+    /// would have to escape.
     pub agent: String,
     pub form: SignatureForm,
 }
 
 impl Signer {
-    /// Signs a request in place of any signature that it had. `now` is since the epoch.
+    /// Signs a request, replacing any signature that it had. `now` is the time since the Unix
+    /// epoch.
     pub fn sign(&self, headers: &mut HeaderMap, scheme: Scheme, now: Duration) {
         let host = headers
             .get(header::HOST)
             .and_then(|host| host.to_str().ok())
             .unwrap_or_default();
-        // RFC 9421, section 2.2.3.
+        // `@authority` is in lower case, without the default port (RFC 9421, section 2.2.3).
         let authority = host
             .trim_end_matches(&format!(":{}", scheme.default_port()))
             .to_ascii_lowercase();
@@ -105,6 +111,7 @@ pub fn directory_headers(
     ]
 }
 
+/// The signature parameters, as they follow the list of components in `Signature-Input`.
 fn parameters(
     key: &SigningKey,
     now: Duration,
@@ -119,7 +126,8 @@ fn parameters(
     format!(r#";created={created};keyid="{id}";alg="ed25519";expires={expires}{nonce};tag="{tag}""#)
 }
 
-/// `Signature-Input` and `Signature` (RFC 9421, sections 2.5 and 4).
+/// Signs `components`, which are names and values, and returns the values of `Signature-Input` and
+/// `Signature` (RFC 9421, sections 2.5 and 4).
 fn sign(
     key: &SigningKey,
     label: &str,

@@ -1,4 +1,5 @@
-//! The scraper's process. It has our standard streams, gets our signals, and gives us its exit code.
+//! The scraper's process. It inherits our standard streams, gets our signals, and its exit code
+//! becomes ours.
 
 use std::ffi::OsString;
 use std::io;
@@ -33,6 +34,8 @@ impl Child {
         Ok(Self { process, relay })
     }
 
+    /// Waits for the scraper to exit, and passes signals on to it meanwhile. `before_suspending` is
+    /// called before Ctrl-Z suspends this process.
     pub async fn wait(&mut self, before_suspending: impl Fn()) -> io::Result<ExitCode> {
         loop {
             tokio::select! {
@@ -42,7 +45,7 @@ impl Child {
         }
     }
 
-    /// Waits for a signal, once there is no scraper left to pass it to.
+    /// Waits for a signal that asks us to end. It is for after the scraper has exited.
     pub async fn interrupted(&mut self) {
         while let Some(signal) = self.relay.next().await
             && !signal.is_request_to_end()
@@ -53,7 +56,7 @@ impl Child {
 }
 
 fn exit_code(status: ExitStatus) -> ExitCode {
-    // As shells report a death by signal.
+    // A death by signal is reported as 128 plus the signal's number, as in shells.
     let code = status.code().or(status.signal().map(|signal| 128 + signal));
     code.and_then(|code| u8::try_from(code).ok())
         .map_or(ExitCode::FAILURE, ExitCode::from)

@@ -16,9 +16,9 @@ use crate::support::files::{self, StateFolderError};
 use crate::support::net::pem;
 use crate::support::secret::Sha256;
 
-/// Each client reads its own subset of these.
+/// The usual proxy variables. All are set, since each client reads its own subset of them.
 const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"];
-/// Overwritten only where they are set, since some clients prefer them to the usual ones.
+/// Variables that some clients prefer to the usual ones. They are overwritten only if already set.
 const RIVAL_PROXY_VARIABLES: [&str; 5] = [
     "ALL_PROXY",
     "all_proxy",
@@ -26,14 +26,15 @@ const RIVAL_PROXY_VARIABLES: [&str; 5] = [
     "npm_config_http_proxy",
     "npm_config_https_proxy",
 ];
-/// Starts our part of a wgetrc.
+/// The line that starts our part of a wgetrc.
 const WGETRC_MARK: &str = "# Added by Courtesy\n";
 
 /// The proxy that an environment points at.
 pub struct Gateway {
-    /// With any credentials.
+    /// The proxy's URL, including any credentials.
     pub url: String,
     pub origin: Origin,
+    /// The certificates of the proxy's CA, which the scraper is to trust.
     pub certificates: Vec<CertificateDer<'static>>,
 }
 
@@ -55,11 +56,13 @@ impl Gateway {
     }
 }
 
+/// The variables to set for a scraper, as names and values.
 #[derive(Default)]
 pub struct Environment(pub Vec<(&'static str, String)>);
 
 impl Environment {
-    /// Writes the files that the variables name, all inside the state folder.
+    /// Works out the variables for `gateway`, and writes the files that they name, all inside the
+    /// state folder.
     pub fn prepare(gateway: Gateway, settings: &Settings) -> Result<Self, LaunchError> {
         let folder = settings.server.state_dir()?.join("env");
         let mut environment = Self::default();
@@ -78,7 +81,8 @@ impl Environment {
             .collect()
     }
 
-    /// Only the variables that hold nothing of the user's, and so are fit for a log.
+    /// Keeps only the variables that include none of the user's own values, and so are fit for a
+    /// log.
     pub fn essentials(mut self) -> Self {
         let essential = [
             &PROXY_VARIABLES[..],
@@ -90,6 +94,7 @@ impl Environment {
         self
     }
 
+    /// Sets the proxy variables, with `bypassed` as the hosts that are reached directly.
     fn point_at(&mut self, gateway: &Gateway, bypassed: &[&str]) {
         let is_set = |name: &&str| env::var_os(name).is_some();
         for name in PROXY_VARIABLES
@@ -98,8 +103,9 @@ impl Environment {
         {
             self.set(name, &gateway.url);
         }
-        // An inherited list would let traffic escape. The proxy's own entry keeps axios from
-        // sending its requests through twice; httpx can't parse one with an IPv6 address.
+        // An inherited `NO_PROXY` would let traffic escape, so it is replaced. Listing the proxy
+        // itself keeps axios from sending its requests through twice. That is left out for an IPv6
+        // address, which httpx can't parse there.
         let Origin { host, port, .. } = &gateway.origin;
         let own = (!host.ip().is_some_and(|ip| ip.is_ipv6())).then(|| format!("{host}:{port}"));
         let list = own
@@ -117,6 +123,8 @@ impl Environment {
         }
     }
 
+    /// Writes the CA bundle and the files for wget, Python, Node and Java, and sets the variables
+    /// that name them.
     fn write_files(
         &mut self,
         folder: &Path,
@@ -165,14 +173,16 @@ impl Environment {
         self.0.push((name, value.into()));
     }
 
-    /// Puts `ours` after the user's own options, once, however often this is applied.
+    /// Appends `ours` to the user's own options in the variable `name`. An earlier copy is removed,
+    /// so applying an environment twice does not repeat it.
     fn add_options(&mut self, name: &'static str, ours: &str) {
         let theirs = env::var(name).unwrap_or_default().replace(ours, "");
         self.set(name, format!("{} {ours}", theirs.trim()).trim_start());
     }
 }
 
-/// Loopback goes direct, so that local drivers and databases keep working, unless it is to be crawled.
+/// The loopback hosts that bypass the proxy, so that local drivers and databases keep working. An
+/// address that `allow_networks` covers is meant to be crawled, so it is not among them.
 fn bypassed_hosts(settings: &Settings) -> Vec<&'static str> {
     let (v4, v6) = (
         IpAddr::from(Ipv4Addr::LOCALHOST),
@@ -192,7 +202,8 @@ fn bypassed_hosts(settings: &Settings) -> Vec<&'static str> {
         .collect()
 }
 
-/// The user's own wgetrc, less its proxy settings, with our bundle.
+/// The user's own wgetrc without its proxy settings, followed by lines that turn on the proxy and
+/// trust `bundle`.
 fn wgetrc(bundle: &str) -> String {
     let home_file = || Some(env::home_dir()?.join(".wgetrc"));
     let path = env::var_os("WGETRC").map(PathBuf::from).or_else(home_file);
@@ -220,7 +231,7 @@ fn wgetrc(bundle: &str) -> String {
 
 fn java_options(proxy: &Origin, trust_store: &str, bypassed: &[&str]) -> String {
     let (host, port) = (proxy.host.as_str().trim_matches(['[', ']']), proxy.port);
-    // To any list that isn't empty, Java adds all of loopback by itself.
+    // Java adds all of loopback to any `nonProxyHosts` that isn't empty, so one name is enough.
     let direct = if bypassed.contains(&"localhost") {
         "localhost"
     } else {
@@ -241,7 +252,8 @@ fn quoted_if_needed(path: &str) -> String {
     }
 }
 
-/// Keeps a file under the hash of its content, so that no run changes another's. Returns its path.
+/// Writes a file into a subfolder that is named by the hash of its content, so that no run changes
+/// another's files. Returns its path.
 fn store(folder: &Path, name: &str, content: &[u8]) -> io::Result<String> {
     let folder = folder.join(format!("{:.16}", Sha256::of(content).to_string()));
     let path = folder.join(name);

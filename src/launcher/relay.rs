@@ -9,16 +9,18 @@ use signal_hook::iterator::{Handle, SignalsInfo};
 use signal_hook::low_level::siginfo::{Cause, Origin};
 use tokio::sync::mpsc;
 
+/// Receives this process's signals from a thread that waits for them.
 pub struct SignalRelay {
     handle: Handle,
     signals: mpsc::Receiver<CaughtSignal>,
 }
 
+/// A signal, with what is known of its sender.
 pub struct CaughtSignal(Origin);
 
 impl SignalRelay {
     pub fn start() -> io::Result<Self> {
-        // Not tokio's signals, which can't tell a key press from a `kill`.
+        // signal-hook is used because tokio's signals can't tell a key press from a `kill`.
         let mut caught =
             SignalsInfo::<WithOrigin>::new([SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGTSTP])?;
         let (handle, (sender, signals)) = (caught.handle(), mpsc::channel(16));
@@ -30,7 +32,8 @@ impl SignalRelay {
         Ok(Self { handle, signals })
     }
 
-    /// Only after the spawn, so that a scraper under `nohup` goes on ignoring it.
+    /// Starts catching SIGHUP. Call it only after the spawn, so that a scraper under `nohup`
+    /// inherits that the signal is ignored.
     pub fn add_hangup(&self) -> io::Result<()> {
         self.handle.add_signal(SIGHUP)
     }
@@ -45,6 +48,8 @@ impl CaughtSignal {
         matches!(self.0.signal, SIGINT | SIGTERM | SIGQUIT)
     }
 
+    /// Sends the signal to the process `child`, unless the terminal already has. On SIGTSTP, it
+    /// then calls `before_suspending` and suspends this process.
     pub fn pass_on(self, child: Option<u32>, before_suspending: impl Fn()) {
         let Origin {
             signal,
@@ -53,13 +58,14 @@ impl CaughtSignal {
             ..
         } = self.0;
         let has_no_sender = cause == Cause::Kernel || process.is_none();
-        // A key press reaches the whole job, and Scrapy takes a second Ctrl-C for "stop at once".
+        // A key press signals the whole process group, so the scraper has it already. It must not
+        // get it twice: Scrapy takes a second Ctrl-C for "stop at once".
         let is_key_press = has_no_sender && matches!(signal, SIGINT | SIGQUIT | SIGTSTP);
         let child = child
             .and_then(|id| Pid::from_raw(id.try_into().ok()?))
             .filter(|_| !is_key_press);
         if let Some((child, signal)) = child.zip(rustix::process::Signal::from_named_raw(signal)) {
-            // It may have just ended.
+            // This fails if the scraper has just exited, which is fine.
             kill_process(child, signal).ok();
         }
         if signal == SIGTSTP {

@@ -1,4 +1,4 @@
-//! Variables as each shell sets them. Whatever a value holds, it stays a value.
+//! Each shell's syntax for setting a variable, quoted so that no value is ever run as code.
 
 #[derive(Debug, Clone, Copy, Default, clap::ValueEnum)]
 pub enum Shell {
@@ -20,14 +20,15 @@ impl Shell {
                 value.replace('\\', r"\\").replace('\'', r"\'")
             ),
             Self::Powershell => {
-                // PowerShell takes typographic quotes for plain ones.
+                // PowerShell treats typographic quotes as plain ones, so they are doubled too.
                 let is_quote = |c: &char| matches!(c, '\'' | '\u{2018}'..='\u{201B}');
                 let doubled = value
                     .chars()
                     .flat_map(|c| Some(c).filter(is_quote).into_iter().chain([c]));
                 format!("$env:{name} = '{}'", doubled.collect::<String>())
             }
-            // Bare where possible, because `docker run --env-file` keeps quotes as part of the value.
+            // Unquoted where possible, because `docker run --env-file` keeps quotes as part of the
+            // value.
             Self::Dotenv
                 if value
                     .chars()

@@ -10,7 +10,7 @@ use yasna::{DERWriter, Tag};
 
 use crate::support::net::pem;
 
-/// Each of these names a PEM file, and most replace the trust store rather than add to it.
+/// The variables that name a PEM file of roots. Most replace the trust store rather than add to it.
 pub const BUNDLE_VARIABLES: [&str; 4] = [
     "SSL_CERT_FILE",
     "CURL_CA_BUNDLE",
@@ -20,13 +20,14 @@ pub const BUNDLE_VARIABLES: [&str; 4] = [
 
 /// The system's roots, the user's own bundles and `ours`: each once, in a stable order.
 pub fn roots(ours: Vec<CertificateDer<'static>>) -> Vec<CertificateDer<'static>> {
-    // A bundle that can't be read gave its user no trust either.
+    // A bundle that can't be read is skipped: the scraper could not have used it either.
     let read = |path: &Path| pem::read_certificates(path).unwrap_or_default();
     let users = BUNDLE_VARIABLES
         .iter()
         .filter_map(env::var_os)
         .flat_map(|path| read(path.as_ref()));
-    // The loader looks nowhere else once SSL_CERT_FILE is set.
+    // These are read directly, because rustls-native-certs looks nowhere else once SSL_CERT_FILE is
+    // set.
     let system = SYSTEM_BUNDLES.iter().flat_map(|path| read(path.as_ref()));
     let all = rustls_native_certs::load_native_certs()
         .certs
@@ -65,6 +66,7 @@ pub fn java_store(roots: &[CertificateDer<'_>]) -> Vec<u8> {
     })
 }
 
+/// Writes one certificate as a `SafeBag` (RFC 7292, section 4.2).
 fn certificate_bag(writer: DERWriter<'_>, certificate: &[u8]) {
     const CERTIFICATE_BAG: &[u64] = &[1, 2, 840, 113_549, 1, 12, 10, 1, 3];
     const X509: &[u64] = &[1, 2, 840, 113_549, 1, 9, 22, 1];
@@ -87,6 +89,7 @@ fn certificate_bag(writer: DERWriter<'_>, certificate: &[u8]) {
     });
 }
 
+/// Writes `SEQUENCE { kind, [0] OCTET STRING }`, the shape of both `ContentInfo` and `CertBag`.
 fn typed_bytes(writer: DERWriter<'_>, kind: &[u64], bytes: &[u8]) {
     writer.write_sequence(|fields| {
         oid(fields.next(), kind);

@@ -1,5 +1,5 @@
-//! Stands between hyper and the client, to do what a hyper service can't: time the wait for a
-//! request, replace hyper's bare answers to malformed ones, and send heartbeats.
+//! An I/O wrapper between hyper and the client, which does what a hyper service can't: time the
+//! wait for a request, replace hyper's bare answers to malformed ones, and send heartbeats.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -20,12 +20,15 @@ pub const HEAD_TIMEOUT: Duration = Duration::from_secs(20);
 /// How long a connection may lie idle between requests.
 const IDLE_TIMEOUT: Duration = Duration::from_mins(2);
 
+/// Where a connection is in its current request.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Phase {
     /// No byte of the next request has come.
     #[default]
     Idle,
+    /// A part of a request's head has come.
     ReadingHead,
+    /// The service has the request, or its response is being sent.
     Serving {
         since: Instant,
         heartbeat: Option<HeartbeatStyle>,
@@ -34,10 +37,12 @@ pub enum Phase {
     Finishing,
 }
 
-/// Where a connection is in its current request. The service moves it on, and the wire acts on it.
+/// The state that a connection's hyper service and its [`ClientIo`] share. The service advances the
+/// phase, and the I/O wrapper acts on it.
 #[derive(Default)]
 pub struct ConnectionState {
     phase: Mutex<Phase>,
+    /// Set by the pipeline while the request is held.
     pub wants_heartbeat: Arc<AtomicBool>,
 }
 
@@ -51,18 +56,20 @@ impl ConnectionState {
     }
 }
 
+/// The stream that hyper reads and writes in place of the client's own.
 pub struct ClientIo<T> {
     pub transport: T,
     state: Arc<ConnectionState>,
-    /// Times the wait for a request, or for the next beat.
+    /// Times the wait for a request, or for the next heartbeat.
     timer: Pin<Box<Sleep>>,
-    /// Whether hyper has tried to answer a request that it could not parse.
+    /// Whether the session has to send a refusal, because a request's head timed out or hyper could
+    /// not parse it.
     pub owes_refusal: bool,
-    /// The beats sent ahead of the response that is awaited.
+    /// The style and number of the heartbeats that have been sent ahead of the awaited response.
     beats: Option<(HeartbeatStyle, usize)>,
-    /// Our own bytes, which go before any more of hyper's.
+    /// Heartbeat bytes that are yet to be written. They go before any more of hyper's.
     unsent: &'static [u8],
-    /// How many of hyper's next bytes the client has had already.
+    /// How many of hyper's next bytes to skip, because the client has had them as heartbeats.
     sent_early: usize,
 }
 
@@ -94,8 +101,8 @@ impl<T: Transport> ClientIo<T> {
         Poll::Ready(Ok(()))
     }
 
-    /// Lines up a beat if one is due. Beats start only while the request is held, but then go on
-    /// until its response.
+    /// Puts a heartbeat in `unsent` if one is due, and returns whether it did. Heartbeats start
+    /// only while the request is held, but then go on until its response.
     fn queue_heartbeat(&mut self, context: &mut Context<'_>) -> bool {
         let (style, sent) = match (self.beats, self.state.get()) {
             (Some(beats), _) => beats,
@@ -165,6 +172,8 @@ impl<T: Transport> AsyncWrite for ClientIo<T> {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let offered = || slices.iter().map(|slice| slice.len()).sum();
+        // Outside a request, hyper writes only its bare answer to a malformed one. That is
+        // discarded, and the session sends a proper refusal.
         if matches!(self.state.get(), Phase::Idle | Phase::ReadingHead) {
             self.owes_refusal = true;
             return Poll::Ready(Ok(offered()));
@@ -186,8 +195,8 @@ impl<T: Transport> AsyncWrite for ClientIo<T> {
         true
     }
 
-    /// hyper flushes each time that it has polled the service, and only once it has written all
-    /// that it had buffered. So here nothing of its own can be cut into.
+    /// Also sends heartbeats. hyper flushes each time that it has polled the service, and only once
+    /// it has written all that it had buffered, so here a heartbeat can't land among its bytes.
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         ready!(self.poll_unsent(context))?;
         while self.queue_heartbeat(context) {
@@ -196,7 +205,7 @@ impl<T: Transport> AsyncWrite for ClientIo<T> {
         ready!(Pin::new(&mut self.transport).poll_flush(context))?;
         if self.state.get() == Phase::Finishing {
             self.enter(Phase::Idle, IDLE_TIMEOUT);
-            // Only registers the task: the read that it wakes is what fails.
+            // This poll only registers the waker. When the timer fires, `poll_read` fails.
             let _ = self.timer.as_mut().poll(context);
         }
         Poll::Ready(Ok(()))

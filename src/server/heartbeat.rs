@@ -1,20 +1,25 @@
-//! Bytes that keep a held client's read timeout from firing, without deciding its response.
+//! Heartbeats: bytes that keep a held client's read timeout from firing, without committing us to
+//! any particular response.
 
 use std::time::Duration;
 
 use http::{Request, Version, header};
 
-/// Just under the 4 s that is promised; the most hasty default, httpx's, is 5 s.
+/// The time between heartbeats. It is just under the 4 s that is promised; the shortest default
+/// read timeout of a client, httpx's, is 5 s.
 pub const INTERVAL: Duration = Duration::from_millis(3950);
 
 /// What every response starts with.
 const STATUS_LINE_START: &[u8] = b"HTTP/1.1 ";
+/// The first heartbeat of [`HeartbeatStyle::Slow100`].
 const INTERIM_START: &[u8] = b"HTTP/1.1 100 Continue\r\nCourtesy-Held: .";
-/// Clients limit a header line to 8 KiB at the least, and a head to 64 KiB.
+/// When to start a new header line. Some clients limit a line to 8 KiB.
 const BEATS_A_LINE: usize = 4000;
+/// When to stop. Some clients limit a response's head to 64 KiB.
 const MAX_BEATS: usize = 60_000;
 
-/// The clients that are known to wait through a slow `100 Continue`. Node's fetch breaks on one.
+/// The User-Agent prefixes of the clients that are known to wait through a slow `100 Continue`.
+/// Node's fetch breaks on one.
 const TAKE_SLOW_100: &[&str] = &[
     "python-requests/",
     "Python-urllib/",
@@ -25,13 +30,15 @@ const TAKE_SLOW_100: &[&str] = &[
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum HeartbeatStyle {
-    /// The first nine bytes of the response, one a beat. No client minds, but they run out.
+    /// Sends the `HTTP/1.1 ` that starts the response, one byte for each heartbeat. Every client
+    /// accepts that, but it lasts for only nine heartbeats.
     Drip,
-    /// An interim response whose last header grows by a byte a beat.
+    /// Sends a `100 Continue` whose last header grows by one byte for each heartbeat.
     Slow100,
 }
 
 impl HeartbeatStyle {
+    /// The style that the request's client can take; `None` unless it speaks HTTP/1.1.
     pub fn for_request<B>(request: &Request<B>) -> Option<Self> {
         let headers = request.headers();
         let agent = headers
@@ -41,7 +48,7 @@ impl HeartbeatStyle {
             TAKE_SLOW_100.iter().any(|known| agent.starts_with(known))
                 || (agent.contains("aiohttp") && !agent.starts_with("Mozilla"))
         });
-        // These already give an interim response a meaning of their own.
+        // A client that sends either header would act on an interim response.
         let awaits_interim =
             headers.contains_key(header::EXPECT) || headers.contains_key(header::UPGRADE);
         let style = if is_known && !awaits_interim {
@@ -52,7 +59,7 @@ impl HeartbeatStyle {
         (request.version() == Version::HTTP_11).then_some(style)
     }
 
-    /// The bytes of the beat that follows `sent` others, while there are any.
+    /// The bytes of the next heartbeat, after `sent` earlier ones; `None` if the style has run out.
     pub fn beat(self, sent: usize) -> Option<&'static [u8]> {
         match self {
             Self::Drip => STATUS_LINE_START.get(sent..=sent),
@@ -65,7 +72,8 @@ impl HeartbeatStyle {
         }
     }
 
-    /// How the real response follows `sent` beats: after these bytes, and less so many of its own.
+    /// How to go from `sent` heartbeats to the real response. Returns the bytes to write before it,
+    /// and how many of its first bytes to skip because they were sent as heartbeats.
     pub fn ending(self, sent: usize) -> (&'static [u8], usize) {
         match self {
             Self::Drip => (b"", sent),

@@ -24,9 +24,10 @@ use crate::rules::refusal::Reason;
 use crate::support::log_throttle::LogThrottle;
 use crate::support::net::open_files;
 
-/// One for each connection that is being served, on any listener.
+/// A permit for each client connection that is being served, on any listener of the process.
 static SLOTS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(open_files::for_clients()));
 
+/// What the connections of one proxy listener share.
 pub struct Server {
     proxy: Arc<Proxy>,
     authority: Arc<CertificateAuthority>,
@@ -48,6 +49,7 @@ impl Server {
         }
     }
 
+    /// Serves one client connection to its end, including the tunnel that it may open.
     pub async fn serve(self: Arc<Self>, tcp: TcpStream, client: IpAddr) {
         let Ok(_slot) = SLOTS.try_acquire() else {
             let refusal = Reason::Overloaded.because(format!(

@@ -10,9 +10,11 @@ use hyper::body::{Frame, SizeHint};
 use super::client_io::{ConnectionState, Phase};
 use crate::support::http::body::{Body, BodyError};
 
+/// A body that moves its connection to [`Phase::Finishing`] when hyper is done with it.
 pub struct ResponseBody {
     body: Body,
     state: Arc<ConnectionState>,
+    /// An error that is held back for one poll, so that hyper flushes first.
     failure: Option<BodyError>,
 }
 
@@ -38,8 +40,9 @@ impl hyper::body::Body for ResponseBody {
             return Poll::Ready(Some(Err(failure)));
         }
         match ready!(Pin::new(&mut self.body).poll_frame(context)) {
-            // hyper drops its buffer on an error. Given a turn to flush it first, the client sees
-            // a response that broke off, not a silent connection that it would retry on its own.
+            // hyper drops its buffer on an error, so we yield once to let it flush. The client then
+            // sees a response that broke off, not a silent connection that it would retry on its
+            // own.
             Some(Err(failure)) => {
                 self.failure = Some(failure);
                 context.waker().wake_by_ref();

@@ -39,23 +39,32 @@ pub enum SessionEnd {
     /// The client left without a request.
     Unused,
     Closed,
+    /// A CONNECT was accepted, and the caller is to serve the tunnel.
     Tunnel(Socket, AuthorizedTarget),
 }
 
+/// The state of one connection's hyper service.
 struct ClientSession {
     server: Arc<Server>,
+    /// The CONNECT tunnel that this session runs inside, if any.
     tunnel: Option<AuthorizedTarget>,
     state: Arc<ConnectionState>,
+    /// `None` until the first request.
     after_response: Mutex<Option<AfterResponse>>,
 }
 
-/// What is to follow the last request.
+/// What the connection is used for after the response to the latest request.
 enum AfterResponse {
+    /// More HTTP of this version, or a close.
     Http(Version),
+    /// The tunnel that a CONNECT opened.
     Tunnel(Tunnel),
+    /// A WebSocket, with the site's end of the upgrade.
     WebSocket(AuthorizedTarget, OnUpgrade),
 }
 
+/// Serves requests until the connection closes or is upgraded. `tunnel` is the CONNECT tunnel that
+/// `transport` runs inside, if any.
 pub async fn serve(
     server: &Arc<Server>,
     transport: impl Transport,
@@ -130,7 +139,8 @@ pub async fn serve(
                 .await;
             }
         }
-        // In HTTP/1.0 a plain close can mean that the body is complete.
+        // After a failure, HTTP/1.0 gets a reset, since to it a plain close can mean that the body
+        // is complete.
         (Err(_), Some(AfterResponse::Http(Version::HTTP_10))) => transport.into_socket().reset(),
         (Err(_), _) => {}
     }
@@ -171,6 +181,7 @@ impl ClientSession {
     }
 }
 
+/// The refusal for a request whose head was too large, invalid or too slow.
 fn malformed(error: &hyper::Error) -> Refusal {
     if error.is_parse_too_large() {
         Reason::HeadersTooLarge.because(format!(
@@ -189,13 +200,15 @@ fn malformed(error: &hyper::Error) -> Refusal {
     }
 }
 
-/// Refuses what never became a request, and closes the connection.
+/// Sends a refusal without hyper, and closes the connection. It is for when there is no parsed
+/// request to answer.
 pub async fn refuse_and_close(server: &Server, transport: impl Transport, refusal: Refusal) {
     let final_bytes = refusal.to_wire();
     server.proxy.note_refusal(refusal);
     close(transport, &final_bytes).await;
 }
 
+/// Writes `final_bytes`, and closes with a lingering read; see [`LINGER_TIMEOUT`].
 async fn close(mut transport: impl Transport, final_bytes: &[u8]) {
     let closing = async {
         transport.write_all(final_bytes).await?;
@@ -204,6 +217,6 @@ async fn close(mut transport: impl Transport, final_bytes: &[u8]) {
         while socket.read(&mut [0; 4096]).await? > 0 {}
         std::io::Result::Ok(())
     };
-    // A client that has gone needs no farewell.
+    // Errors are ignored: they mean that the client has gone.
     timeout(LINGER_TIMEOUT, closing).await.ok();
 }

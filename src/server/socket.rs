@@ -1,4 +1,4 @@
-//! A client's TCP connection, under whatever is spoken over it.
+//! A client's TCP connection, beneath any TLS.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -14,6 +14,7 @@ use crate::support::idle_timeout::IdleTimeout;
 /// How long a client may leave a response unread.
 const WRITE_TIMEOUT: Duration = Duration::from_mins(5);
 
+/// A TCP stream with a write timeout, to which bytes that were read too early can be returned.
 pub struct Socket {
     tcp: TcpStream,
     /// Bytes that were read along with a CONNECT and belong to the tunnel.
@@ -30,11 +31,12 @@ impl Socket {
         }
     }
 
+    /// Makes `bytes` the next that are read.
     pub fn put_back(&mut self, bytes: &[u8]) {
         self.read_ahead = Bytes::copy_from_slice(bytes);
     }
 
-    /// The next byte, left unread; none if the client has gone.
+    /// The next byte, without consuming it; `None` if the client has gone.
     pub async fn peek(&self) -> Option<u8> {
         if let Some(byte) = self.read_ahead.first() {
             return Some(*byte);

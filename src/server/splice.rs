@@ -1,4 +1,4 @@
-//! Two streams joined back to back: a WebSocket, or a passthrough tunnel.
+//! Copies bytes both ways between a client and a site, for a WebSocket or a passthrough tunnel.
 
 use std::io;
 use std::pin::pin;
@@ -15,7 +15,8 @@ use crate::upstream::Stream;
 const IDLE_TIMEOUT: Duration = Duration::from_mins(15);
 const BUFFER_SIZE: usize = 16 * 1024;
 
-/// `read_ahead` is what the client had already sent. Both are closed when `cut` returns.
+/// Copies until both sides have closed, one fails, both are idle for too long, or `cut` completes.
+/// `read_ahead` is what had already been read from the client; the site gets it first.
 pub async fn splice(
     client: impl Stream,
     read_ahead: &[u8],

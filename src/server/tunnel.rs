@@ -20,15 +20,17 @@ use crate::proxy::AuthorizedTarget;
 use crate::rules::refusal::Reason;
 use crate::rules::target::{Host, Scheme};
 
-/// For the first byte in a tunnel, and again for the handshake.
+/// How long a client gets to send the first byte in a tunnel, and then again for the handshake.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// The first byte of a TLS handshake record, which no HTTP method starts with.
 const TLS_HANDSHAKE: u8 = 0x16;
-/// RFC 8446, section 6.
+/// A TLS record with the fatal alert `internal_error` (RFC 8446, section 6).
 const INTERNAL_ERROR_ALERT: &[u8] = &[0x15, 3, 3, 0, 2, 2, 80];
-/// Node finishes the handshake before it checks the certificate, and then hangs up within this.
+/// A client that hangs up this soon after the handshake, without a request, probably does not trust
+/// our CA. Node does so, since it checks the certificate only after the handshake.
 const DISTRUST_WINDOW: Duration = Duration::from_millis(100);
 
+/// Serves the requests inside an intercepted tunnel. Its first byte tells TLS from plain HTTP.
 pub async fn serve(
     server: &Arc<Server>,
     socket: Socket,
@@ -59,6 +61,7 @@ pub async fn serve(
     }
 }
 
+/// Accepts TLS with a certificate from our CA. On failure it logs the cause, and returns `None`.
 async fn handshake(
     server: &Server,
     socket: Socket,
@@ -74,7 +77,8 @@ async fn handshake(
         .await
         .inspect_err(complain)
         .ok()?;
-    // The name that the client will check, even if it then gets a 421 for using it.
+    // The certificate is for the SNI name, since that is what the client will check. If that is not
+    // the CONNECT's host, its requests get a 421.
     let name = hello
         .client_hello()
         .server_name()
@@ -93,7 +97,7 @@ async fn handshake(
             } else {
                 error!("{host}: {problem}");
             }
-            // Without a certificate, an alert is all that can be said.
+            // Without a certificate there can be no HTTP response, only a TLS alert.
             hello.io.write_all(INTERNAL_ERROR_ALERT).await.ok();
             return None;
         }
@@ -108,7 +112,8 @@ async fn handshake(
         Some(rustls::Error::PeerIncompatible(_) | rustls::Error::NoApplicationProtocol) => {
             complain(&error);
         }
-        // Some clients send an alert, some send it unencrypted, and some just close.
+        // Any other failure is taken for distrust, since clients show that in different ways: some
+        // send an alert, some send it unencrypted, and some just close.
         _ => warn_about_distrust(server, client, host, "broke off the TLS handshake"),
     }
     None

@@ -35,7 +35,7 @@ pub fn parse(text: &str) -> Result<Duration, DurationError> {
     }
 }
 
-/// Reads a bare number of seconds. A huge one saturates; `inf`, `NaN` and negatives are none.
+/// Reads a bare number of seconds. A huge one saturates; `inf`, `NaN` and negatives give `None`.
 pub fn seconds(text: &str) -> Option<Duration> {
     let is_numeral = text.bytes().any(|byte| byte.is_ascii_digit());
     scale(
@@ -44,12 +44,13 @@ pub fn seconds(text: &str) -> Option<Duration> {
     )
 }
 
-/// `count` times `unit`, saturating. There is no negative duration.
+/// `count` times `unit`, saturating. Returns `None` if `count` is negative or NaN.
 pub fn scale(unit: Duration, count: f64) -> Option<Duration> {
     let seconds = unit.as_secs_f64() * count.abs();
     (count >= 0.0).then(|| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
 }
 
+/// The length of the unit that is called `name`, such as `ms` or `hours`, in any letter case.
 pub fn unit(name: &str) -> Option<Duration> {
     match name.to_ascii_lowercase().as_str() {
         "ms" | "msec" | "millisecond" | "milliseconds" => Some(Duration::from_millis(1)),
@@ -66,6 +67,7 @@ pub fn doubled(base: Duration, times: u32) -> Duration {
     base.saturating_mul(2u32.saturating_pow(times))
 }
 
+/// Splits `text` before the first character that `keep` rejects.
 pub fn split_while(text: &str, keep: impl Fn(char) -> bool) -> (&str, &str) {
     text.split_at(text.find(|c| !keep(c)).unwrap_or(text.len()))
 }

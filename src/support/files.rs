@@ -13,7 +13,7 @@ pub struct StateFolderError {
 }
 
 impl StateFolderError {
-    /// For `map_err` on a write to `path`.
+    /// Makes the function to give to `map_err` after a write to `path`.
     pub fn at(path: &Path) -> impl Fn(io::Error) -> Self {
         move |source| Self {
             path: path.to_owned(),
@@ -22,7 +22,7 @@ impl StateFolderError {
     }
 }
 
-/// Reads a text file, whichever editor saved it.
+/// Reads a text file as any editor may have saved it: UTF-8 or UTF-16, with LF or CRLF line ends.
 pub fn read_text(path: &Path) -> io::Result<String> {
     Ok(text::decode(&fs::read(path)?).replace("\r\n", "\n"))
 }

@@ -1,4 +1,4 @@
-//! A timeout for streams: it counts only while nothing moves.
+//! An idle timeout for streams.
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use tokio::time::{Instant, Sleep, sleep};
 
+/// Fails a stream that makes no progress for `limit`. Any progress restarts the count.
 pub struct IdleTimeout {
     limit: Duration,
-    /// Made at the first stall, which most streams never have.
+    /// Allocated when a poll is first pending, which for most streams is never.
     timer: Option<Pin<Box<Sleep>>>,
+    /// Whether the last poll was pending.
     is_stalled: bool,
 }
 
@@ -22,7 +24,8 @@ impl IdleTimeout {
         }
     }
 
-    /// Passes on the result of a poll, or fails with the limit once polls have been pending for it.
+    /// Passes on the result of polling the stream. Once the stream has been pending for the whole
+    /// limit, it fails with that limit instead.
     pub fn watch<T>(
         &mut self,
         context: &mut Context<'_>,

@@ -1,15 +1,15 @@
-//! Keeps an event that happens a thousand times to one line of the log.
+//! Rate limiting for log lines, so that an event that happens a thousand times is logged once.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 use moka::policy::EvictionPolicy;
 
-/// How long one line stands for all its like.
+/// How long a topic is suppressed after it has been logged.
 const QUIET_PERIOD: Duration = Duration::from_mins(10);
 const MAX_TOPICS: u64 = 10_000;
 
-/// Keeps something that happens a thousand times to one line.
+/// Remembers the hashes of the topics that were logged recently.
 pub struct LogThrottle(moka::sync::Cache<u64, ()>);
 
 impl Default for LogThrottle {
@@ -23,7 +23,7 @@ impl Default for LogThrottle {
 }
 
 impl LogThrottle {
-    /// Whether `topic` has gone unmentioned lately.
+    /// Whether a line about `topic` may be logged. It is true once in each [`QUIET_PERIOD`].
     pub fn allow(&self, topic: impl Hash) -> bool {
         let mut hasher = DefaultHasher::new();
         topic.hash(&mut hasher);

@@ -1,8 +1,10 @@
-//! Housekeeping that runs for as long as the thing it tidies exists.
+//! Periodic housekeeping tasks.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+/// Spawns a task that calls `work` on `subject` every `interval`. The task holds only a weak
+/// reference, so it ends once the subject has been dropped.
 pub fn spawn_periodic<T: Send + Sync + 'static>(
     interval: Duration,
     subject: &Arc<T>,

@@ -1,13 +1,14 @@
-//! Tokens, and the hashes by which they are known.
+//! Random access tokens, and the SHA-256 hashes that are stored in their place.
 
 use std::fmt;
 
 use aws_lc_rs::{constant_time, digest, rand};
 
-/// 43 of 62 characters are 256 bits.
+/// With 62 characters to choose from, 43 of them hold 256 bits of randomness.
 const TOKEN_LENGTH: usize = 43;
 
-/// Alphanumeric, because some clients don't decode the password in a proxy URL.
+/// Generates a token. It is alphanumeric, because some clients don't percent-decode the password in
+/// a proxy URL.
 pub fn new_token() -> std::io::Result<String> {
     let mut token = String::new();
     while token.len() < TOKEN_LENGTH {

@@ -2,7 +2,8 @@
 
 use proptest::test_runner::{Config, RngSeed};
 
-/// The same cases on every run, unless `PROPTEST_RNG_SEED` or `PROPTEST_CASES` asks for others.
+/// A proptest configuration that generates the same cases on every run, unless `PROPTEST_RNG_SEED`
+/// or `PROPTEST_CASES` asks for others.
 pub fn seeded(cases: u32) -> Config {
     let mut config = Config {
         failure_persistence: None,
@@ -17,7 +18,7 @@ pub fn seeded(cases: u32) -> Config {
     config
 }
 
-/// Lines of `Name: value`.
+/// Builds a header map from lines of `Name: value`.
 pub fn headers(lines: &str) -> http::HeaderMap {
     let pairs = lines.lines().filter_map(|line| line.split_once(": "));
     pairs

@@ -10,6 +10,7 @@ use tracing_subscriber::prelude::*;
 #[error("COURTESY_LOG: {0:?} is not a log level; write off, error, warn, info or debug")]
 pub struct LevelError(String);
 
+/// Installs the global logger, at the level that `COURTESY_LOG` names.
 pub fn start() -> Result<(), LevelError> {
     let level = match std::env::var("COURTESY_LOG").unwrap_or_default().trim() {
         "" => LevelFilter::INFO,

@@ -13,7 +13,7 @@ use crate::rules::refusal::Reason;
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
 
-/// Up to the longest default `max_wait`, which is that of `run`.
+/// In seconds, up to the longest default `max_wait`, which is that of `run`.
 const WAIT_BUCKETS: &[f64] = &[
     0.01, 0.1, 0.5, 1.0, 2.0, 5.0, 10.0, 30.0, 60.0, 150.0, 300.0, 900.0, 3600.0, 21600.0, 86400.0,
 ];
@@ -21,8 +21,10 @@ const UPSTREAM_BUCKETS: &[f64] = &[
     0.005, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0,
 ];
 
+/// The metrics that have no `host` label. Their help texts, in [`Metrics::new`], say what they
+/// count.
 pub struct Metrics {
-    /// For the metrics that other modules define.
+    /// Lets other modules define metrics in the same registry.
     pub factory: MetricFactory,
     pub requests: IntCounterVec,
     pub refusals: IntCounterVec,
@@ -118,7 +120,8 @@ impl Metrics {
             ))
             .ok();
 
-        // A series that appears with its first event hides that event from `rate`.
+        // These series are created at zero, because Prometheus's `rate` misses the first event of a
+        // series that appears only with that event.
         for reason in Reason::ALL {
             metrics.refusals.with_label_values(&[reason.name()]);
         }
@@ -128,6 +131,7 @@ impl Metrics {
         metrics
     }
 
+    /// Creates a client's series at zero, so that Prometheus's `rate` sees its first request.
     pub fn register_client(&self, client: &str) {
         for outcome in RequestOutcome::LABELS {
             self.requests.with_label_values(&[client, outcome]);

@@ -1,4 +1,7 @@
-//! The record of what became of each request. It is written once, when the request is over.
+//! Request records, metrics, the audit log and the operator's log.
+//!
+//! Each request has an [`OpenRecord`], which is filled in as it proceeds. When the request is over,
+//! its listener's [`RequestRecorder`] writes it, once, to the process's [`RecordSinks`].
 
 pub mod audit;
 pub mod log;
@@ -26,9 +29,10 @@ use crate::rules::target::Target;
 use crate::support::log_throttle::LogThrottle;
 use crate::support::text::printable;
 
-/// Everywhere that the requests of one listener are recorded.
+/// Opens a record for each request of one listener, and writes it out when the request is over.
 pub struct RequestRecorder {
     sinks: Arc<RecordSinks>,
+    /// Set for the listener of a `run`, which shows a status line and a summary.
     stats: Option<Arc<RunStats>>,
     log_throttle: LogThrottle,
 }

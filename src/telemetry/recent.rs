@@ -1,4 +1,4 @@
-//! The last few minutes, for the dashboard.
+//! The last few minutes of request counts, and the latest refusals, for the dashboard.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -15,24 +15,27 @@ use crate::rules::refusal::Refusal;
 use crate::support::periodic::spawn_periodic;
 
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(2);
+/// Enough to span ten minutes.
 const MAX_SAMPLES: usize = 301;
 const MAX_REFUSALS: usize = 100;
 /// URLs and details are cut to this many bytes.
 const MAX_TEXT: usize = 1000;
 
-/// The oldest come first.
+/// The history as the admin API serves it. Both lists have the oldest item first.
 #[derive(Default, Clone, Serialize)]
 pub struct RecentActivity {
     timeline: VecDeque<Sample>,
     refusals: VecDeque<RecentRefusal>,
 }
 
-/// Totals since the start.
+/// One point of the timeline. Its figures are totals since the process started.
 #[derive(Clone, Serialize)]
 struct Sample {
     time: Timestamp,
     outcomes: BTreeMap<String, f64>,
+    /// The seconds for which requests were held.
     waited: f64,
+    /// The number of requests that `waited` is summed over.
     waits: u64,
 }
 
@@ -47,6 +50,7 @@ struct RecentRefusal {
     detail: String,
 }
 
+/// Keeps [`RecentActivity`] up to date, by sampling the metrics every [`SAMPLE_INTERVAL`].
 #[derive(Default)]
 pub struct RecentLog(Mutex<RecentActivity>);
 
@@ -104,6 +108,7 @@ impl RecentLog {
     }
 }
 
+/// Appends to a ring buffer of `limit` items, dropping the oldest if it is full.
 fn push<T>(ring: &mut VecDeque<T>, item: T, limit: usize) {
     if ring.len() == limit {
         ring.pop_front();

@@ -11,17 +11,21 @@ use crate::rules::refusal::Refusal;
 use crate::rules::target::Target;
 use crate::support::time::Moment;
 
-/// Everyone, where no client is configured; elsewhere, whoever fails to prove a name.
+/// The client name for every request when no `[[client]]` is configured, and otherwise for those
+/// that fail to authenticate.
 pub const ANONYMOUS: &str = "anonymous";
 
+/// How a request ended.
 #[derive(Debug, Clone, Default)]
 pub enum RequestOutcome {
-    /// Its client left before the answer.
+    /// The client disconnected before there was a response.
     #[default]
     Abandoned,
+    /// Answered with the site's response.
     Forwarded(StatusCode),
     /// Answered from a copy, without asking the site.
     Cached(StatusCode),
+    /// Passed on untouched to a `passthrough` site.
     Tunnelled(StatusCode),
     Refused(Refusal),
 }
@@ -54,18 +58,21 @@ impl RequestOutcome {
 #[derive(Debug, Clone, Copy, Default)]
 pub struct AttemptRecord {
     pub sent: Moment,
+    /// [`Moment::EPOCH`] while the attempt is in flight.
     pub ended: Moment,
+    /// `None` if the site did not answer.
     pub status: Option<StatusCode>,
+    /// The end of the pause that the answer caused, if any.
     pub paused_until: Option<Moment>,
 }
 
-/// What the cache spared the site.
+/// The requests and bytes that the cache saved the site from serving.
 #[derive(Debug, Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
 #[serde(default)]
 pub struct CacheSavings {
     pub requests: u64,
     pub bytes: u64,
-    /// Requests that it would have spared too, but for their cookies.
+    /// The requests that missed the cache only because their cookies differed.
     pub lost_to_cookies: u64,
 }
 
@@ -77,6 +84,7 @@ impl AddAssign for CacheSavings {
     }
 }
 
+/// The facts about one request, from which its metrics and its audit line are made.
 #[derive(Default)]
 pub struct RequestRecord {
     pub arrived: Moment,
@@ -84,8 +92,10 @@ pub struct RequestRecord {
     /// None for a request too malformed to have one.
     pub method: Option<Method>,
     pub target: Option<Target>,
+    /// The host whose usage counts the request is added to, if it got as far as having one.
     pub host: Option<Arc<dyn MeteredHost>>,
     pub outcome: RequestOutcome,
+    /// How long the request was held in all.
     pub waited: Duration,
     pub attempts: Vec<AttemptRecord>,
     pub saving: CacheSavings,

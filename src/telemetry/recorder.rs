@@ -1,4 +1,4 @@
-//! One request's entry while it is being written.
+//! The record of a request that is still in progress.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -19,7 +19,8 @@ use crate::support::time::Moment;
 
 static NEXT_ID: AtomicU64 = AtomicU64::new(1);
 
-/// It goes into the books when its last holder lets go, so no way of ending can skip that.
+/// A [`RequestRecord`] that the steps of a request fill in. It is recorded when it is dropped, so
+/// that no way of ending a request can skip that.
 pub struct OpenRecord {
     recorder: Arc<RequestRecorder>,
     fields: Mutex<RequestRecord>,
@@ -56,6 +57,7 @@ impl OpenRecord {
         self.fields.lock().client = Some(name);
     }
 
+    /// Names the host whose usage counts this request is added to.
     pub fn set_host(&self, name: &Host, host: Arc<dyn MeteredHost>) {
         if let Some(stats) = &self.recorder.stats {
             stats.watch(name, &host);
@@ -75,6 +77,7 @@ impl OpenRecord {
         }
     }
 
+    /// How long the request has been held, not counting a hold that is still going on.
     pub fn waited(&self) -> Duration {
         self.fields.lock().waited
     }
@@ -93,6 +96,7 @@ impl OpenRecord {
         });
     }
 
+    /// Notes the site's status, and the end of the pause that its answer caused, if any.
     pub fn attempt_answered(&self, status: StatusCode, paused_until: Option<Moment>) {
         debug!("the site answered {}", status.as_u16());
         if let Some(attempt) = self.fields.lock().attempts.last_mut() {
@@ -107,7 +111,7 @@ impl OpenRecord {
         }
     }
 
-    /// Ends the attempt that is out, if one is.
+    /// Notes the end of the attempt that is in flight, if there is one.
     pub fn attempt_ended(&self) {
         let attempts = &mut self.fields.lock().attempts;
         if let Some(attempt) = attempts
@@ -118,10 +122,11 @@ impl OpenRecord {
         }
     }
 
+    /// Sets how the request ended, and logs it if it is a new kind of refusal.
     pub fn set_outcome(&self, outcome: RequestOutcome) {
         let mut record = self.fields.lock();
-        // The first of a kind for a site is logged, since a scraper may never show its own.
-        // A robots.txt that fails has a line already.
+        // The first refusal of each kind for a site is logged, since a scraper may never show the
+        // errors that it gets. A failed robots.txt fetch has been logged already.
         if let RequestOutcome::Refused(Refusal { reason, detail, .. }) = &outcome
             && *reason != Reason::RobotsUnreachable
             && let is_about_client = matches!(
@@ -156,6 +161,7 @@ impl Drop for OpenRecord {
     }
 }
 
+/// Counts a request as held. When it is dropped, it adds the time to the request's wait.
 pub struct HeldGuard<'a> {
     record: &'a OpenRecord,
     since: Moment,

@@ -16,28 +16,31 @@ use crate::support::time::Moment;
 const MAX_HOSTS: usize = 10_000;
 const MAX_KINDS: usize = 50;
 const OTHER: &str = "other";
-/// How long a host is watched for a pause after its last request began.
+/// How long after its last request began a host is still checked for a pause.
 const WATCH: Duration = Duration::from_mins(5);
 
-/// What has happened since the last update.
+/// What has happened in a `run` since the last update. A guest receives these from its owner.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RunUpdate {
     pub hosts: BTreeMap<String, HostCounts>,
+    /// How many requests are held at the moment.
     pub held: usize,
-    /// The hosts that are closed now, and for how much longer.
+    /// The hosts that are paused or have an open breaker, with the time that is left.
     pub paused: BTreeMap<String, Duration>,
 }
 
+/// What became of one host's requests during a `run`.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct HostCounts {
     /// Requests that reached the site, retries included.
     pub sent: u64,
+    /// Requests that got a response from the site or from the cache.
     pub answered: u64,
     pub tunnelled: u64,
     pub abandoned: u64,
-    /// By reason, with the rule if there is one.
+    /// Refusals by reason, and by robots.txt rule where there is one.
     pub refused: BTreeMap<String, u64>,
     pub waited: Duration,
     pub saving: CacheSavings,
@@ -66,6 +69,7 @@ impl HostCounts {
 }
 
 impl RunUpdate {
+    /// Merges in a later update: its counts are added, and its `held` and `paused` replace ours.
     pub fn add(&mut self, later: Self) {
         for (host, counts) in &later.hosts {
             bounded(&mut self.hosts, host, MAX_HOSTS).add(counts);
@@ -74,12 +78,14 @@ impl RunUpdate {
     }
 }
 
+/// The value for `key`, or the one for [`OTHER`] if `key` is new and the map has `limit` keys.
 fn bounded<'a, T: Default>(map: &'a mut BTreeMap<String, T>, key: &str, limit: usize) -> &'a mut T {
     let has_room = map.len() < limit || map.contains_key(key);
     map.entry(if has_room { key } else { OTHER }.to_owned())
         .or_default()
 }
 
+/// Collects the counts of one `run` between its updates.
 #[derive(Default)]
 pub struct RunStats(Mutex<Inner>);
 
@@ -87,10 +93,12 @@ pub struct RunStats(Mutex<Inner>);
 struct Inner {
     hosts: BTreeMap<String, HostCounts>,
     held: usize,
+    /// The hosts to check for pauses, each with the time of its last request.
     watched: HashMap<Host, (Weak<dyn MeteredHost>, Moment)>,
 }
 
 impl RunStats {
+    /// Returns the counts since the last call, and resets them.
     pub fn take_update(&self) -> RunUpdate {
         let (mut inner, now) = (self.0.lock(), clock::now());
         let mut paused = BTreeMap::new();
@@ -107,6 +115,7 @@ impl RunStats {
         }
     }
 
+    /// Has the coming updates say whether `host` is paused.
     pub(super) fn watch(&self, name: &Host, host: &Arc<dyn MeteredHost>) {
         let watched = &mut self.0.lock().watched;
         if watched.len() < MAX_HOSTS {

@@ -1,4 +1,4 @@
-//! The books that all the listeners of a process share.
+//! Writes finished request records to the metrics, the dashboard's history and the audit log.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -15,7 +15,9 @@ use super::record::{AttemptRecord, RequestRecord};
 use crate::rules::refusal::Refusal;
 use crate::support::clock;
 
+/// The destinations for records that all the listeners of a process share.
 pub struct RecordSinks {
+    /// Empty if no audit log is configured. A reload may replace it.
     audit: ArcSwapOption<AuditLog>,
     pub recent: Arc<RecentLog>,
 }
@@ -28,6 +30,7 @@ impl RecordSinks {
         }
     }
 
+    /// Switches the audit log to `path`, or turns it off. If the path is unchanged, it stays open.
     pub fn audit_to(&self, path: Option<&Path>) -> Result<(), AuditLogError> {
         if self.audit.load().as_ref().map(|log| &*log.path) != path {
             self.audit
@@ -42,7 +45,7 @@ impl RecordSinks {
         }
     }
 
-    /// An operator's `pause`, with its length, or `resume`.
+    /// Writes an operator's `pause` (with its length) or `resume` to the audit log.
     pub fn record_action(&self, action: &str, host: &str, length: Option<Duration>) {
         if let Some(log) = &*self.audit.load() {
             log.append(&AuditAction {
@@ -89,6 +92,7 @@ impl RecordSinks {
     }
 }
 
+/// Writes a request's line to the audit log.
 fn append(log: &AuditLog, record: &RequestRecord) {
     let wall = clock::wall_offset();
     let attempt = |attempt: &AttemptRecord| AuditAttempt {

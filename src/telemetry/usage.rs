@@ -4,13 +4,16 @@ use std::ops::AddAssign;
 
 use crate::support::time::Moment;
 
-/// What clients have asked of a host through this process.
+/// The counts of one host's requests through this process.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Usage {
+    /// The requests that clients made.
     pub requests: u64,
+    /// The requests that Courtesy refused.
     pub refused: u64,
-    /// Attempts that reached the site, and those of them that drew a 429 or 503.
+    /// The attempts that were sent to the site.
     pub sent: u64,
+    /// The attempts that were answered with a 429 or 503.
     pub throttled: u64,
 }
 
@@ -26,6 +29,7 @@ impl AddAssign for Usage {
 /// What telemetry needs of a host. Its scheduler keeps the counts, so that they are bounded and
 /// dropped along with the hosts in memory.
 pub trait MeteredHost: Send + Sync {
+    /// Adds `usage` to the host's counts.
     fn count(&self, usage: Usage);
 
     /// The end of the host's pause or of its open breaker, whichever is later.

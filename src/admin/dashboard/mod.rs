@@ -30,7 +30,8 @@ static PAGE: LazyLock<String> = LazyLock::new(|| {
     include_str!("index.html").replace("<!-- style and script -->", &parts)
 });
 
-/// Nothing runs but our own script, and that can't turn text into markup.
+/// The page's Content-Security-Policy. Only our own script may run, and Trusted Types keep it from
+/// turning text into markup.
 static POLICY: LazyLock<String> = LazyLock::new(|| {
     let [style, script] = [STYLE, SCRIPT].map(|text| BASE64_STANDARD.encode(Sha256::of(text)));
     format!(
@@ -39,7 +40,7 @@ static POLICY: LazyLock<String> = LazyLock::new(|| {
     )
 });
 
-/// The page holds no data, so it also comes with a 401, and asks for the token.
+/// Serves the page. It holds no data, so it is also the body of a 401, and then asks for the token.
 pub async fn page(
     State(admin): State<Arc<Admin>>,
     headers: HeaderMap,
@@ -56,6 +57,7 @@ pub async fn page(
     ))
 }
 
+/// The body of `/api/v1/overview`.
 #[derive(Serialize)]
 pub struct Overview {
     version: &'static str,
@@ -66,7 +68,7 @@ pub struct Overview {
     waiting: i64,
     known_hosts: usize,
     paused_hosts: usize,
-    /// None without a cache.
+    /// What the cache has saved the sites; `None` if there is no cache.
     spared: Option<Spared>,
     clients: RequestCounts,
     #[serde(flatten)]

@@ -80,7 +80,8 @@ pub async fn run(arguments: &Arguments, flags: &Flags) -> Result<ExitCode, Error
     Ok(code)
 }
 
-/// Keeps `total` and the status line up to date, and a proxy on the scraper's port. It never ends.
+/// Keeps `total` and the status line up to date. If this run is a guest and its owner goes, it gets
+/// a new proxy on the same port for the scraper. It never returns.
 async fn follow<T>(
     role: &mut RunRole,
     inputs: &SettingsInputs,
@@ -89,7 +90,7 @@ async fn follow<T>(
 ) -> T {
     loop {
         while let Some(update) = role.next_update().await {
-            // An owner has its own log for this.
+            // Only a guest reports pauses here. An owner's proxy logs them itself.
             if matches!(role, RunRole::Guest(_)) {
                 for (host, left) in update
                     .paused

@@ -1,7 +1,8 @@
-//! A line of our own at the foot of the terminal.
+//! A status line in the bottom row of the terminal.
 //!
-//! The scraper writes to the terminal directly, so nothing can be printed in step with it.
-//! Instead the last row is taken out of the scrolling region, where its output never comes.
+//! The scraper writes to the terminal directly, so our output can't be interleaved with its own in
+//! any orderly way. Instead the last row is taken out of the scrolling region, so that the
+//! scraper's output never reaches it.
 
 use std::cell::RefCell;
 use std::io::{self, Write};
@@ -10,12 +11,13 @@ use rustix::{process, termios};
 
 const SAVE_CURSOR: &str = "\x1b7";
 const RESTORE_CURSOR: &str = "\x1b8";
-/// Down a row, scrolling if need be, and up again: now the cursor is not on the last row.
+/// Moves the cursor down a row, scrolling if need be, and up again, so that it is not on the last
+/// row.
 const MAKE_ROOM: &str = "\x1bD\x1b[A";
 
 #[derive(Default)]
 pub struct StatusLine {
-    /// The row that it is on and what it says.
+    /// The row and the text of the line that is on screen, if any.
     shown: RefCell<Option<(u16, String)>>,
 }
 
@@ -33,6 +35,7 @@ impl StatusLine {
             _ => MAKE_ROOM.to_owned(),
         };
         let last_scrolling = rows - 1;
+        // Set the scrolling region, go to the last row, clear it, and write in reverse video.
         emit(&format!(
             "{prelude}{SAVE_CURSOR}\x1b[1;{last_scrolling}r\x1b[{rows};1H\x1b[0m\x1b[2K\x1b[7m{text}{RESTORE_CURSOR}"
         ));
@@ -52,11 +55,12 @@ impl Drop for StatusLine {
     }
 }
 
+/// The escape sequence that resets the scrolling region and clears `row`.
 fn release(row: u16) -> String {
     format!("{SAVE_CURSOR}\x1b[r\x1b[{row};1H\x1b[2K{RESTORE_CURSOR}")
 }
 
-/// In one write, which the scraper's output can't cut into.
+/// Writes an escape sequence in a single write, so that the scraper's output can't split it.
 fn emit(sequence: &str) {
     io::stderr().write_all(sequence.as_bytes()).ok();
 }

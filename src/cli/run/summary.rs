@@ -1,4 +1,4 @@
-//! A run's tally in words.
+//! Formats a run's counts, for the status line and for the summary at its end.
 
 use std::cmp::Reverse;
 use std::fmt::Write;
@@ -10,9 +10,10 @@ use crate::support::clock;
 use crate::support::duration::Human;
 use crate::telemetry::{CacheSavings, HostCounts, RunUpdate};
 
-/// The busiest hosts get a line each, and the rest share one.
+/// How many of the busiest hosts get a line each. The rest share one line.
 const MAX_HOSTS_SHOWN: usize = 100;
 
+/// The text of the status line.
 pub fn status(total: &RunUpdate) -> String {
     let all = sum(total.hosts.values());
     let mut line = format!(
@@ -36,6 +37,7 @@ pub fn status(total: &RunUpdate) -> String {
     line
 }
 
+/// Prints the summary that ends a run.
 pub fn print(total: &RunUpdate) {
     let all = sum(total.hosts.values());
     if all.requests() == 0 {

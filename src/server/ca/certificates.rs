@@ -13,7 +13,8 @@ use crate::support::duration::DAY;
 const AUTHORITY_LIFE: Duration = DAY.saturating_mul(3650);
 pub const LEAF_LIFE: Duration = DAY.saturating_mul(30);
 
-/// P-256. rcgen's own choice, P-384, costs several times as much in every handshake.
+/// Generates a P-256 key. rcgen's own choice, P-384, costs several times as much in every
+/// handshake.
 pub fn new_key() -> Result<KeyPair, rcgen::Error> {
     KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
@@ -29,6 +30,7 @@ pub fn new_authority() -> Result<(String, String), rcgen::Error> {
     Ok((params.self_signed(&key)?.pem(), key.serialize_pem()))
 }
 
+/// The parameters of the server certificate that we present for `host`.
 pub fn leaf(host: &Host, now: SystemTime) -> Result<CertificateParams, rcgen::Error> {
     // The host is named in the SAN alone: a common name holds only 64 characters.
     let mut params = common("Courtesy", now, LEAF_LIFE);
@@ -44,11 +46,12 @@ pub fn leaf(host: &Host, now: SystemTime) -> Result<CertificateParams, rcgen::Er
     Ok(params)
 }
 
+/// The parameters that the CA and its leaves have in common.
 fn common(name: &str, now: SystemTime, life: Duration) -> CertificateParams {
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, name);
-    // The default serial comes from the key, which all leaves share.
+    // rcgen derives its default serial number from the key, which all leaves share.
     params.serial_number = Some(fastrand::u128(..).to_be_bytes().to_vec().into());
     // Backdated for clients whose clocks run behind.
     params.not_before = (now - DAY).into();

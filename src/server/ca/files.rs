@@ -24,7 +24,8 @@ impl CaFiles {
             certificate: folder.join("ca.pem"),
             key: folder.join("ca.key"),
         };
-        // The certificate is written last, and a folder that has one may be read-only.
+        // Nothing is written if the certificate exists. It is created last, so the CA is then
+        // complete, and the folder may be read-only.
         if !files.certificate.exists() {
             let (certificate, key) = certificates::new_authority()?;
             files
@@ -48,7 +49,7 @@ impl CaFiles {
 
     fn create(&self, folder: &Path, certificate: &str, key: &str) -> io::Result<()> {
         fs::create_dir_all(folder)?;
-        // Two first starts at once must end up with one CA.
+        // The lock makes two processes that start at once end up with the same CA.
         let lock = File::create(folder.join(".lock"))?;
         lock.lock()?;
         let (new_certificate, new_key) = (folder.join(".ca.pem.new"), folder.join(".ca.key.new"));

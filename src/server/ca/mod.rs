@@ -1,4 +1,5 @@
-//! The certificate authority that lets clients open their HTTPS requests to us.
+//! The certificate authority with which we terminate clients' TLS. It mints (issues) a leaf
+//! certificate for each host on demand.
 
 mod certificates;
 mod files;
@@ -28,10 +29,10 @@ use crate::rules::target::Host;
 use crate::support::clock;
 use crate::support::net::pem::{self, PemError};
 
-/// How many hosts' certificates are kept. Another is minted again when it is next needed.
+/// How many hosts' certificates are cached. An evicted one is minted again when it is next needed.
 const MAX_LEAVES: u64 = 4096;
-/// A client that names a new host each time must not take all the CPU. Past this rate a handshake
-/// waits for its certificate, but not for long.
+/// The rate limit on minting, so that a client that names a new host each time can't take all the
+/// CPU. Past this rate a handshake waits for its certificate, for [`MINT_TIMEOUT`] at most.
 const MINTS_A_SECOND: NonZeroU32 = NonZeroU32::new(2000).unwrap();
 const MINT_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -63,21 +64,27 @@ pub enum CaError {
 }
 
 pub struct CertificateAuthority {
+    /// The absolute path of `ca.pem`.
     path: PathBuf,
+    /// The certificates in that file, as clients are given them.
     pem: String,
-    /// In seconds since the epoch.
+    /// When the CA's certificate expires, in seconds since the Unix epoch.
     pub expires: i64,
     issuer: Issuer<'static, KeyPair>,
-    /// What a client needs between a leaf and the root it trusts; empty when we are that root.
+    /// The chain between a leaf and the root that the client trusts; empty when we are that root.
     intermediates: Vec<CertificateDer<'static>>,
     /// One key serves every leaf, and lives only in memory. It is never the CA's.
     leaf_key: KeyPair,
+    /// `leaf_key` in the form that rustls signs handshakes with.
     leaf_signer: Arc<dyn SigningKey>,
+    /// Encrypts TLS session tickets, for all hosts.
     ticketer: Arc<dyn ProducesTickets>,
     leaves: moka::sync::Cache<Host, Leaf>,
+    /// Enforces [`MINTS_A_SECOND`].
     minting: DefaultDirectRateLimiter,
 }
 
+/// The TLS configuration for one host, with the time at which its certificate was minted.
 #[derive(Clone)]
 struct Leaf {
     config: Arc<ServerConfig>,
@@ -94,7 +101,7 @@ impl CertificateAuthority {
         let own = find_own(&chain, &key).map_err(unfit)?.clone();
         let issuer = Issuer::from_ca_cert_der(&own, key).map_err(|_| unfit(ODD_SUBJECT))?;
 
-        // Encoded anew, so that a key kept in the same file is never handed out.
+        // The PEM is encoded anew, so that a key kept in the same file is never handed out.
         let pem = pem::encode(&chain);
         chain.retain(|der| !is_issued_by(der, der));
         let leaf_key = certificates::new_key()?;
@@ -116,6 +123,7 @@ impl CertificateAuthority {
                 .build(),
         };
         // rcgen rewrites a subject that repeats an attribute, and then no client finds the issuer.
+        // A trial certificate shows whether that happens with this CA.
         let trial = authority.mint(
             &std::net::IpAddr::from([127, 0, 0, 1]).into(),
             SystemTime::now(),
@@ -134,9 +142,9 @@ impl CertificateAuthority {
         &self.path
     }
 
-    /// How to speak TLS as `host`. Its leaf is renewed halfway through its life.
+    /// The TLS configuration for answering as `host`. Its leaf is renewed halfway through its life.
     ///
-    /// `now` is the wall clock, which goes on while a laptop sleeps.
+    /// `now` is from the wall clock, which unlike the monotonic one goes on while a laptop sleeps.
     pub async fn server_config(
         &self,
         host: &Host,
@@ -153,7 +161,7 @@ impl CertificateAuthority {
             if clock::now() >= gives_up {
                 return Err(CaError::Busy);
             }
-            // Spread out, or all who wait would wake for each single certificate.
+            // Without jitter, every waiting handshake would wake for each single certificate.
             let spread = Duration::from_millis(fastrand::u64(..100));
             sleep((later.wait_time_from(self.minting.clock().now()) + spread).min(MINT_TIMEOUT))
                 .await;
@@ -164,7 +172,7 @@ impl CertificateAuthority {
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_cert_resolver(Arc::new(SingleCertAndKey::from(certified)));
-        // Only in HTTP/1.1 can a held client be kept waiting.
+        // HTTP/2 is not offered, since heartbeats work only in HTTP/1.1.
         config.alpn_protocols = vec![b"http/1.1".to_vec(), b"http/1.0".to_vec()];
         config.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
         config.ticketer = self.ticketer.clone();
@@ -188,7 +196,7 @@ impl CertificateAuthority {
 const ODD_SUBJECT: &str =
     "has a subject that can't be copied into leaves, such as one with two DC or OU parts";
 
-/// The certificate that belongs to `key`, if it can act as a CA today.
+/// Finds the certificate that belongs to `key`, and checks that it is a CA's and has not expired.
 fn find_own<'a>(
     chain: &'a [CertificateDer<'static>],
     key: &KeyPair,
@@ -209,6 +217,7 @@ fn find_own<'a>(
     Ok(der)
 }
 
+/// Whether `child` names `parent` as its issuer. No signature is checked.
 fn is_issued_by(child: &CertificateDer<'_>, parent: &CertificateDer<'_>) -> bool {
     match (
         parse_x509_certificate(child),

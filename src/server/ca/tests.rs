@@ -6,6 +6,8 @@ use x509_parser::extensions::ParsedExtension;
 use super::*;
 use crate::support::duration::DAY;
 
+/// Opens a CA that the operator supplied: one made from `params`, with `edit` applied to both
+/// files.
 fn bring(
     params: &CertificateParams,
     edit: impl Fn(&str) -> String,

@@ -1,4 +1,4 @@
-//! Message bodies, and the wrappers that streams through the proxy wear.
+//! The body type of HTTP messages, and adapters that time, observe, buffer or feed a body.
 
 use std::io;
 use std::pin::Pin;
@@ -14,18 +14,24 @@ use tokio::sync::mpsc;
 use crate::support::duration::Human;
 use crate::support::idle_timeout::IdleTimeout;
 
+/// Any request or response body inside the proxy.
 pub type Body = UnsyncBoxBody<Bytes, BodyError>;
 
+/// Why a body failed before its end.
 #[derive(Debug, thiserror::Error)]
 pub enum BodyError {
+    /// The idle timeout, which has this length, ran out.
     #[error("nothing came for {}", Human(*.0))]
     Silent(Duration),
+    /// The peer closed the connection early, or broke the protocol.
     #[error("it ended early ({0})")]
     Broken(hyper::Error),
+    /// A local source failed: a file of the cache, or the task that feeds a [`channel`].
     #[error("its copy can't be read ({0})")]
     Unreadable(io::Error),
 }
 
+/// A body that is wholly in memory.
 pub fn full(bytes: impl Into<Bytes>) -> Body {
     Full::new(bytes.into())
         .map_err(|never| match never {})
@@ -42,7 +48,7 @@ pub fn edit_trailers(body: Body, edit: impl Fn(&mut http::HeaderMap) + Send + 's
     body.map_frame(edit_frame).boxed_unsync()
 }
 
-/// A body from the network that fails when its sender falls silent.
+/// A body from the network that fails if its sender sends nothing for too long.
 pub struct IdleTimeoutBody {
     body: Incoming,
     idle_timeout: IdleTimeout,
@@ -79,8 +85,8 @@ impl HttpBody for IdleTimeoutBody {
     }
 }
 
-/// A body that runs `at_end` once its last byte is out. If it breaks or is abandoned, `at_end` is
-/// dropped instead, and with it whatever it holds.
+/// A body that runs `at_end` once it has yielded its last byte. If it fails or is dropped early,
+/// `at_end` is dropped without being run, which releases whatever it captured.
 pub struct OnEnd<B, F> {
     body: B,
     at_end: Option<F>,
@@ -94,7 +100,8 @@ impl<B: HttpBody, F: FnOnce()> OnEnd<B, F> {
         this
     }
 
-    /// hyper doesn't poll a body that has no more to give.
+    /// Runs `at_end` if the body is over. That includes a body that says it has nothing left,
+    /// because hyper doesn't poll such a body again.
     fn finish_if(&mut self, has_ended: bool) {
         let is_spent =
             has_ended || self.body.is_end_stream() || self.body.size_hint().exact() == Some(0);
@@ -135,11 +142,12 @@ impl<B: HttpBody + Unpin, F: FnOnce() + Unpin> HttpBody for OnEnd<B, F> {
 pub struct Buffered {
     pub data: Bytes,
     pub trailers: Option<http::HeaderMap>,
+    /// Whether `data` is the entire body.
     pub is_whole: bool,
 }
 
 impl Buffered {
-    /// Reads until `body` ends or more than `limit` bytes are in hand.
+    /// Reads until `body` ends or more than `limit` bytes have been read.
     pub async fn read<B>(body: &mut B, limit: usize) -> Result<Self, BodyError>
     where
         B: HttpBody<Data = Bytes, Error = BodyError> + Unpin,
@@ -159,7 +167,7 @@ impl Buffered {
         })
     }
 
-    /// The body again: what was read, then the `rest` that wasn't.
+    /// Makes a body that yields the buffered bytes and then `rest`, the part that was not read.
     pub fn resume(self, rest: Option<Body>) -> Body {
         if rest.is_none() && self.trailers.is_none() {
             return full(self.data);
@@ -168,6 +176,7 @@ impl Buffered {
     }
 }
 
+/// The body that [`Buffered::resume`] makes.
 struct Resumed {
     start: Buffered,
     rest: Option<Body>,
@@ -196,9 +205,11 @@ impl HttpBody for Resumed {
     }
 }
 
+/// The result of polling a body: a frame, an error, or `None` for its end.
 type Piece = Option<Result<Frame<Bytes>, BodyError>>;
 
-/// A body that a task feeds. It fails if its feed is dropped before the end.
+/// Makes a body whose frames are sent by another task. The body fails if the sender is dropped
+/// without a call to [`BodySender::end`].
 pub fn channel() -> (BodySender, Body) {
     let (sender, receiver) = mpsc::channel(1);
     (
@@ -207,10 +218,11 @@ pub fn channel() -> (BodySender, Body) {
     )
 }
 
-/// Each step gives None once nobody reads the body.
+/// The sending half of a [`channel`]. Each method returns `None` if the body has been dropped.
 pub struct BodySender(mpsc::Sender<Piece>);
 
 impl BodySender {
+    /// Awaits `wait`, unless the body is dropped first.
     pub async fn while_wanted<T>(&self, wait: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;
@@ -219,7 +231,7 @@ impl BodySender {
         }
     }
 
-    /// Nothing follows an error.
+    /// Sends a frame. It also returns `None` after sending an error, since nothing may follow one.
     pub async fn send(&self, frame: Result<Frame<Bytes>, BodyError>) -> Option<()> {
         let goes_on = frame.is_ok();
         self.0.send(Some(frame)).await.ok().filter(|()| goes_on)
@@ -230,6 +242,7 @@ impl BodySender {
     }
 }
 
+/// The receiving half of a [`channel`]. It holds `None` once the body has ended.
 struct ChannelBody(Option<mpsc::Receiver<Piece>>);
 
 impl HttpBody for ChannelBody {

@@ -4,7 +4,8 @@ use std::time::SystemTime;
 
 use http::{HeaderMap, header};
 
-/// Dates are read against the site's own clock, so that it doesn't matter whose is wrong.
+/// The time on the site's own clock: its `Date` header, or else `now`. The site's other dates are
+/// compared with this, so that it doesn't matter whether its clock or ours is wrong.
 pub fn site_time(headers: &HeaderMap, now: SystemTime) -> SystemTime {
     headers
         .get(header::DATE)
@@ -12,8 +13,9 @@ pub fn site_time(headers: &HeaderMap, now: SystemTime) -> SystemTime {
         .unwrap_or(now)
 }
 
+/// Parses an HTTP date, or failing that an RFC 2822 or RFC 3339 one.
 pub fn parse(text: &str) -> Option<SystemTime> {
-    // Sites also write `UTC`, `+0000` or the wrong weekday, and mean it no less.
+    // Sites also write `UTC`, `+0000` or the wrong weekday. Such a date is still to be obeyed.
     let lenient = jiff::fmt::rfc2822::DateTimeParser::new().relaxed_weekday(true);
     httpdate::parse_http_date(text).ok().or_else(|| {
         let date = lenient

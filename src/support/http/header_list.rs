@@ -2,6 +2,7 @@
 
 use http::{HeaderMap, HeaderName};
 
+/// The non-empty, trimmed members of the list, from every header that is called `name`.
 pub fn members<'a>(
     headers: &'a HeaderMap,
     name: &HeaderName,
@@ -15,6 +16,7 @@ pub fn members<'a>(
         .filter(|member| !member.is_empty())
 }
 
+/// Whether the list has `token` as a member, in any letter case.
 pub fn has_token(headers: &HeaderMap, name: &HeaderName, token: &str) -> bool {
     members(headers, name).any(|member| member.eq_ignore_ascii_case(token))
 }

@@ -11,9 +11,11 @@ use tracing::warn;
 
 use crate::support::log_throttle::LogThrottle;
 
-/// A scraper opens its connections all at once.
+/// The length of the kernel's accept queue. It is long because a scraper opens its connections all
+/// at once.
 const BACKLOG: u32 = 4096;
-/// How long to wait for a file to be closed when there is none left to accept with.
+/// How long to wait after a failed accept. The usual cause is that no file descriptor is left, so a
+/// connection has to close first.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Debug, thiserror::Error)]
@@ -26,13 +28,15 @@ pub struct ListenError {
     source: io::Error,
 }
 
+/// A bound TCP socket that has not yet begun to accept.
 pub struct Listener {
     socket: TcpListener,
+    /// The address that was actually bound, so it has the real port if port 0 was asked for.
     pub address: SocketAddr,
 }
 
 impl Listener {
-    /// `flag` is what sets the address.
+    /// Binds `address`. If that fails, the error tells the user to change `flag`.
     pub fn bind(address: SocketAddr, flag: &'static str) -> Result<Self, ListenError> {
         let bind = || {
             let socket = if address.is_ipv4() {
@@ -55,7 +59,9 @@ impl Listener {
         })
     }
 
-    /// Accepts until `stopping`. It never gives up on an error, since each is one connection's or passes.
+    /// Runs `serve` in a task of `tasks` for each connection, until `stopping` is cancelled.
+    ///
+    /// An error never ends the loop, since it either concerns a single connection or is temporary.
     pub async fn accept<F>(
         self,
         tasks: TaskTracker,

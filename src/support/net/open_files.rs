@@ -1,4 +1,5 @@
-//! How many files this process may have open. Every held request keeps one.
+//! The process's limit on open files (`RLIMIT_NOFILE`). It bounds how many requests can be held,
+//! since each keeps its client's connection open.
 
 use std::io;
 use std::sync::LazyLock;
@@ -6,27 +7,29 @@ use std::sync::LazyLock;
 use rustix::io::Errno;
 
 const MAX_CLIENTS: usize = 100_000;
-/// The listeners, the store, the logs and the runtime.
+/// The file descriptors that are set aside for the listeners, the store, the logs and the runtime.
 const OWN_FILES: usize = 24;
-/// More than any bound of ours can use.
+/// The limit that we ask for, which is more than our own bounds let us use.
 const WANTED: u64 = 1 << 20;
-/// What most systems grant when they can't be asked for more.
+/// The limit that is assumed if raising it fails. It is the default on most systems.
 const USUAL: u64 = 1024;
 
-/// The limit, after raising the soft one as far as the hard one lets it go.
+/// Returns the open-file limit. The first call raises the soft limit as far as the hard one allows.
 pub fn limit() -> usize {
     static LIMIT: LazyLock<u64> =
         LazyLock::new(|| rlimit::increase_nofile_limit(WANTED).unwrap_or(USUAL));
     usize::try_from(*LIMIT).unwrap_or(usize::MAX)
 }
 
-/// How many clients' connections are served at once. The rest is for connections to sites.
+/// How many client connections may be served at once: about 60% of the open-file limit. The rest is
+/// kept for connections to sites.
 pub fn for_clients() -> usize {
     (limit() / 8 * 5)
         .saturating_sub(OWN_FILES)
         .clamp(1, MAX_CLIENTS)
 }
 
+/// Whether `error` means that the process or the system has no file descriptor left.
 pub fn ran_out(error: &io::Error) -> bool {
     matches!(
         Errno::from_io_error(error),

@@ -18,7 +18,7 @@ pub enum PemError {
     NoCertificate(PathBuf),
 }
 
-/// Every certificate in a PEM file; there is at least one.
+/// Reads every certificate in a PEM file. It is an error if there is none, or if one is malformed.
 pub fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, PemError> {
     let text = read(path)?;
     let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(text.as_bytes()).collect();

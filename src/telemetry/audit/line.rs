@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::rules::target::Target;
 
+/// The version of the format, which each line carries as `v`.
 pub const VERSION: u32 = 1;
 const REDACTED: &str = "REDACTED";
 
@@ -24,11 +25,12 @@ pub struct AuditLine<'a> {
     pub status: Option<u16>,
     pub reason: Option<&'a str>,
     pub rule: Option<&'a str>,
+    /// How long the request was held, in seconds.
     pub waited: f64,
     pub attempts: &'a [AuditAttempt],
 }
 
-/// One request as the site got it.
+/// One attempt: a request as it was sent to the site.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct AuditAttempt {
     pub sent: Timestamp,
@@ -39,7 +41,7 @@ pub struct AuditAttempt {
     pub paused_until: Option<Timestamp>,
 }
 
-/// An operator's override.
+/// An operator's `pause` or `resume` of a host.
 #[derive(Serialize)]
 pub struct AuditAction<'a> {
     pub v: u32,
@@ -48,11 +50,12 @@ pub struct AuditAction<'a> {
     #[serde(rename = "action")]
     pub kind: &'a str,
     pub host: &'a str,
+    /// The length of a pause, in seconds.
     #[serde(rename = "for", skip_serializing_if = "Option::is_none")]
     pub length: Option<f64>,
 }
 
-/// What the report reads of either kind of line.
+/// The fields that the report needs, from either an [`AuditLine`] or an [`AuditAction`].
 #[derive(Deserialize)]
 pub struct ParsedLine<'a> {
     #[serde(default)]
@@ -68,7 +71,7 @@ pub struct ParsedLine<'a> {
     pub attempts: Vec<AuditAttempt>,
 }
 
-/// The URL without its query's values, which is where keys and sessions travel.
+/// The URL with its query's values hidden, since they may be API keys or session ids.
 pub fn redacted(target: &Target) -> String {
     let mut url = format!("{}{}", target.origin, target.path.path());
     let fields = target
@@ -78,7 +81,7 @@ pub fn redacted(target: &Target) -> String {
         .flat_map(|query| query.split('&'));
     for (index, field) in fields.enumerate() {
         url.push(if index == 0 { '?' } else { '&' });
-        // A field without a name is all value.
+        // A field without `=` is hidden entirely.
         url.extend(field.find('=').map(|end| &field[..=end]));
         url.push_str(REDACTED);
     }

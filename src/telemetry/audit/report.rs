@@ -1,4 +1,4 @@
-//! What each site was sent, from audit logs: the answer to an owner's complaint.
+//! Summarises from audit logs what each site was sent, for answering a site owner's complaint.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -12,36 +12,41 @@ use crate::rules::target::Host;
 use crate::support::duration::Human;
 use crate::support::text::printable;
 
-/// Takes lines in any order.
+/// Collects audit lines, in any order, into one report for each host.
 #[derive(Default)]
 pub struct ReportBuilder {
+    /// If set, the lines of all other hosts are ignored.
     only: Option<Host>,
     hosts: BTreeMap<String, HostLines>,
 }
 
+/// What has been read of one host so far.
 #[derive(Default)]
 struct HostLines {
     report: HostReport,
     attempts: Vec<AuditAttempt>,
+    /// When an operator resumed the host, which ends a pause early.
     resumes: Vec<Timestamp>,
 }
 
-/// The object of `report --json`. Lengths of time are seconds.
+/// One host's report, and the JSON object of `report --json`. Lengths of time are in seconds.
 #[derive(Default, Serialize)]
 pub struct HostReport {
     host: String,
-    /// What clients asked for, and what the site got, retries included.
+    /// The requests that clients made.
     requests: u64,
+    /// The requests that the site received, retries included.
     sent: usize,
     first_sent: Option<Timestamp>,
     last_sent: Option<Timestamp>,
-    /// From the end of a response to the next request; 0 if any overlapped.
+    /// The shortest time from the end of a response to the next request; 0 if any overlapped.
     smallest_gap: Option<f64>,
-    /// From one request to the next.
+    /// The shortest time from the start of one request to the start of the next.
     smallest_interval: Option<f64>,
     statuses: BTreeMap<String, u64>,
     refusals: BTreeMap<String, u64>,
     pauses_obeyed: u64,
+    /// The pauses during which a request was sent all the same.
     pauses_broken: u64,
     clients: BTreeMap<String, u64>,
 }
@@ -54,7 +59,7 @@ impl ReportBuilder {
         }
     }
 
-    /// Says why, if the line is of no use.
+    /// Adds one line of a log. If the line can't be used, the error says why.
     pub fn read(&mut self, line: &[u8]) -> Result<(), &'static str> {
         let line: ParsedLine<'_> =
             serde_json::from_slice(line).map_err(|_| "not a whole line of an audit log")?;
@@ -162,6 +167,7 @@ impl fmt::Display for HostReport {
     }
 }
 
+/// Formats counts as `name (count), name (count)`.
 fn listed(counts: &BTreeMap<String, u64>) -> String {
     let items: Vec<String> = counts
         .iter()

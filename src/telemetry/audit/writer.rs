@@ -16,8 +16,9 @@ use tracing::{error, info};
 use crate::support::log_throttle::LogThrottle;
 use crate::telemetry::metrics::METRICS;
 
+/// How many bytes may wait to be written. Further lines are dropped, and counted as lost.
 const MAX_BACKLOG: usize = 16 * 1024 * 1024;
-/// After a write, lines gather for this long.
+/// How long the writer sleeps after a write, so that lines are written in batches.
 const BATCH_INTERVAL: Duration = Duration::from_millis(10);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -28,18 +29,22 @@ pub struct AuditLogError {
     source: io::Error,
 }
 
+/// The handle to the writer thread. Once it is dropped, the thread writes what is left and ends.
 pub struct AuditLog {
     pub path: PathBuf,
     shared: Arc<Shared>,
 }
 
+/// The state that the handle and the writer thread share.
 #[derive(Default)]
 struct Shared {
     backlog: Mutex<Backlog>,
+    /// Signalled when lines arrive, when a batch has been written, and when the log is closed.
     changed: Condvar,
     log_throttle: LogThrottle,
 }
 
+/// The lines that wait for the writer thread.
 #[derive(Default)]
 struct Backlog {
     lines: Vec<u8>,
@@ -48,7 +53,7 @@ struct Backlog {
 }
 
 impl AuditLog {
-    /// `-` is standard output.
+    /// Opens the file and starts the writer thread. The path `-` means standard output.
     pub fn open(path: &Path) -> Result<Self, AuditLogError> {
         let failed = |source| AuditLogError {
             path: path.to_owned(),
@@ -84,7 +89,7 @@ impl AuditLog {
         }
     }
 
-    /// Blocks until the lines so far are written.
+    /// Blocks until the lines so far are written, for [`FLUSH_TIMEOUT`] at most.
     pub fn flush(&self) {
         let is_busy = |backlog: &mut Backlog| backlog.is_writing || !backlog.lines.is_empty();
         (self.shared.changed).wait_while_for(
@@ -103,6 +108,7 @@ impl Drop for AuditLog {
 }
 
 impl Shared {
+    /// The writer thread's loop.
     fn write_all_to(&self, mut output: Output) {
         let (mut lines, mut is_failing) = (Vec::new(), false);
         while self.take(&mut lines) {
@@ -126,7 +132,8 @@ impl Shared {
         }
     }
 
-    /// Waits for lines. False once there will be no more.
+    /// Waits for lines, and swaps them into the empty `lines`. Returns false once the log is closed
+    /// and nothing is left.
     fn take(&self, lines: &mut Vec<u8>) -> bool {
         let mut backlog = self.backlog.lock();
         backlog.is_writing = false;
@@ -150,10 +157,11 @@ impl Shared {
     }
 }
 
+/// The open log file.
 struct Output {
     path: PathBuf,
     file: File,
-    /// The last line was cut short, by a crash or a full disk.
+    /// Whether the file's last line was cut short, by a crash or a full disk.
     is_mid_line: bool,
 }
 
@@ -184,7 +192,7 @@ impl Output {
         })
     }
 
-    /// Leaves in `lines` what could not be written.
+    /// Writes `lines`. After an error, `lines` is the part that was not written.
     fn append(&mut self, lines: &mut &[u8]) -> io::Result<()> {
         // If no new file can be made, the old one is better than none.
         if self.has_moved()
@@ -210,7 +218,8 @@ impl Output {
         Ok(())
     }
 
-    /// logrotate renames the file, and need not tell us.
+    /// Whether the path has stopped naming the open file. logrotate renames the file, and need not
+    /// tell us.
     fn has_moved(&self) -> bool {
         let identity =
             |file: io::Result<fs::Metadata>| file.ok().map(|file| (file.dev(), file.ino()));
