@@ -19,10 +19,8 @@ use crate::{app, robots};
 /// file.
 pub fn robots_txt(bytes: &[u8]) {
     let (path, file) = bytes.split_at(memchr::memchr(b'\n', bytes).unwrap_or(0));
-    let (path, file) = (
-        format!("/{}", String::from_utf8_lossy(path)),
-        Bytes::copy_from_slice(file),
-    );
+    let path = format!("/{}", String::from_utf8_lossy(path));
+    let file = Bytes::copy_from_slice(file);
     let rules = RobotsRules::parse(&file, "bot");
     if let Some(rule) = rules.deciding_rule(&MatchPath::new(&path)) {
         assert!(

@@ -65,10 +65,8 @@ impl Route {
     pub async fn secure(&self, host: IpAddr) -> Connection {
         let mut tcp = self.dial().await;
         if !self.is_reverse {
-            let (target, mut answer) = (
-                SocketAddr::new(host, self.site_port),
-                Vec::with_capacity(256),
-            );
+            let target = SocketAddr::new(host, self.site_port);
+            let mut answer = Vec::with_capacity(256);
             tcp.write_all(
                 format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n\r\n").as_bytes(),
             )
@@ -118,7 +116,8 @@ impl Connection {
             format!("http://{authority}")
         };
         let request = format!(
-            "GET {start}{path} HTTP/1.1\r\nHost: {authority}\r\nUser-Agent: python-requests/2.32\r\n\
+            "GET {start}{path} HTTP/1.1\r\nHost: {authority}\r\n\
+             User-Agent: python-requests/2.32\r\n\
              Accept-Encoding: gzip, deflate\r\nAccept: */*\r\nConnection: keep-alive\r\n\r\n"
         );
         self.stream.write_all(request.as_bytes()).await.unwrap();
@@ -197,10 +196,12 @@ pub async fn tunnels(
     route: &Route,
     hosts: impl Iterator<Item = IpAddr>,
 ) -> Vec<(IpAddr, Connection)> {
-    let (hosts, mut opened) = (hosts.collect::<Vec<_>>(), Vec::new());
+    let hosts = hosts.collect::<Vec<_>>();
+    let mut opened = Vec::new();
     for batch in hosts.chunks(32) {
         let open = |index: u32| {
-            let (route, host) = (route.clone(), batch[index as usize]);
+            let route = route.clone();
+            let host = batch[index as usize];
             async move { (host, route.secure(host).await) }
         };
         opened.extend(together(batch.len().try_into().unwrap(), open).await);

@@ -59,12 +59,12 @@ impl Contender {
     }
 
     async fn start(kind: Kind, origin: &Origin, settings: &str) -> Self {
-        let (folder, address, admin) = (TempDir::new().unwrap(), free_address(), free_address());
-        let (here, site, port) = (
-            folder.path().display().to_string(),
-            origin.port,
-            address.port().to_string(),
-        );
+        let folder = TempDir::new().unwrap();
+        let address = free_address();
+        let admin = free_address();
+        let here = folder.path().display().to_string();
+        let site = origin.port;
+        let port = address.port().to_string();
         let write = |name: &str, text: &str| fs::write(folder.path().join(name), text).unwrap();
         write("ca.pem", &CA.pem());
         write("ca.key", &CA.key().serialize_pem());
@@ -145,10 +145,8 @@ impl Contender {
 
     /// A request to Courtesy's admin listener.
     pub async fn admin(&self, request_line: &str, body: &str) -> String {
-        let (mut tcp, mut answer) = (
-            tokio::net::TcpStream::connect(self.admin).await.unwrap(),
-            String::new(),
-        );
+        let mut tcp = tokio::net::TcpStream::connect(self.admin).await.unwrap();
+        let mut answer = String::new();
         let request = format!(
             "{request_line} HTTP/1.0\r\nHost: localhost\r\nContent-Length: {}\r\n\r\n{body}",
             body.len()

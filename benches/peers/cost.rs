@@ -43,7 +43,8 @@ pub async fn hammer(
     hosts: u32,
     path: &'static str,
 ) -> (Vec<Connection>, u32) {
-    let (ends, numbers) = (Instant::now() + time, Numbers::new(0..u32::MAX));
+    let ends = Instant::now() + time;
+    let numbers = Numbers::new(0..u32::MAX);
     let work = |mut connection: Connection, numbers: Numbers| async move {
         loop {
             connection
@@ -54,10 +55,8 @@ pub async fn hammer(
             }
         }
     };
-    let (count, mut connections) = (
-        connections.len().try_into().unwrap(),
-        connections.into_iter(),
-    );
+    let count = connections.len().try_into().unwrap();
+    let mut connections = connections.into_iter();
     let connections = together(count, |_| {
         work(connections.next().unwrap(), numbers.clone())
     });
@@ -141,7 +140,11 @@ pub async fn connections() {
     let round = async |index: usize, number| {
         let first = 1 + number * HOSTS;
         let visits = client::visit_each(&all[index].route, first..first + HOSTS, true);
-        cost(&all[index], async { (visits.await, HOSTS).1 }).await
+        let work = async {
+            visits.await;
+            HOSTS
+        };
+        cost(&all[index], work).await
     };
     print_row("CPU for a new host, µs", &compare(&all, round).await);
 }
@@ -169,7 +172,8 @@ pub async fn scaling() {
         all.push(Contender::courtesy(&origin, UNPACED).await);
     }
     let round = async |index: usize, _| {
-        let ((hosts, count), route) = (cases[index], &all[index].route);
+        let (hosts, count) = cases[index];
+        let route = &all[index].route;
         let connections = together(count, |_| {
             let route = route.clone();
             async move { route.plain().await }

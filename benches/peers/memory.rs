@@ -9,12 +9,12 @@ use crate::offline::MEDIAN_FILE;
 use crate::origin::{host, robots_txt};
 use crate::{Origin, client, cost, print_own, print_row};
 
-/// The KiB in a MiB.
-const MIB: f64 = 1024.0;
+const KIB_PER_MIB: f64 = 1024.0;
 
 pub async fn held() {
     let origin = Origin::usual();
-    let (mut idle, mut each) = (Vec::new(), Vec::new());
+    let mut idle = Vec::new();
+    let mut each = Vec::new();
     for contender in Contender::all(&origin).await {
         let Contender {
             kind,
@@ -27,8 +27,9 @@ pub async fn held() {
             .await
             .get(host(0), client::SOME_PAGE)
             .await;
-        let (before, stalled) = (process.memory(), origin.stalled.get());
-        idle.push((*kind, before / MIB));
+        let before = process.memory();
+        let stalled = origin.stalled.get();
+        idle.push((*kind, before / KIB_PER_MIB));
 
         // The peers can't hold a request, so theirs wait for the site.
         let is_ours = *kind == Kind::Courtesy;
@@ -38,7 +39,8 @@ pub async fn held() {
                 .admin("POST /api/v1/hosts/127.0.0.1/pause", r#"{"for":"1h"}"#)
                 .await;
         }
-        let (mut waiting, start) = (Vec::new(), Instant::now());
+        let mut waiting = Vec::new();
+        let start = Instant::now();
         while waiting.len() < count as usize {
             for mut connection in cost::tunnels(route, 100).await {
                 connection.ask(host(0), "/stall").await;
@@ -74,7 +76,7 @@ pub async fn hosts() {
     );
     print_own(
         "Memory after 100,000 HTTPS hosts, MiB",
-        courtesy.process.memory() / MIB,
+        courtesy.process.memory() / KIB_PER_MIB,
     );
 }
 
@@ -86,7 +88,7 @@ pub async fn million() {
         client::visit_each(&courtesy.route, hosts, false).await;
         print_own(
             &format!("Memory after {so_far} HTTP hosts with `max_hosts = 100000`, MiB"),
-            courtesy.process.memory() / MIB,
+            courtesy.process.memory() / KIB_PER_MIB,
         );
     }
 }

@@ -15,10 +15,8 @@ pub const MEDIAN_FILE: usize = 563;
 
 /// The mean time of a verdict, in nanoseconds, over ordinary paths and some that the file names.
 fn verdict_time(file: &[u8]) -> f64 {
-    let (allows, text) = (
-        courtesy::robots_matcher(file, "CourtesyBot"),
-        String::from_utf8_lossy(file),
-    );
+    let allows = courtesy::robots_matcher(file, "CourtesyBot");
+    let text = String::from_utf8_lossy(file);
     let named: Vec<&str> = text
         .lines()
         .filter_map(|line| line.strip_prefix("Disallow: "))

@@ -61,7 +61,8 @@ pub fn robots_txt(size: usize, wildcards: usize) -> String {
         "admin", "cart", "search", "account", "catalog", "print", "api", "checkout", "tag", "user",
         "feed", "review",
     ];
-    let (mut file, mut random) = ("User-agent: *\n".to_owned(), fastrand::Rng::with_seed(9309));
+    let mut file = "User-agent: *\n".to_owned();
+    let mut random = fastrand::Rng::with_seed(9309);
     for index in 0.. {
         let [first, second] = [(); 2].map(|()| WORDS[random.usize(..WORDS.len())]);
         match index % 10 {
@@ -95,7 +96,8 @@ impl Origin {
         let listener = socket.listen(4096).unwrap();
         let respond = |body: &[u8]| {
             let head = format!(
-                "HTTP/1.1 200 OK\r\nServer: bench\r\nDate: Thu, 01 Jan 2026 00:00:00 GMT\r\nContent-Type: text/plain\r\nContent-Length: {}\r\n\r\n",
+                "HTTP/1.1 200 OK\r\nServer: bench\r\nDate: Thu, 01 Jan 2026 00:00:00 GMT\r\n\
+                 Content-Type: text/plain\r\nContent-Length: {}\r\n\r\n",
                 body.len()
             );
             [head.as_bytes(), body].concat()
@@ -123,7 +125,8 @@ impl Origin {
 
     async fn serve(self: Rc<Self>, tcp: TcpStream) -> io::Result<()> {
         tcp.set_nodelay(true)?;
-        let (own, mut first) = (tcp.local_addr()?.ip(), [0]);
+        let own = tcp.local_addr()?.ip();
+        let mut first = [0];
         tcp.peek(&mut first).await?;
         if first != [0x16] {
             return self.answer(tcp, own).await;

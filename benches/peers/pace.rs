@@ -73,7 +73,8 @@ struct Store {
 
 impl Store {
     async fn start() -> Self {
-        let (folder, address) = (TempDir::new().unwrap(), process::free_address());
+        let folder = TempDir::new().unwrap();
+        let address = process::free_address();
         let words = [
             "redis-server",
             "--bind",
@@ -125,8 +126,10 @@ pub async fn fleet() {
     if !process::is_installed("redis-server") {
         return;
     }
-    let (origin, store) = (Origin::usual(), Store::start().await);
-    let (mut replicas, mut connections) = (Vec::new(), Vec::new());
+    let origin = Origin::usual();
+    let store = Store::start().await;
+    let mut replicas = Vec::new();
+    let mut connections = Vec::new();
     for _ in 0..3 {
         let replica = store.replica(&origin, "pace.delay = '200ms'").await;
         connections.extend(client::tunnels(&replica.route, std::iter::repeat_n(host(0), 10)).await);
@@ -146,14 +149,10 @@ pub async fn fleet() {
     );
     drop(replicas);
 
-    let (origin, store) = (
-        Origin::start(&crate::origin::robots_txt(crate::offline::MEDIAN_FILE, 3)),
-        Store::start().await,
-    );
-    let (alone, shared) = (
-        Contender::courtesy(&origin, UNPACED).await,
-        store.replica(&origin, UNPACED).await,
-    );
+    let origin = Origin::start(&crate::origin::robots_txt(crate::offline::MEDIAN_FILE, 3));
+    let store = Store::start().await;
+    let alone = Contender::courtesy(&origin, UNPACED).await;
+    let shared = store.replica(&origin, UNPACED).await;
     client::visit_each(&shared.route, 0..1, false).await;
     let empty = store.figure("used_memory:");
     let added = median_latency(&shared).await - median_latency(&alone).await;
@@ -170,7 +169,8 @@ pub async fn fleet() {
     for _ in 0..64 {
         connections.push(shared.route.plain().await);
     }
-    let (cpu, scripts) = (store.process.cpu(), store.scripts_run());
+    let cpu = store.process.cpu();
+    let scripts = store.scripts_run();
     let requests = f64::from(
         cost::hammer(connections, CRAWL / 6, HOSTS, SOME_PAGE)
             .await
@@ -189,7 +189,8 @@ pub async fn fleet() {
 /// The median latency in milliseconds, with one request at a time, once every host is known.
 async fn median_latency(courtesy: &Contender) -> f64 {
     client::visit_each(&courtesy.route, 0..HOSTS, false).await;
-    let (mut connection, mut times) = (courtesy.route.plain().await, Vec::new());
+    let mut connection = courtesy.route.plain().await;
+    let mut times = Vec::new();
     for index in 0..5 * HOSTS {
         let start = Instant::now();
         connection.get(host(index % HOSTS), SOME_PAGE).await;

@@ -58,7 +58,9 @@ impl Process {
             .env_clear()
             .env("PATH", std::env::var_os("PATH").unwrap());
         // OpenSSL may prefer P-384, which would make the peers' handshakes four times dearer.
-        fs::write(folder.join("openssl.cnf"), "openssl_conf = a\n[a]\nssl_conf = b\n[b]\nsystem_default = c\n[c]\nGroups = X25519:P-256\n").unwrap();
+        let openssl_conf = "openssl_conf = a\n[a]\nssl_conf = b\n[b]\nsystem_default = c\n\
+                            [c]\nGroups = X25519:P-256\n";
+        fs::write(folder.join("openssl.cnf"), openssl_conf).unwrap();
         let log = File::create(folder.join("log")).unwrap();
         command
             .env("OPENSSL_CONF", folder.join("openssl.cnf"))
@@ -66,7 +68,8 @@ impl Process {
             .stdout(log.try_clone().unwrap())
             .stderr(log);
 
-        let (mut process, start) = (Self(command.spawn().unwrap()), Instant::now());
+        let mut process = Self(command.spawn().unwrap());
+        let start = Instant::now();
         while tokio::net::TcpStream::connect(address).await.is_err() {
             let is_starting =
                 process.0.try_wait().unwrap().is_none() && start.elapsed().as_secs() < 60;

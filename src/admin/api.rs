@@ -46,7 +46,7 @@ pub async fn hosts(
     let listing = parameters(query)?;
     let fleet = admin.pacer.survey().await;
     admin
-        .survey(|admin| listing.page(admin, fleet))
+        .scan_hosts(|admin| listing.page(admin, fleet))
         .await
         .map(Json)
 }
@@ -90,7 +90,8 @@ impl Subject {
 
     /// The subject's robots.txt copies that we already have. No site is asked.
     async fn copies(&self, admin: &Admin, status: &HostStatus) -> Vec<(Origin, Arc<RobotsCopy>)> {
-        let (robots, mut origins) = (&admin.robots, status.origins.clone());
+        let robots = &admin.robots;
+        let mut origins = status.origins.clone();
         if let Some(host) = &self.host {
             origins.retain(|origin| origin.host == *host || self.name == self.pace_key.as_str());
             let usual = [Scheme::Https, Scheme::Http].map(|scheme| Origin {
@@ -155,10 +156,8 @@ pub async fn robots(
     Path(name): Path<String>,
 ) -> JsonResult<Value> {
     let (subject, status) = known(&admin, &name).await?;
-    let (copies, settings) = (
-        subject.copies(&admin, &status).await,
-        admin.proxy.settings(),
-    );
+    let copies = subject.copies(&admin, &status).await;
+    let settings = admin.proxy.settings();
     let view = |(origin, copy): &(Origin, Arc<RobotsCopy>)| {
         RobotsView::new(origin, copy, settings.identity.name())
     };
@@ -172,10 +171,8 @@ pub async fn pause(
     Path(name): Path<String>,
     body: Bytes,
 ) -> JsonResult<HostView> {
-    let length = match serde_json::from_slice::<Value>(&body)
-        .unwrap_or_default()
-        .get("for")
-    {
+    let body: Value = serde_json::from_slice(&body).unwrap_or_default();
+    let length = match body.get("for") {
         Some(Value::String(text)) => duration::parse(text).ok(),
         Some(Value::Number(seconds)) => duration::seconds(&seconds.to_string()),
         _ => None,
@@ -243,7 +240,8 @@ pub async fn check(
 ) -> JsonResult<CheckReport> {
     let CheckQuery { url } = parameters(query)?;
     let target = Target::parse(&url).map_err(|error| ApiError::bad_request(format!("{error}.")))?;
-    let (settings, host) = (admin.proxy.settings(), &target.origin.host);
+    let settings = admin.proxy.settings();
+    let host = &target.origin.host;
     if let Err(refusal) = settings.sites.policy(host).check_block(host) {
         return Ok(Json(CheckReport::denied(&url, &refusal)));
     }

@@ -20,7 +20,7 @@ const MAX_LABELS: usize = 200;
 const OTHER: &str = "other";
 /// A host loses its label once it has had no request for this long, unless it is paused or its
 /// breaker is open.
-const IDLE: Duration = Duration::from_mins(10);
+const LABEL_IDLE_TIMEOUT: Duration = Duration::from_mins(10);
 
 /// The per-host metrics. They are brought up to date at each scrape.
 pub struct HostMetrics {
@@ -69,9 +69,9 @@ impl HostSample {
 }
 
 impl HostMetrics {
-    pub fn new(new: &MetricFactory) -> Self {
-        let counter = |name, help| new.counters(name, help, &["host"]);
-        let gauge = |name, help| new.gauges(name, help, &["host"]);
+    pub fn new(factory: &MetricFactory) -> Self {
+        let counter = |name, help| factory.counters(name, help, &["host"]);
+        let gauge = |name, help| factory.gauges(name, help, &["host"]);
         Self {
             counters: [
                 counter("host_requests_total", "Requests of clients for a host."),
@@ -92,18 +92,18 @@ impl HostMetrics {
                 gauge("host_paused_seconds", "How much longer a host is closed."),
                 gauge("host_gap_seconds", "The gap that a host is given."),
             ],
-            known: new.gauge("known_hosts", "Hosts in memory."),
-            paused: new.gauge(
+            known: factory.gauge("known_hosts", "Hosts in memory."),
+            paused: factory.gauge(
                 "paused_hosts",
                 "Hosts that are closed by a pause or an open breaker.",
             ),
-            open_breakers: new.gauge("open_breakers", "Hosts whose breaker is open."),
+            open_breakers: factory.gauge("open_breakers", "Hosts whose breaker is open."),
             labelled: HashSet::new(),
         }
     }
 
     /// Samples every host, gives labels to those that rank highest, and sums the rest as [`OTHER`].
-    pub fn survey(&mut self, pacer: &Pacer, sites: &Sites) {
+    pub fn refresh(&mut self, pacer: &Pacer, sites: &Sites) {
         let now = clock::now();
         let mut rest = HostSample {
             usage: pacer.take_forgotten_usage(),
@@ -117,9 +117,12 @@ impl HostMetrics {
                 .drain(MAX_LABELS.min(chosen.len())..)
                 .for_each(|(.., sample)| rest.add(&sample));
         };
-        let (mut known, mut paused, mut open_breakers) = (0, 0, 0);
+        let mut known = 0;
+        let mut paused = 0;
+        let mut open_breakers = 0;
         pacer.each_scheduler(|scheduler| {
-            let (status, usage) = (scheduler.status(), scheduler.take_unreported_usage());
+            let status = scheduler.status();
+            let usage = scheduler.take_unreported_usage();
             let is_breaker_open = status.history.failures.breaker.open_until() > now;
             let sample = HostSample {
                 usage,
@@ -137,11 +140,8 @@ impl HostMetrics {
             if is_idle(&status, usage, now) || status.pace_key.as_str() == OTHER {
                 return rest.add(&sample);
             }
-            chosen.push((
-                Reverse(sample.label_priority(self.labelled.contains(&status.pace_key))),
-                status.pace_key,
-                sample,
-            ));
+            let priority = sample.label_priority(self.labelled.contains(&status.pace_key));
+            chosen.push((Reverse(priority), status.pace_key, sample));
             // Trimming along the way bounds the memory, however many hosts there are.
             if chosen.len() > 4 * MAX_LABELS {
                 keep_best(&mut chosen, &mut rest);
@@ -158,9 +158,9 @@ impl HostMetrics {
                 .map(|(_, pace_key, _)| pace_key.clone())
                 .collect(),
         );
-        self.show(OTHER, &rest);
+        self.set_series(OTHER, &rest);
         for (_, pace_key, sample) in &chosen {
-            self.show(pace_key.as_str(), sample);
+            self.set_series(pace_key.as_str(), sample);
         }
     }
 
@@ -182,7 +182,7 @@ impl HostMetrics {
     }
 
     /// Writes `sample` to the series that have the label `host`.
-    fn show(&self, host: &str, sample: &HostSample) {
+    fn set_series(&self, host: &str, sample: &HostSample) {
         let Usage {
             requests,
             refused,
@@ -207,7 +207,9 @@ impl HostMetrics {
 
 fn is_idle(status: &HostStatus, unreported: Usage, now: Moment) -> bool {
     let has_work = unreported.requests > 0 || status.waiting + status.in_flight > 0;
-    !has_work && status.history.closed_until() <= now && status.last_asked + IDLE <= now
+    !has_work
+        && status.history.closed_until() <= now
+        && status.last_asked + LABEL_IDLE_TIMEOUT <= now
 }
 
 #[cfg(test)]
@@ -223,13 +225,11 @@ mod tests {
     async fn of_a_hundred_thousand_hosts_the_busy_and_troubled_have_labels_until_they_are_idle() {
         // The paused clock may start behind the one that moments are counted from.
         tokio::time::advance(HOUR).await;
-        let (factory, pacer) = (
-            MetricFactory::default(),
-            Pacer::new(usize::MAX, Arc::default(), RestoredState::default()),
-        );
+        let factory = MetricFactory::default();
+        let pacer = Pacer::new(usize::MAX, Arc::default(), RestoredState::default());
         let mut metrics = HostMetrics::new(&factory);
         let mut scrape = || {
-            metrics.survey(&pacer, &Sites::default());
+            metrics.refresh(&pacer, &Sites::default());
             factory.encode()
         };
         let scheduler = |name: &str| pacer.scheduler(PaceKey::named(name)).unwrap();
@@ -255,7 +255,7 @@ mod tests {
         assert!(text.contains("courtesy_host_requests_total{host=\"other\"} 99802\n"));
         assert!(scrape().contains("busy.test"));
 
-        tokio::time::advance(IDLE).await;
+        tokio::time::advance(LABEL_IDLE_TIMEOUT).await;
         let text = scrape();
         assert_eq!(text.matches("courtesy_host_gap_seconds{").count(), 2);
         assert!(text.contains("courtesy_host_paused_seconds{host=\"paused.test\"} 3000\n"));

@@ -62,9 +62,11 @@ pub struct Page {
 impl Listing {
     pub fn page(mut self, admin: &Admin, fleet: FleetSnapshot) -> Page {
         self.limit = self.limit.clamp(1, MAX_PAGE);
-        let (settings, wanted) = (admin.proxy.settings(), self.q.trim().to_lowercase());
+        let settings = admin.proxy.settings();
+        let wanted = self.q.trim().to_lowercase();
         let end = self.offset.saturating_add(self.limit);
-        let (mut hosts, mut total) = (Vec::new(), 0);
+        let mut hosts = Vec::new();
+        let mut total = 0;
         let consider = |status: HostStatus| {
             total += 1;
             hosts.push((HostView::new(&status, &settings.sites), status.origins));
@@ -95,12 +97,13 @@ impl Listing {
             .skip(self.offset)
             .map(with_sitemaps)
             .collect();
-        let next = serde_urlencoded::to_string(Self {
+        let next_query = Self {
             offset: end,
             ..self
-        })
-        .ok()
-        .filter(|_| end < total);
+        };
+        let next = serde_urlencoded::to_string(next_query)
+            .ok()
+            .filter(|_| end < total);
         Page {
             hosts,
             total,

@@ -42,7 +42,7 @@ const MAX_BODY: usize = 4096;
 const MAX_HEAD: usize = 128 * 1024;
 
 /// A permit for each open connection. A connection that gets none is closed at once.
-static SLOTS: Semaphore = Semaphore::const_new(256);
+static CONNECTION_PERMITS: Semaphore = Semaphore::const_new(256);
 
 /// The state that the admin routes share.
 pub struct Admin {
@@ -89,20 +89,25 @@ impl Admin {
 
     /// Runs `work` that iterates over every host, of which there may be a million. It runs on a
     /// blocking thread, away from those that serve requests, and only one such scan runs at a time.
-    async fn survey<T: Send + 'static>(
+    async fn scan_hosts<T: Send + 'static>(
         self: Arc<Self>,
         work: impl FnOnce(&Self) -> T + Send + 'static,
     ) -> Result<T, ApiError> {
-        static SURVEYING: Semaphore = Semaphore::const_new(1);
-        let turn = SURVEYING.acquire().await;
-        let done = tokio::task::spawn_blocking(move || (work(&self), turn).0).await;
+        static ONE_SCAN: Semaphore = Semaphore::const_new(1);
+        let permit = ONE_SCAN.acquire().await;
+        let done = tokio::task::spawn_blocking(move || {
+            // The thread holds the permit, since it goes on even if the request is cancelled.
+            let _permit = permit;
+            work(&self)
+        })
+        .await;
         done.map_err(|_| Refusal::shutting_down().into())
     }
 }
 
 /// Serves one connection to the admin listener.
 pub async fn serve(routes: Router, tcp: TcpStream) {
-    let Ok(_slot) = SLOTS.try_acquire() else {
+    let Ok(_permit) = CONNECTION_PERMITS.try_acquire() else {
         return;
     };
     let connection = http1::Builder::new()
@@ -126,12 +131,12 @@ async fn readiness(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
 
 async fn metrics(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
     let text = admin
-        .survey(|admin| {
+        .scan_hosts(|admin| {
             static HOSTS: LazyLock<Mutex<HostMetrics>> =
                 LazyLock::new(|| HostMetrics::new(&METRICS.factory).into());
             HOSTS
                 .lock()
-                .survey(&admin.pacer, &admin.proxy.settings().sites);
+                .refresh(&admin.pacer, &admin.proxy.settings().sites);
             METRICS.store_up.set(admin.pacer.store.is_up().into());
             METRICS.encode()
         })

@@ -37,7 +37,8 @@ pub struct HostView {
 
 impl HostView {
     pub fn new(status: &HostStatus, sites: &Sites) -> Self {
-        let (history, now) = (&status.history, clock::now());
+        let history = &status.history;
+        let now = clock::now();
         let gap = status.gap(&sites.policy_for_key(&status.pace_key).pace);
         let closed_until = Some(history.closed_until()).filter(|until| *until > now);
         let reason = |until| match history.pause.cause {
@@ -92,10 +93,8 @@ struct LineView {
 
 impl RobotsView {
     pub fn new(origin: &Origin, copy: &RobotsCopy, agent: &str) -> Self {
-        let (lines, refusals) = (
-            robots_txt::annotated(&copy.file(), agent),
-            copy.refusals_by_line(),
-        );
+        let lines = robots_txt::annotated(&copy.file(), agent);
+        let refusals = copy.refusals_by_line();
         let view = |((text, binds), number)| LineView {
             text,
             binds,

@@ -41,13 +41,15 @@ pub enum Error {
     #[error(transparent)]
     Listen(#[from] ListenError),
     #[error(
-        "sites' certificates can't be verified: {0}; install the system's CA certificates, or list some in upstream.extra_roots"
+        "sites' certificates can't be verified: {0}; install the system's CA certificates, \
+         or list some in upstream.extra_roots"
     )]
     Roots(#[from] rustls::Error),
     #[error(transparent)]
     StateFolder(#[from] StateFolderError),
     #[error(
-        "another Courtesy is using the state folder {0}; stop it, or give this one its own with --state-dir"
+        "another Courtesy is using the state folder {0}; stop it, \
+         or give this one its own with --state-dir"
     )]
     FolderInUse(PathBuf),
     #[error("the Courtesy that owns the state folder can't take this run in: {0}")]

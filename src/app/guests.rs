@@ -77,7 +77,7 @@ impl JsonChannel {
 }
 
 /// The owner's end: serves one guest until it leaves or the process stops.
-pub(super) async fn host(
+pub(super) async fn serve_guest(
     process: Arc<ProcessServices>,
     token: Sha256,
     admin_address: SocketAddr,
@@ -91,7 +91,8 @@ pub(super) async fn host(
         channel.receive::<Hello>(MAX_MESSAGE).await
     };
     let hello = timeout(HANDSHAKE_TIMEOUT, handshake).await??;
-    let (stats, mut reloads) = (Arc::new(RunStats::default()), process.settings.subscribe());
+    let stats = Arc::new(RunStats::default());
+    let mut reloads = process.settings.subscribe();
     let proxy_listener = match open_listener(&process, &hello, stats.clone()) {
         Ok(proxy_listener) => proxy_listener,
         Err(error) => return channel.send(&Err::<Welcome, _>(error.to_string())).await,
@@ -112,7 +113,9 @@ pub(super) async fn host(
         // keeps the ones that it has.
         follow_reload(&process, &hello, &proxy_listener).ok();
         }
-                    () = tokio::time::sleep(UPDATE_INTERVAL) => channel.send(&stats.take_update()).await?,
+                    () = tokio::time::sleep(UPDATE_INTERVAL) => {
+                        channel.send(&stats.take_update()).await?;
+                    }
                 }
     };
     proxy_listener.close(drain).await;
@@ -133,7 +136,7 @@ fn open_listener(
     let settings = hello
         .inputs
         .settings_for_run()?
-        .hosted_by(&process.settings(), listener.address.port());
+        .under_owner(&process.settings(), listener.address.port());
     if settings.store.url.is_some() && settings.store != process.settings().store {
         return Err(Error::Usage(
             "its [store] is not this run's; stop it, or use another --state-dir".into(),
@@ -151,7 +154,7 @@ fn follow_reload(
     let settings = hello
         .inputs
         .settings_for_run()?
-        .hosted_by(&process.settings(), proxy_listener.address.port());
+        .under_owner(&process.settings(), proxy_listener.address.port());
     let (snapshot, services) = process.prepare(&settings, Some(&proxy_listener.proxy))?;
     proxy_listener.proxy.reload(snapshot, services);
     Ok(())
@@ -174,7 +177,7 @@ impl Guest {
             channel
                 .send(&Hello {
                     protocol: PROTOCOL,
-                    inputs: inputs.clone().anchored(folder),
+                    inputs: inputs.clone().with_absolute_paths(folder),
                     port,
                 })
                 .await?;

@@ -38,7 +38,8 @@ impl ProxyListener {
         stats: Option<Arc<RunStats>>,
     ) -> Result<Self, Error> {
         let authority = Arc::new(CertificateAuthority::open(&settings.server.ca_dir()?)?);
-        let (stopping, connections) = (process.stopping.child_token(), TaskTracker::new());
+        let stopping = process.stopping.child_token();
+        let connections = TaskTracker::new();
         let (snapshot, services) = process.prepare(settings, None)?;
         let proxy = Proxy::new(
             snapshot,

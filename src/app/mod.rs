@@ -42,7 +42,7 @@ pub struct App {
     process: Arc<ProcessServices>,
     /// A task for each connected guest.
     guests: TaskTracker,
-    _ownership: FolderLock,
+    _folder_lock: FolderLock,
 }
 
 impl App {
@@ -62,7 +62,8 @@ impl App {
         admin_listener: Listener,
         stats: Option<Arc<RunStats>>,
     ) -> Result<Self, Error> {
-        let (settings, guest_listener) = (Arc::new(settings), loopback(0)?);
+        let settings = Arc::new(settings);
+        let guest_listener = loopback(0)?;
         let admin_address = admin_listener.address;
         let process = Arc::new(ProcessServices::new(
             settings.clone(),
@@ -94,7 +95,7 @@ impl App {
             admin_address,
             process,
             guests,
-            _ownership: folder_lock,
+            _folder_lock: folder_lock,
         })
     }
 
@@ -183,20 +184,18 @@ fn accept_guests(
         token: secret::new_token()?,
     };
     folder_lock.write_owner_info(&owner_info)?;
-    let (guests, token, stopping) = (
-        TaskTracker::new(),
-        Sha256::of(&owner_info.token),
-        process.stopping.clone(),
-    );
+    let guests = TaskTracker::new();
+    let token = Sha256::of(&owner_info.token);
+    let stopping = process.stopping.clone();
     // Closing the tracker makes a wait on it end whenever it is empty. It still takes new tasks.
     guests.close();
     let process = process.clone();
     tokio::spawn(listener.accept(guests.clone(), stopping, move |tcp, _| {
-        let visit = guests::host(process.clone(), token, admin_address, tcp);
+        let session = guests::serve_guest(process.clone(), token, admin_address, tcp);
         async {
-            visit
-                .await
-                .unwrap_or_else(|error| debug!("a guest left abruptly: {error}"));
+            if let Err(error) = session.await {
+                debug!("a guest left abruptly: {error}");
+            }
         }
     }));
     Ok(guests)

@@ -31,7 +31,8 @@ impl RunRole {
     /// free one.
     pub async fn take(inputs: &SettingsInputs, port: u16) -> Result<Self, Error> {
         let settings = inputs.settings_for_run()?;
-        let (folder, gives_up) = (settings.server.state_dir()?, clock::now() + JOIN_TIMEOUT);
+        let folder = settings.server.state_dir()?;
+        let deadline = clock::now() + JOIN_TIMEOUT;
         loop {
             let in_use = match FolderLock::acquire(&folder) {
                 Ok(folder_lock) => {
@@ -50,7 +51,7 @@ impl RunRole {
                 Err(error) => return Err(error),
             };
             match Guest::join(&folder, inputs, port).await {
-                Err(Error::Io(_)) if clock::now() < gives_up => sleep(RETRY_INTERVAL).await,
+                Err(Error::Io(_)) if clock::now() < deadline => sleep(RETRY_INTERVAL).await,
                 Err(Error::Io(_)) => return Err(in_use),
                 joined => return joined.map(Self::Guest),
             }

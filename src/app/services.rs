@@ -33,7 +33,8 @@ pub struct ProcessServices {
 impl ProcessServices {
     /// Opens the store and starts the services. The caller must hold the state folder's lock.
     pub fn new(settings: Arc<Settings>, listeners: Vec<SocketAddr>) -> Result<Self, Error> {
-        let (server, sinks) = (&settings.server, Arc::new(RecordSinks::start()));
+        let server = &settings.server;
+        let sinks = Arc::new(RecordSinks::start());
         sinks.audit_to(server.audit_log.as_deref())?;
         let (disk, restored) = Disk::open(&server.state_dir()?, server.max_hosts)?;
         let valkey = Valkey::start(&settings.store, &settings.upstream.extra_roots)?;

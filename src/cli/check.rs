@@ -51,7 +51,12 @@ pub async fn run(arguments: &Arguments, settings: &Settings) -> Result<ExitCode,
     let mut worst = 0;
     for url in urls(&arguments.urls)? {
         let report = source.report(&url, settings).await;
-        worst = worst.max(report.allowed.map_or(USAGE, |allowed| u8::from(!allowed)));
+        let code = match report.allowed {
+            Some(true) => 0,
+            Some(false) => 1,
+            None => USAGE,
+        };
+        worst = worst.max(code);
         if let (None, Some(cause)) = (report.allowed, &report.detail) {
             say(cause);
         }
@@ -136,7 +141,7 @@ impl RobotsSource {
     ) -> Result<Arc<RobotsCopy>, Refusal> {
         match self {
             Self::File { bytes, copy } => {
-                let new = || {
+                let parse = || {
                     RobotsCopy::new(RobotsResponse::new(
                         origin.robots_txt(),
                         StatusCode::OK,
@@ -144,7 +149,7 @@ impl RobotsSource {
                         bytes,
                     ))
                 };
-                Ok(copy.get_or_insert_with(new).clone())
+                Ok(copy.get_or_insert_with(parse).clone())
             }
             Self::Sites {
                 snapshot,
@@ -156,7 +161,10 @@ impl RobotsSource {
                 }
                 let site = services.site(origin.clone(), snapshot).await?;
                 let result = services.robots.obtain(&site, max_wait).await;
-                result.inspect_err(|refusal| drop(failed.insert(origin.clone(), refusal.clone())))
+                if let Err(refusal) = &result {
+                    failed.insert(origin.clone(), refusal.clone());
+                }
+                result
             }
         }
     }

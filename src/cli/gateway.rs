@@ -34,7 +34,8 @@ impl GatewayFlags {
             (Some(url), Some(path)) => (url, PathBuf::from(path)),
             _ => {
                 return Err(usage(
-                    "--proxy and --ca go together; the gateway serves its CA at /ca.pem on its admin listener",
+                    "--proxy and --ca go together; \
+                     the gateway serves its CA at /ca.pem on its admin listener",
                 ));
             }
         };

@@ -28,16 +28,16 @@ pub fn run(settings: &Settings) -> Result<(), Error> {
         .filter_map(|identity| Some(&*identity.signing.as_ref()?.agent))
         .collect();
     if agents.is_empty() {
-        say(
-            "set agent under [identity.signing] and run this again, for the headers that sign this directory",
-        );
+        say("set agent under [identity.signing] and run this again, \
+             for the headers that sign this directory");
     }
     for Target { origin, .. } in agents
         .into_iter()
         .filter_map(|agent| Target::parse(agent).ok())
     {
         say(&format!(
-            "serve exactly that at {origin}{DIRECTORY_PATH}, with these headers. They hold for {DAYS_VALID} days:"
+            "serve exactly that at {origin}{DIRECTORY_PATH}, with these headers. \
+             They hold for {DAYS_VALID} days:"
         ));
         for (name, value) in signing::directory_headers(
             &key,

@@ -65,7 +65,7 @@ enum Command {
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     // For `check`, exit code 1 means "denied", so its errors must exit with 2 or more.
-    let least = if matches!(cli.command, Command::Check(_)) {
+    let min_error_code = if matches!(cli.command, Command::Check(_)) {
         USAGE
     } else {
         1
@@ -75,7 +75,7 @@ pub fn main() -> ExitCode {
         if !matches!(&error, Error::Io(cause) if cause.kind() == io::ErrorKind::BrokenPipe) {
             say(&error);
         }
-        ExitCode::from(error.exit_code().max(least))
+        ExitCode::from(error.exit_code().max(min_error_code))
     })
 }
 
@@ -112,7 +112,12 @@ fn block_on<T>(command: impl Future<Output = Result<T, Error>>) -> Result<T, Err
 }
 
 /// Prints a message for the user on standard error, with control characters escaped.
-fn say(news: &(impl ToString + ?Sized)) {
+fn say(message: &(impl ToString + ?Sized)) {
     // If standard error is closed, there is nowhere to report that.
-    writeln!(io::stderr(), "courtesy: {}", printable(&news.to_string())).ok();
+    writeln!(
+        io::stderr(),
+        "courtesy: {}",
+        printable(&message.to_string())
+    )
+    .ok();
 }

@@ -49,7 +49,8 @@ pub fn run(arguments: &Arguments) -> Result<(), Error> {
             ))
         })?;
     }
-    let (mut output, mut is_empty) = (BufWriter::new(io::stdout().lock()), true);
+    let mut output = BufWriter::new(io::stdout().lock());
+    let mut is_empty = true;
     for report in builder.reports() {
         is_empty = false;
         if arguments.json {
@@ -73,8 +74,10 @@ pub fn run(arguments: &Arguments) -> Result<(), Error> {
 
 fn read(path: &Path, builder: &mut ReportBuilder) -> io::Result<()> {
     let mut input = open(path)?;
-    let (mut line, mut number) = (Vec::new(), 0u64);
-    let (mut skipped, mut first_skipped) = (0u64, None);
+    let mut line = Vec::new();
+    let mut number = 0u64;
+    let mut skipped = 0u64;
+    let mut first_skipped = None;
     while input.by_ref().take(MAX_LINE).read_until(b'\n', &mut line)? > 0 {
         number += 1;
         let json = line

@@ -30,11 +30,12 @@ pub fn build() -> Result<Runtime, Error> {
         }
         None => std::thread::available_parallelism().map_or(1, usize::from) / CORES_A_THREAD,
     };
-    Ok(match threads {
+    let runtime = match threads {
         0 | 1 => Builder::new_current_thread().enable_all().build(),
         _ => Builder::new_multi_thread()
             .worker_threads(threads)
             .enable_all()
             .build(),
-    }?)
+    };
+    Ok(runtime?)
 }

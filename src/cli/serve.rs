@@ -12,10 +12,8 @@ use crate::support::text::printable;
 use crate::telemetry::metrics::METRICS;
 
 pub async fn run(flags: &Flags) -> Result<(), Error> {
-    let (mut interrupt, mut terminate) = (
-        signal(SignalKind::interrupt())?,
-        signal(SignalKind::terminate())?,
-    );
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     let mut asked_to_stop = async || {
         tokio::select! {
             _ = interrupt.recv() => {}
@@ -76,8 +74,13 @@ fn banner(app: &App, settings: &Settings) -> Result<String, Error> {
         settings,
     )?;
     Ok(format!(
-        "Courtesy {}\n  proxy     http://{}\n  admin     http://{}\n  identity  {}\n  CA        {}\n\n\
-         Paste this into the scraper's shell (for aiohttp, Java or an older Node, use `courtesy env`):\n{}\n",
+        "Courtesy {}\
+         \n  proxy     http://{}\
+         \n  admin     http://{}\
+         \n  identity  {}\
+         \n  CA        {}\
+         \n\nPaste this into the scraper's shell \
+         (for aiohttp, Java or an older Node, use `courtesy env`):\n{}\n",
         env!("CARGO_PKG_VERSION"),
         app.proxy_listener.address,
         app.admin_address,

@@ -105,7 +105,7 @@ impl SettingsInputs {
 
     /// Makes the paths of the file and the state folder absolute, for a process that has another
     /// working folder and another home.
-    pub fn anchored(mut self, state_dir: &Path) -> Self {
+    pub fn with_absolute_paths(mut self, state_dir: &Path) -> Self {
         self.source.path = std::path::absolute(&self.source.path).unwrap_or(self.source.path);
         self.flags.state_dir = Some(state_dir.to_string_lossy().into_owned());
         self
@@ -133,11 +133,11 @@ impl Settings {
     /// Combines a guest's settings with those of the state folder's owner. The stricter of their
     /// site policies applies, and the `[upstream]` routes of both. `port` is the guest's proxy
     /// port.
-    pub fn hosted_by(mut self, host: &Self, port: u16) -> Self {
+    pub fn under_owner(mut self, owner: &Self, port: u16) -> Self {
         // This can't collide with a client's name, which never has a colon.
         self.guest_fairness_key = Some(format!("guest:{port}").into());
-        self.sites.owner = Some(host.sites.clone().into());
-        self.upstream.add_routes(&host.upstream);
+        self.sites.owner = Some(owner.sites.clone().into());
+        self.upstream.add_routes(&owner.upstream);
         self
     }
 
@@ -148,25 +148,33 @@ impl Settings {
         flags: &Flags,
         mut policy: SitePolicy,
     ) -> Result<Self, ConfigError> {
-        let (mut settings, mut anonymous_place) = (Self::default(), String::new());
+        let mut settings = Self::default();
+        let mut anonymous_place = String::new();
         let entries = source.parse()?;
         Table::top(source, &entries).read_whole(|file| {
             file.section("identity", |table| settings.identity.read(table))?;
             file.section("server", |table| {
-                (settings.listen_place, anonymous_place) = (table.place("listen"), table.place("anonymous"));
+                settings.listen_place = table.place("listen");
+                anonymous_place = table.place("anonymous");
                 settings.server.read(table)
             })?;
             file.section("upstream", |table| settings.upstream.read(table))?;
             file.section("store", |table| settings.store.read(table))?;
             site::read_policy(file, &mut policy, true)?;
-            // Flags come before the sites, which inherit from what they set.
+            // The flags are applied before the sites are read, so that each site inherits them.
             settings.apply(flags, &mut policy)?;
             settings.identity.key_file = settings.server.signing_key_file().ok();
             settings.sites = site::read_sites(file, policy)?;
             settings.clients = clients::read(file, &settings.identity)?;
-            if settings.server.anonymous && settings.sites.caches().any(|cache| !cache.keep.is_zero()) {
-                let problem = "with cache.keep (or --keep), strangers would be served each other's pages; remove one of the two, and give each user a [[client]]";
-                return Err(ConfigError { place: anonymous_place, problem: problem.into() });
+            let keeps_pages = settings.sites.caches().any(|cache| !cache.keep.is_zero());
+            if settings.server.anonymous && keeps_pages {
+                let problem = "with cache.keep (or --keep), \
+                    strangers would be served each other's pages; remove one of the two, \
+                    and give each user a [[client]]";
+                return Err(ConfigError {
+                    place: anonymous_place,
+                    problem: problem.into(),
+                });
             }
             Ok(settings)
         })
@@ -175,10 +183,12 @@ impl Settings {
     /// Overwrites each setting for which a flag or a variable was given.
     fn apply(&mut self, given: &Flags, policy: &mut SitePolicy) -> Result<(), ConfigError> {
         use flags::{get, set};
-        let (server, pace) = (&mut self.server, &mut policy.pace);
+        let server = &mut self.server;
+        let pace = &mut policy.pace;
         self.identity.apply(given);
         if let Some(address) = get("listen", given.listen.as_ref(), socket_address)? {
-            (server.listen, self.listen_place) = (address, flags::place("listen"));
+            server.listen = address;
+            self.listen_place = flags::place("listen");
         }
         set(
             "admin-listen",
@@ -221,7 +231,8 @@ impl Settings {
         )?;
 
         if let Some(keep) = get("keep", given.keep.as_ref(), duration(ANY_DURATION))? {
-            (policy.cache.keep, policy.cache.enabled) = (keep, true);
+            policy.cache.keep = keep;
+            policy.cache.enabled = true;
         }
         let url = |text: &str| StoreUrl::parse(text).map(Some);
         set(
@@ -246,7 +257,8 @@ impl Settings {
         fn keep<T: Clone + PartialEq>(new: &mut T, running: &T) -> bool {
             std::mem::replace(new, running.clone()) != *running
         }
-        let (new, old) = (&mut self.server, &running.server);
+        let new = &mut self.server;
+        let old = &running.server;
         let keys = [
             ("server.listen", keep(&mut new.listen, &old.listen)),
             (

@@ -59,7 +59,7 @@ fn read_cache(
 }
 
 fn read_robots(table: &mut Table<'_>, robots: &mut RobotsPolicy) -> Result<(), ConfigError> {
-    let stance = || {
+    let allow_or_deny = || {
         one(choice([
             ("allow", AllowOrDeny::Allow),
             ("deny", AllowOrDeny::Deny),
@@ -68,8 +68,12 @@ fn read_robots(table: &mut Table<'_>, robots: &mut RobotsPolicy) -> Result<(), C
     // RFC 9309, section 2.4: a copy is not used for more than 24 hours.
     table.set("ttl", &mut robots.ttl, one(duration(Duration::ZERO..=DAY)))?;
     table.set("timeout", &mut robots.timeout, one(duration(ABOVE_ZERO)))?;
-    table.set("on_forbidden", &mut robots.on_forbidden, stance())?;
-    table.set("on_unreachable", &mut robots.on_unreachable, stance())?;
+    table.set("on_forbidden", &mut robots.on_forbidden, allow_or_deny())?;
+    table.set(
+        "on_unreachable",
+        &mut robots.on_unreachable,
+        allow_or_deny(),
+    )?;
     table.set("visit_time", &mut robots.visit_time, one(boolean))
 }
 
@@ -123,7 +127,8 @@ fn read_entry(table: &mut Table<'_>, mut policy: SitePolicy) -> Result<SiteEntry
     table.set("permit", &mut policy.permit, many(permitted_path))?;
     table.set("block", &mut policy.block, one(boolean))?;
     table.set("passthrough", &mut policy.passthrough, one(boolean))?;
-    if let (Some(true), Some(first)) = (table.get("shared", one(boolean))?, hosts.first()) {
+    let is_shared = table.get("shared", one(boolean))?.unwrap_or(false);
+    if is_shared && let Some(first) = hosts.first() {
         policy.pace.group = Grouping::Shared(PaceKey::named(&first.to_string()));
     }
     policy.reason = table

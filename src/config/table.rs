@@ -28,7 +28,8 @@ impl SettingsFile {
             ConfigError {
                 place: self.place(error.span().map_or(0, |span| span.start)),
                 problem: format!(
-                    r#"this is not TOML: {problem}; write each setting once, as key = value, with text in "quotes""#
+                    "this is not TOML: {problem}; write each setting once, as key = value, \
+                     with text in \"quotes\""
                 ),
             }
         });

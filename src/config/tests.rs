@@ -21,7 +21,8 @@ fn policy(settings: &Settings, host: &str) -> std::sync::Arc<SitePolicy> {
 
 #[test]
 fn the_default_file_holds_the_defaults() {
-    let (file, defaults) = (settings(DEFAULT_FILE), Settings::default());
+    let file = settings(DEFAULT_FILE);
+    let defaults = Settings::default();
     assert_eq!(file.server, defaults.server);
     assert_eq!(file.upstream, defaults.upstream);
     assert_eq!(file.sites, defaults.sites);

@@ -45,10 +45,8 @@ pub struct ParentProxy {
 
 impl ParentProxy {
     fn parse(text: &str) -> Option<Self> {
-        let (url, origin) = (
-            url::Url::parse(text).ok()?,
-            Target::parse(text).ok()?.origin,
-        );
+        let url = url::Url::parse(text).ok()?;
+        let origin = Target::parse(text).ok()?.origin;
         let credentials = format!("{}:{}", url.username(), url.password().unwrap_or_default());
         let encoded = BASE64_STANDARD.encode(percent_decode_str(&credentials).collect::<Vec<u8>>());
         let mut value = HeaderValue::try_from(format!("Basic {encoded}")).ok()?;
@@ -106,7 +104,8 @@ impl UpstreamSettings {
         let root_files = table.get("extra_roots", many(|text| roots(&path(text)?)))?;
         self.extra_roots = root_files.unwrap_or_default().concat();
         // The error does not quote the value, since it may hold a password.
-        let mend = r#"write it like "http://parent.example:8080", with any user:password@ before the host"#;
+        let mend = "write it like \"http://parent.example:8080\", \
+            with any user:password@ before the host";
         self.proxy = table.get(
             "proxy",
             one(|text| ParentProxy::parse(text).ok_or(mend.into())),

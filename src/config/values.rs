@@ -80,7 +80,8 @@ pub fn duration(range: RangeInclusive<Duration>) -> impl Fn(&str) -> Result<Dura
     move |text| match duration::parse(text) {
         Ok(duration) if range.contains(&duration) => Ok(duration),
         Ok(_) => {
-            let (least, most) = (Human(*range.start()), Human(*range.end()));
+            let least = Human(*range.start());
+            let most = Human(*range.end());
             Err(format!(
                 "{text:?} is out of range; give at least {least} and at most {most}"
             ))
@@ -99,7 +100,8 @@ where
             .parse()
             .ok()
             .filter(|number| range.contains(number));
-        let (least, most) = (range.start(), range.end());
+        let least = range.start();
+        let most = range.end();
         number.ok_or_else(|| format!("{text:?} will not do; give a number from {least} to {most}"))
     }
 }

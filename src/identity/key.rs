@@ -12,11 +12,13 @@ use crate::support::secret::Sha256;
 #[derive(Debug, thiserror::Error)]
 pub enum KeyError {
     #[error(
-        "can't read the signing key {path}: {source}; create it with `courtesy keygen`, or check its permissions"
+        "can't read the signing key {path}: {source}; create it with `courtesy keygen`, \
+         or check its permissions"
     )]
     Read { path: PathBuf, source: io::Error },
     #[error(
-        "{0} holds no Ed25519 key in PKCS#8 PEM; restore it, or move it away and run `courtesy keygen`"
+        "{0} holds no Ed25519 key in PKCS#8 PEM; restore it, \
+         or move it away and run `courtesy keygen`"
     )]
     Unfit(PathBuf),
     #[error("can't create {path}: {source}; name a folder that you may write to in server.ca_dir")]
@@ -63,10 +65,8 @@ impl SigningKey {
 
     /// The key directory: a JWKS with the public key.
     pub fn directory(&self) -> String {
-        let (id, x) = (
-            &self.id,
-            BASE64_URL_SAFE_NO_PAD.encode(self.pair.public_key()),
-        );
+        let id = &self.id;
+        let x = BASE64_URL_SAFE_NO_PAD.encode(self.pair.public_key());
         format!(
             r#"{{"keys":[{{"kty":"OKP","crv":"Ed25519","kid":"{id}","x":"{x}","use":"sig"}}]}}"#
         )
@@ -86,10 +86,9 @@ fn create(path: &Path) -> io::Result<()> {
         .map_err(io::Error::other)?;
     // A temporary file is readable only by its owner, as a private key should be.
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    let unix = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
-    file.write_all(
-        pem::encode_config(&pem::Pem::new("PRIVATE KEY", der.as_ref()), unix).as_bytes(),
-    )?;
+    let style = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+    let text = pem::encode_config(&pem::Pem::new("PRIVATE KEY", der.as_ref()), style);
+    file.write_all(text.as_bytes())?;
     file.as_file().sync_all()?;
     match file.persist_noclobber(path) {
         // If another process created the key meanwhile, that key is kept.

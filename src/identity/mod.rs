@@ -116,11 +116,11 @@ impl Identity {
     /// A warning for the operator if the contact is at a domain for examples, such as example.com.
     pub fn warning(&self) -> Option<String> {
         let labels: Vec<&str> = self.contact.host.as_str().rsplit('.').take(2).collect();
-        matches!(
+        let is_example = matches!(
             labels[..],
             ["example", ..] | ["com" | "org" | "net", "example"]
-        )
-        .then(|| {
+        );
+        is_example.then(|| {
             let contact = &self.contact.text;
             format!("the contact {contact} is only an example: give one that site owners can reach")
         })

@@ -17,7 +17,7 @@ pub const HEADERS: [&str; 3] = ["signature-agent", "signature-input", "signature
 const LABEL: &str = "sig1";
 /// How long a signature is valid. It is short, since until it expires the signature can be replayed
 /// to the same site.
-const LIFE: Duration = Duration::from_mins(5);
+const LIFETIME: Duration = Duration::from_mins(5);
 
 /// Signs requests with one key.
 #[derive(Debug)]
@@ -48,14 +48,12 @@ impl Signer {
         let parameters = parameters(
             &self.key,
             now,
-            LIFE,
+            LIFETIME,
             Some(&BASE64_STANDARD.encode(nonce)),
             "web-bot-auth",
         );
-        for (name, value) in HEADERS
-            .into_iter()
-            .zip(self.headers(LABEL, &authority, &parameters))
-        {
+        let values = self.headers(LABEL, &authority, &parameters);
+        for (name, value) in HEADERS.into_iter().zip(values) {
             if let Ok(value) = value.try_into() {
                 headers.insert(HeaderName::from_static(name), value);
             }
@@ -88,7 +86,7 @@ pub fn directory_headers(
     directory: &str,
     origin: &Origin,
     now: Duration,
-    life: Duration,
+    lifetime: Duration,
 ) -> [(&'static str, String); 4] {
     let digest = format!(
         "sha-256=:{}:",
@@ -98,7 +96,13 @@ pub fn directory_headers(
         (r#""@authority";req"#, &*origin.authority()),
         (r#""content-digest""#, &digest),
     ];
-    let parameters = parameters(key, now, life, None, "http-message-signatures-directory");
+    let parameters = parameters(
+        key,
+        now,
+        lifetime,
+        None,
+        "http-message-signatures-directory",
+    );
     let [input, signature] = sign(key, "binding0", components, &parameters);
     [
         (
@@ -115,11 +119,13 @@ pub fn directory_headers(
 fn parameters(
     key: &SigningKey,
     now: Duration,
-    life: Duration,
+    lifetime: Duration,
     nonce: Option<&str>,
     tag: &str,
 ) -> String {
-    let (id, created, expires) = (&key.id, now.as_secs(), (now + life).as_secs());
+    let id = &key.id;
+    let created = now.as_secs();
+    let expires = (now + lifetime).as_secs();
     let nonce = nonce
         .map(|nonce| format!(r#";nonce="{nonce}""#))
         .unwrap_or_default();

@@ -40,7 +40,9 @@ impl Child {
         loop {
             tokio::select! {
                 status = self.process.wait() => return status.map(exit_code),
-                Some(signal) = self.relay.next() => signal.pass_on(self.process.id(), &before_suspending),
+                Some(signal) = self.relay.next() => {
+                    signal.pass_on(self.process.id(), &before_suspending);
+                }
             }
         }
     }

@@ -19,7 +19,7 @@ use crate::support::secret::Sha256;
 /// The usual proxy variables. All are set, since each client reads its own subset of them.
 const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"];
 /// Variables that some clients prefer to the usual ones. They are overwritten only if already set.
-const RIVAL_PROXY_VARIABLES: [&str; 5] = [
+const OVERRIDING_PROXY_VARIABLES: [&str; 5] = [
     "ALL_PROXY",
     "all_proxy",
     "npm_config_proxy",
@@ -97,28 +97,21 @@ impl Environment {
     /// Sets the proxy variables, with `bypassed` as the hosts that are reached directly.
     fn point_at(&mut self, gateway: &Gateway, bypassed: &[&str]) {
         let is_set = |name: &&str| env::var_os(name).is_some();
-        for name in PROXY_VARIABLES
-            .into_iter()
-            .chain(RIVAL_PROXY_VARIABLES.into_iter().filter(is_set))
-        {
+        let overriding = OVERRIDING_PROXY_VARIABLES.into_iter().filter(is_set);
+        for name in PROXY_VARIABLES.into_iter().chain(overriding) {
             self.set(name, &gateway.url);
         }
         // An inherited `NO_PROXY` would let traffic escape, so it is replaced. Listing the proxy
         // itself keeps axios from sending its requests through twice. That is left out for an IPv6
         // address, which httpx can't parse there.
         let Origin { host, port, .. } = &gateway.origin;
-        let own = (!host.ip().is_some_and(|ip| ip.is_ipv6())).then(|| format!("{host}:{port}"));
-        let list = own
-            .as_deref()
-            .iter()
-            .chain(bypassed)
-            .copied()
-            .collect::<Vec<_>>()
-            .join(",");
-        for name in ["NO_PROXY", "no_proxy"]
-            .into_iter()
-            .chain(Some("npm_config_no_proxy").filter(is_set))
-        {
+        let is_ipv6 = host.ip().is_some_and(|ip| ip.is_ipv6());
+        let proxy_itself = (!is_ipv6).then(|| format!("{host}:{port}"));
+        let mut direct = Vec::from_iter(proxy_itself.as_deref());
+        direct.extend(bypassed);
+        let list = direct.join(",");
+        let npm_variable = Some("npm_config_no_proxy").filter(is_set);
+        for name in ["NO_PROXY", "no_proxy"].into_iter().chain(npm_variable) {
             self.set(name, &list);
         }
     }
@@ -184,10 +177,8 @@ impl Environment {
 /// The loopback hosts that bypass the proxy, so that local drivers and databases keep working. An
 /// address that `allow_networks` covers is meant to be crawled, so it is not among them.
 fn bypassed_hosts(settings: &Settings) -> Vec<&'static str> {
-    let (v4, v6) = (
-        IpAddr::from(Ipv4Addr::LOCALHOST),
-        IpAddr::from(Ipv6Addr::LOCALHOST),
-    );
+    let v4 = IpAddr::from(Ipv4Addr::LOCALHOST);
+    let v6 = IpAddr::from(Ipv6Addr::LOCALHOST);
     let is_crawled = |ip: &IpAddr| {
         settings
             .upstream
@@ -230,7 +221,8 @@ fn wgetrc(bundle: &str) -> String {
 }
 
 fn java_options(proxy: &Origin, trust_store: &str, bypassed: &[&str]) -> String {
-    let (host, port) = (proxy.host.as_str().trim_matches(['[', ']']), proxy.port);
+    let host = proxy.host.as_str().trim_matches(['[', ']']);
+    let port = proxy.port;
     // Java adds all of loopback to any `nonProxyHosts` that isn't empty, so one name is enough.
     let direct = if bypassed.contains(&"localhost") {
         "localhost"
@@ -238,8 +230,10 @@ fn java_options(proxy: &Origin, trust_store: &str, bypassed: &[&str]) -> String 
         ""
     };
     format!(
-        "-Dhttp.proxyHost={host} -Dhttp.proxyPort={port} -Dhttps.proxyHost={host} -Dhttps.proxyPort={port} \
-         -Dhttp.nonProxyHosts={direct} -Djavax.net.ssl.trustStoreType=PKCS12 -Djavax.net.ssl.trustStore={}",
+        "-Dhttp.proxyHost={host} -Dhttp.proxyPort={port} \
+         -Dhttps.proxyHost={host} -Dhttps.proxyPort={port} \
+         -Dhttp.nonProxyHosts={direct} \
+         -Djavax.net.ssl.trustStoreType=PKCS12 -Djavax.net.ssl.trustStore={}",
         quoted_if_needed(trust_store)
     )
 }

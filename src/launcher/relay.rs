@@ -23,7 +23,8 @@ impl SignalRelay {
         // signal-hook is used because tokio's signals can't tell a key press from a `kill`.
         let mut caught =
             SignalsInfo::<WithOrigin>::new([SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGTSTP])?;
-        let (handle, (sender, signals)) = (caught.handle(), mpsc::channel(16));
+        let handle = caught.handle();
+        let (sender, signals) = mpsc::channel(16);
         std::thread::spawn(move || {
             caught
                 .forever()

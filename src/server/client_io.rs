@@ -64,7 +64,7 @@ pub struct ClientIo<T> {
     timer: Pin<Box<Sleep>>,
     /// Whether the session has to send a refusal, because a request's head timed out or hyper could
     /// not parse it.
-    pub owes_refusal: bool,
+    pub needs_refusal: bool,
     /// The style and number of the heartbeats that have been sent ahead of the awaited response.
     beats: Option<(HeartbeatStyle, usize)>,
     /// Heartbeat bytes that are yet to be written. They go before any more of hyper's.
@@ -79,7 +79,7 @@ impl<T: Transport> ClientIo<T> {
             transport,
             state,
             timer: Box::pin(sleep(HEAD_TIMEOUT)),
-            owes_refusal: false,
+            needs_refusal: false,
             beats: None,
             unsent: b"",
             sent_early: 0,
@@ -126,7 +126,8 @@ impl<T: Transport> ClientIo<T> {
         else {
             return false;
         };
-        (self.unsent, self.beats) = (beat, Some((style, sent + 1)));
+        self.unsent = beat;
+        self.beats = Some((style, sent + 1));
         self.timer
             .as_mut()
             .reset(Instant::now() + heartbeat::INTERVAL);
@@ -148,7 +149,7 @@ impl<T: Transport> AsyncRead for ClientIo<T> {
             }
             phase @ (Phase::Idle | Phase::ReadingHead) if polled.is_pending() => {
                 ready!(self.timer.as_mut().poll(context));
-                self.owes_refusal = phase == Phase::ReadingHead;
+                self.needs_refusal = phase == Phase::ReadingHead;
                 return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
             }
             _ => {}
@@ -175,7 +176,7 @@ impl<T: Transport> AsyncWrite for ClientIo<T> {
         // Outside a request, hyper writes only its bare answer to a malformed one. That is
         // discarded, and the session sends a proper refusal.
         if matches!(self.state.get(), Phase::Idle | Phase::ReadingHead) {
-            self.owes_refusal = true;
+            self.needs_refusal = true;
             return Poll::Ready(Ok(offered()));
         }
         ready!(self.poll_unsent(context))?;
@@ -230,18 +231,21 @@ mod tests {
         let _client = TcpStream::connect(listener.local_addr().unwrap())
             .await
             .unwrap();
-        let mut wire = ClientIo::new(
+        let mut client_io = ClientIo::new(
             Socket::new(listener.accept().await.unwrap().0),
             Arc::default(),
         );
-        wire.state.set(Phase::Finishing);
-        wire.flush().await.unwrap();
+        client_io.state.set(Phase::Finishing);
+        client_io.flush().await.unwrap();
 
         let start = Instant::now();
         assert_eq!(
-            wire.read_u8().await.unwrap_err().kind(),
+            client_io.read_u8().await.unwrap_err().kind(),
             io::ErrorKind::TimedOut
         );
-        assert_eq!((start.elapsed().as_secs(), wire.owes_refusal), (120, false));
+        assert_eq!(
+            (start.elapsed().as_secs(), client_io.needs_refusal),
+            (120, false)
+        );
     }
 }

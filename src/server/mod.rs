@@ -25,7 +25,8 @@ use crate::support::log_throttle::LogThrottle;
 use crate::support::net::open_files;
 
 /// A permit for each client connection that is being served, on any listener of the process.
-static SLOTS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(open_files::for_clients()));
+static CONNECTION_PERMITS: LazyLock<Semaphore> =
+    LazyLock::new(|| Semaphore::new(open_files::for_clients()));
 
 /// What the connections of one proxy listener share.
 pub struct Server {
@@ -51,9 +52,10 @@ impl Server {
 
     /// Serves one client connection to its end, including the tunnel that it may open.
     pub async fn serve(self: Arc<Self>, tcp: TcpStream, client: IpAddr) {
-        let Ok(_slot) = SLOTS.try_acquire() else {
+        let Ok(_permit) = CONNECTION_PERMITS.try_acquire() else {
             let refusal = Reason::Overloaded.because(format!(
-                "Courtesy is serving its most, {} connections. Try again later, open fewer, or raise its limit on open files.",
+                "Courtesy is serving its most, {} connections. Try again later, open fewer, \
+                 or raise its limit on open files.",
                 open_files::for_clients()
             ));
             return Box::pin(session::refuse_and_close(&self, Socket::new(tcp), refusal)).await;

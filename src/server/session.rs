@@ -29,7 +29,7 @@ use crate::support::http::body;
 const MAX_HEAD_SIZE: usize = 128 * 1024;
 const MAX_HEADERS: usize = 200;
 /// How much of a response hyper may hold for a slow client, beyond what the kernel does.
-const READ_AHEAD: usize = 1024 * 1024;
+const MAX_BUFFER_SIZE: usize = 1024 * 1024;
 /// How long a closing connection goes on reading. Unread bytes would make the kernel send a
 /// reset, and the client would lose our answer.
 const LINGER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -77,7 +77,8 @@ pub async fn serve(
         after_response: Mutex::default(),
     });
     let service = service_fn(|request: Request<Incoming>| {
-        let (since, heartbeat) = (Instant::now(), HeartbeatStyle::for_request(&request));
+        let since = Instant::now();
+        let heartbeat = HeartbeatStyle::for_request(&request);
         session.state.set(Phase::Serving { since, heartbeat });
         Box::pin(session.clone().answer(request))
     });
@@ -86,7 +87,7 @@ pub async fn serve(
         .title_case_headers(true)
         .max_headers(MAX_HEADERS)
         .max_header_size(MAX_HEAD_SIZE)
-        .max_buf_size(READ_AHEAD)
+        .max_buf_size(MAX_BUFFER_SIZE)
         .header_read_timeout(None)
         .serve_connection(
             TokioIo::new(ClientIo::new(transport, session.state.clone())),
@@ -104,12 +105,12 @@ pub async fn serve(
     let http1::Parts { io, read_buf, .. } = connection.into_parts();
     let ClientIo {
         transport,
-        owes_refusal,
+        needs_refusal,
         ..
     } = io.into_inner();
     let after_response = session.after_response.lock().take();
     match (result, after_response) {
-        (Err(error), _) if owes_refusal || error.is_parse() => {
+        (Err(error), _) if needs_refusal || error.is_parse() => {
             Box::pin(refuse_and_close(server, transport, malformed(&error))).await;
         }
         (_, None) => return SessionEnd::Unused,
@@ -156,10 +157,13 @@ impl ClientSession {
         self.set_after_response(AfterResponse::Http(request.version()));
         let mut response = if request.method() == Method::CONNECT && self.tunnel.is_none() {
             let opened = Box::pin(proxy.open_tunnel(&request.into_parts().0)).await;
-            let refusal = opened
-                .map(|tunnel| self.set_after_response(AfterResponse::Tunnel(tunnel)))
-                .err();
-            refusal.unwrap_or_else(|| Response::new(body::full("")))
+            match opened {
+                Ok(tunnel) => {
+                    self.set_after_response(AfterResponse::Tunnel(tunnel));
+                    Response::new(body::full(""))
+                }
+                Err(refusal) => refusal,
+            }
         } else {
             proxy
                 .handle(request, self.tunnel.as_ref(), &self.state.wants_heartbeat)
@@ -185,12 +189,14 @@ impl ClientSession {
 fn malformed(error: &hyper::Error) -> Refusal {
     if error.is_parse_too_large() {
         Reason::HeadersTooLarge.because(format!(
-            "The request's head is too large. Keep it within {} KiB and {MAX_HEADERS} headers, and its URL within 64 KiB.",
+            "The request's head is too large. Keep it within {} KiB and {MAX_HEADERS} headers, \
+             and its URL within 64 KiB.",
             MAX_HEAD_SIZE / 1024
         ))
     } else if error.is_parse() {
         Reason::BadRequest.because(format!(
-            "The request is not valid HTTP/1.1: {error}. If the proxy's URL starts with https://, make it http://."
+            "The request is not valid HTTP/1.1: {error}. If the proxy's URL starts with https://, \
+             make it http://."
         ))
     } else {
         Reason::BadRequest.because(format!(

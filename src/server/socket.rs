@@ -19,7 +19,7 @@ pub struct Socket {
     tcp: TcpStream,
     /// Bytes that were read along with a CONNECT and belong to the tunnel.
     read_ahead: Bytes,
-    stall: IdleTimeout,
+    write_timeout: IdleTimeout,
 }
 
 impl Socket {
@@ -27,7 +27,7 @@ impl Socket {
         Self {
             tcp,
             read_ahead: Bytes::new(),
-            stall: IdleTimeout::new(WRITE_TIMEOUT),
+            write_timeout: IdleTimeout::new(WRITE_TIMEOUT),
         }
     }
 
@@ -100,7 +100,7 @@ impl AsyncWrite for Socket {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let polled = Pin::new(&mut self.tcp).poll_write_vectored(context, slices);
-        let watched = self.stall.watch(context, polled);
+        let watched = self.write_timeout.watch(context, polled);
         watched.map(|result| result.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())))
     }
 

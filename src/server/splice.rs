@@ -15,17 +15,17 @@ use crate::upstream::Stream;
 const IDLE_TIMEOUT: Duration = Duration::from_mins(15);
 const BUFFER_SIZE: usize = 16 * 1024;
 
-/// Copies until both sides have closed, one fails, both are idle for too long, or `cut` completes.
-/// `read_ahead` is what had already been read from the client; the site gets it first.
+/// Copies until both sides have closed, one fails, both are idle for too long, or `cancelled`
+/// completes. `read_ahead` is what had already been read from the client; the site gets it first.
 pub async fn splice(
     client: impl Stream,
     read_ahead: &[u8],
     site: impl Stream,
-    cut: impl Future<Output = ()>,
+    cancelled: impl Future<Output = ()>,
 ) {
-    let mut cut = pin!(cut);
-    let ((from_client, to_client), (from_site, to_site)) =
-        (tokio::io::split(client), tokio::io::split(site));
+    let mut cancelled = pin!(cancelled);
+    let (from_client, to_client) = tokio::io::split(client);
+    let (from_site, to_site) = tokio::io::split(site);
     let last_moved = Mutex::new(clock::now());
     let mut both_ways = pin!(async {
         tokio::try_join!(
@@ -39,7 +39,7 @@ pub async fn splice(
         tokio::select! {
             // Whichever side broke, closing both is all there is to do.
             _ = &mut both_ways => return,
-            () = &mut cut => return,
+            () = &mut cancelled => return,
             () = clock::sleep_until(idle_ends) => {}
         }
     }

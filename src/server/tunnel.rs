@@ -42,7 +42,8 @@ pub async fn serve(
         Ok(Some(TLS_HANDSHAKE)) => {}
         Ok(Some(_)) => {
             authorized.origin.scheme = Scheme::Http;
-            return drop(session::serve(server, socket, Some(authorized)).await);
+            session::serve(server, socket, Some(authorized)).await;
+            return;
         }
         Ok(None) | Err(_) => return,
     }
@@ -68,14 +69,14 @@ async fn handshake(
     host: &Host,
     client: IpAddr,
 ) -> Option<Box<TlsStream<Socket>>> {
-    let complain = |error: &io::Error| {
+    let log_failure = |error: &io::Error| {
         if server.log_throttle.allow((client, "handshake")) {
             warn!("TLS with a client at {client} failed: {error}");
         }
     };
     let mut hello = LazyConfigAcceptor::new(Acceptor::default(), socket)
         .await
-        .inspect_err(complain)
+        .inspect_err(log_failure)
         .ok()?;
     // The certificate is for the SNI name, since that is what the client will check. If that is not
     // the CONNECT's host, its requests get a 421.
@@ -110,7 +111,7 @@ async fn handshake(
     debug!("TLS with a client at {client} for {host} failed: {error}");
     match error.get_ref().and_then(|cause| cause.downcast_ref()) {
         Some(rustls::Error::PeerIncompatible(_) | rustls::Error::NoApplicationProtocol) => {
-            complain(&error);
+            log_failure(&error);
         }
         // Any other failure is taken for distrust, since clients show that in different ways: some
         // send an alert, some send it unencrypted, and some just close.
@@ -119,11 +120,12 @@ async fn handshake(
     None
 }
 
-fn warn_about_distrust(server: &Server, client: IpAddr, host: &Host, sign: &str) {
+fn warn_about_distrust(server: &Server, client: IpAddr, host: &Host, symptom: &str) {
     if server.log_throttle.allow((client, "distrust")) {
         let path = server.authority.certificate_path().display();
         warn!(
-            "a client at {client} {sign} for {host}: it probably does not trust our CA. Have it trust {path}"
+            "a client at {client} {symptom} for {host}: it probably does not trust our CA. \
+             Have it trust {path}"
         );
     }
 }

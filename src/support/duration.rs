@@ -11,7 +11,10 @@ pub const HOUR: Duration = Duration::from_hours(1);
 pub const DAY: Duration = Duration::from_hours(24);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error(r#"{0:?} is not a duration; write a number of seconds, or like "250ms", "1.5s", "2m", "1h 30m" or "7d""#)]
+#[error(
+    "{0:?} is not a duration; write a number of seconds, or like \"250ms\", \"1.5s\", \"2m\", \
+     \"1h 30m\" or \"7d\""
+)]
 pub struct DurationError(String);
 
 /// Reads `90`, `250ms`, `1.5s` or `1h 30m`.
@@ -38,10 +41,8 @@ pub fn parse(text: &str) -> Result<Duration, DurationError> {
 /// Reads a bare number of seconds. A huge one saturates; `inf`, `NaN` and negatives give `None`.
 pub fn seconds(text: &str) -> Option<Duration> {
     let is_numeral = text.bytes().any(|byte| byte.is_ascii_digit());
-    scale(
-        Duration::from_secs(1),
-        text.parse().ok().filter(|_| is_numeral)?,
-    )
+    let count = text.parse().ok().filter(|_| is_numeral)?;
+    scale(Duration::from_secs(1), count)
 }
 
 /// `count` times `unit`, saturating. Returns `None` if `count` is negative or NaN.
@@ -77,7 +78,11 @@ pub struct Human(pub Duration);
 
 impl fmt::Display for Human {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let rounded = |step: u128| (self.0.as_micros() + step * 500) / (step * 1000);
+        // The duration as a whole number of steps of `step_millis`, rounded to the nearest.
+        let rounded = |step_millis: u128| {
+            let step_micros = step_millis * 1000;
+            (self.0.as_micros() + step_micros / 2) / step_micros
+        };
         match rounded(1) {
             0 => f.write_str("0s"),
             millis @ 1..1000 => write!(f, "{millis}ms"),

@@ -8,7 +8,7 @@ use std::time::Duration;
 pub fn spawn_periodic<T: Send + Sync + 'static>(
     interval: Duration,
     subject: &Arc<T>,
-    chore: fn(&T),
+    work: fn(&T),
 ) {
     let subject = Arc::downgrade(subject);
     tokio::spawn(async move {
@@ -17,7 +17,7 @@ pub fn spawn_periodic<T: Send + Sync + 'static>(
             let Some(subject) = subject.upgrade() else {
                 return;
             };
-            chore(&subject);
+            work(&subject);
         }
     });
 }

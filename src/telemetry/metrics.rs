@@ -49,72 +49,74 @@ pub type RequestCounts = BTreeMap<String, BTreeMap<String, f64>>;
 
 impl Metrics {
     fn new() -> Self {
-        let new = MetricFactory::default();
+        let factory = MetricFactory::default();
         let metrics = Self {
-            requests: new.counters(
+            requests: factory.counters(
                 "requests_total",
                 "Requests of clients, by how they ended.",
                 &["client", "outcome"],
             ),
-            refusals: new.counters(
+            refusals: factory.counters(
                 "refusals_total",
                 "Requests that Courtesy refused.",
                 &["reason"],
             ),
-            upstream_responses: new.counters(
+            upstream_responses: factory.counters(
                 "upstream_responses_total",
                 "Answers of sites to attempts at pages.",
                 &["status"],
             ),
-            retries: new.counter("retries_total", "Attempts after a request's first."),
-            robots_fetches: new.counters(
+            retries: factory.counter("retries_total", "Attempts after a request's first."),
+            robots_fetches: factory.counters(
                 "robots_fetches_total",
                 "Attempts to fetch a robots.txt.",
                 &["result"],
             ),
-            wait: new.histogram(
+            wait: factory.histogram(
                 "wait_seconds",
                 "How long requests were held in all.",
                 WAIT_BUCKETS,
             ),
-            upstream: new.histogram(
+            upstream: factory.histogram(
                 "upstream_seconds",
                 "How long sites took to begin an answer.",
                 UPSTREAM_BUCKETS,
             ),
-            waiting: new.gauge("waiting_requests", "Requests that are held now."),
-            spared_requests: new.counter(
+            waiting: factory.gauge("waiting_requests", "Requests that are held now."),
+            spared_requests: factory.counter(
                 "cache_spared_requests_total",
                 "Requests that the cache answered in place of a site.",
             ),
-            spared_bytes: new.counter(
+            spared_bytes: factory.counter(
                 "cache_spared_bytes_total",
                 "Bytes of bodies that sites did not have to send again.",
             ),
-            cache_size: new.gauge("cache_size_bytes", "What the cache takes on disk."),
-            ca_expiry: new.gauge(
+            cache_size: factory.gauge("cache_size_bytes", "What the cache takes on disk."),
+            ca_expiry: factory.gauge(
                 "ca_expiry_timestamp_seconds",
                 "When the CA's certificate expires.",
             ),
-            store_up: new.gauge("store_up", "Whether the store works."),
-            store_errors: new.counter("store_errors_total", "Operations that failed on a store."),
-            audit_lines_lost: new.counter(
+            store_up: factory.gauge("store_up", "Whether the store works."),
+            store_errors: factory
+                .counter("store_errors_total", "Operations that failed on a store."),
+            audit_lines_lost: factory.counter(
                 "audit_lines_lost_total",
                 "Lines that could not be written to the audit log.",
             ),
-            reload_failures: new.counter(
+            reload_failures: factory.counter(
                 "reload_failures_total",
                 "Reloads that kept the old settings.",
             ),
 
-            factory: new.clone(),
+            factory: factory.clone(),
         };
-        let build = new.gauges("build_info", "Always 1.", &["version"]);
+        let build = factory.gauges("build_info", "Always 1.", &["version"]);
         build
             .with_label_values(&[env!("CARGO_PKG_VERSION")])
             .set(1.0);
         #[cfg(target_os = "linux")]
-        new.0
+        factory
+            .0
             .register(Box::new(
                 prometheus::process_collector::ProcessCollector::for_self(),
             ))

@@ -91,10 +91,8 @@ impl RecentLog {
         for (outcome, count) in METRICS.request_counts().into_values().flatten() {
             *outcomes.entry(outcome).or_default() += count;
         }
-        let (waited, waits) = (
-            METRICS.wait.get_sample_sum(),
-            METRICS.wait.get_sample_count(),
-        );
+        let waited = METRICS.wait.get_sample_sum();
+        let waits = METRICS.wait.get_sample_count();
         push(
             &mut self.0.lock().timeline,
             Sample {

@@ -38,7 +38,11 @@ impl OpenRecord {
         Self {
             recorder,
             fields: record.into(),
-            span: debug_span!(parent: None, "request", id = NEXT_ID.fetch_add(1, Ordering::Relaxed)),
+            span: debug_span!(
+                parent: None,
+                "request",
+                id = NEXT_ID.fetch_add(1, Ordering::Relaxed)
+            ),
         }
     }
 
@@ -100,7 +104,8 @@ impl OpenRecord {
     pub fn attempt_answered(&self, status: StatusCode, paused_until: Option<Moment>) {
         debug!("the site answered {}", status.as_u16());
         if let Some(attempt) = self.fields.lock().attempts.last_mut() {
-            (attempt.status, attempt.paused_until) = (Some(status), paused_until);
+            attempt.status = Some(status);
+            attempt.paused_until = paused_until;
             METRICS
                 .upstream
                 .observe((clock::now() - attempt.sent).as_secs_f64());

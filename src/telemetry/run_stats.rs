@@ -17,7 +17,7 @@ const MAX_HOSTS: usize = 10_000;
 const MAX_KINDS: usize = 50;
 const OTHER: &str = "other";
 /// How long after its last request began a host is still checked for a pause.
-const WATCH: Duration = Duration::from_mins(5);
+const WATCH_PERIOD: Duration = Duration::from_mins(5);
 
 /// What has happened in a `run` since the last update. A guest receives these from its owner.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -74,15 +74,16 @@ impl RunUpdate {
         for (host, counts) in &later.hosts {
             bounded(&mut self.hosts, host, MAX_HOSTS).add(counts);
         }
-        (self.held, self.paused) = (later.held, later.paused);
+        self.held = later.held;
+        self.paused = later.paused;
     }
 }
 
 /// The value for `key`, or the one for [`OTHER`] if `key` is new and the map has `limit` keys.
 fn bounded<'a, T: Default>(map: &'a mut BTreeMap<String, T>, key: &str, limit: usize) -> &'a mut T {
     let has_room = map.len() < limit || map.contains_key(key);
-    map.entry(if has_room { key } else { OTHER }.to_owned())
-        .or_default()
+    let key = if has_room { key } else { OTHER };
+    map.entry(key.to_owned()).or_default()
 }
 
 /// Collects the counts of one `run` between its updates.
@@ -100,13 +101,14 @@ struct Inner {
 impl RunStats {
     /// Returns the counts since the last call, and resets them.
     pub fn take_update(&self) -> RunUpdate {
-        let (mut inner, now) = (self.0.lock(), clock::now());
+        let mut inner = self.0.lock();
+        let now = clock::now();
         let mut paused = BTreeMap::new();
         inner.watched.retain(|name, (host, since)| {
             let left = host.upgrade().map(|host| host.closed_until() - now);
             let left = left.filter(|left| !left.is_zero());
             paused.extend(left.map(|left| (name.to_string(), left)));
-            left.is_some() || now < *since + WATCH
+            left.is_some() || now < *since + WATCH_PERIOD
         });
         RunUpdate {
             hosts: std::mem::take(&mut inner.hosts),

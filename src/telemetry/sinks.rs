@@ -33,8 +33,8 @@ impl RecordSinks {
     /// Switches the audit log to `path`, or turns it off. If the path is unchanged, it stays open.
     pub fn audit_to(&self, path: Option<&Path>) -> Result<(), AuditLogError> {
         if self.audit.load().as_ref().map(|log| &*log.path) != path {
-            self.audit
-                .store(path.map(AuditLog::open).transpose()?.map(Arc::new));
+            let log = path.map(AuditLog::open).transpose()?;
+            self.audit.store(log.map(Arc::new));
         }
         Ok(())
     }

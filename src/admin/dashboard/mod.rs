@@ -35,8 +35,9 @@ static PAGE: LazyLock<String> = LazyLock::new(|| {
 static POLICY: LazyLock<String> = LazyLock::new(|| {
     let [style, script] = [STYLE, SCRIPT].map(|text| BASE64_STANDARD.encode(Sha256::of(text)));
     format!(
-        "default-src 'none'; style-src 'sha256-{style}'; script-src 'sha256-{script}'; connect-src 'self'; img-src data:; \
-         base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+        "default-src 'none'; style-src 'sha256-{style}'; script-src 'sha256-{script}'; \
+         connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; \
+         frame-ancestors 'none'; require-trusted-types-for 'script'"
     )
 });
 
@@ -83,9 +84,11 @@ struct Spared {
 
 pub async fn overview(State(admin): State<Arc<Admin>>) -> Result<Json<Overview>, ApiError> {
     let fleet = admin.pacer.survey().await;
-    let overview = admin.survey(|admin| {
-        let (settings, now) = (admin.proxy.settings(), clock::now());
-        let (mut known_hosts, mut paused_hosts) = (0, 0);
+    let overview = admin.scan_hosts(|admin| {
+        let settings = admin.proxy.settings();
+        let now = clock::now();
+        let mut known_hosts = 0;
+        let mut paused_hosts = 0;
         admin.pacer.each_status(
             fleet,
             |_| true,

@@ -37,7 +37,8 @@ impl StatusLine {
         let last_scrolling = rows - 1;
         // Set the scrolling region, go to the last row, clear it, and write in reverse video.
         emit(&format!(
-            "{prelude}{SAVE_CURSOR}\x1b[1;{last_scrolling}r\x1b[{rows};1H\x1b[0m\x1b[2K\x1b[7m{text}{RESTORE_CURSOR}"
+            "{prelude}{SAVE_CURSOR}\x1b[1;{last_scrolling}r\x1b[{rows};1H\
+             \x1b[0m\x1b[2K\x1b[7m{text}{RESTORE_CURSOR}"
         ));
     }
 

@@ -41,11 +41,10 @@ pub fn status(total: &RunUpdate) -> String {
 pub fn print(total: &RunUpdate) {
     let all = sum(total.hosts.values());
     if all.requests() == 0 {
-        say(
-            "warning: the command sent nothing through the proxy. If it did crawl, its HTTP client probably \
-             ignores the proxy variables and went direct, or does not trust the CA; see docs/clients.md. \
-             Loopback addresses go direct unless --allow-network covers them.",
-        );
+        say("warning: the command sent nothing through the proxy. \
+             If it did crawl, its HTTP client probably ignores the proxy variables and \
+             went direct, or does not trust the CA; see docs/clients.md. \
+             Loopback addresses go direct unless --allow-network covers them.");
     }
     say(&format!(
         "{} requests in all: {}",

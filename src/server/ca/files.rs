@@ -40,7 +40,8 @@ impl CaFiles {
             (&files.key, &files.certificate),
         ] {
             if present.exists() && matches!(absent.try_exists(), Ok(false)) {
-                let (present, absent) = (present.clone(), absent.clone());
+                let present = present.clone();
+                let absent = absent.clone();
                 return Err(CaError::Half { present, absent });
             }
         }
@@ -52,7 +53,8 @@ impl CaFiles {
         // The lock makes two processes that start at once end up with the same CA.
         let lock = File::create(folder.join(".lock"))?;
         lock.lock()?;
-        let (new_certificate, new_key) = (folder.join(".ca.pem.new"), folder.join(".ca.key.new"));
+        let new_certificate = folder.join(".ca.pem.new");
+        let new_key = folder.join(".ca.key.new");
         if self.certificate.exists() {
             return Ok(());
         }

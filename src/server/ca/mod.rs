@@ -39,13 +39,15 @@ const MINT_TIMEOUT: Duration = Duration::from_secs(2);
 #[derive(Debug, thiserror::Error)]
 pub enum CaError {
     #[error(
-        "can't create a CA in {folder}: {source}; name a folder that you may write to with --state-dir or ca_dir"
+        "can't create a CA in {folder}: {source}; name a folder that you may write to with \
+         --state-dir or ca_dir"
     )]
     Create { folder: PathBuf, source: io::Error },
     #[error(transparent)]
     Pem(#[from] PemError),
     #[error(
-        "{present} has no {absent} beside it; restore that file, or move this one away to get a new CA"
+        "{present} has no {absent} beside it; restore that file, \
+         or move this one away to get a new CA"
     )]
     Half { present: PathBuf, absent: PathBuf },
 
@@ -156,15 +158,15 @@ impl CertificateAuthority {
         if let Some(leaf) = self.leaves.get(host).filter(is_young) {
             return Ok(leaf.config);
         }
-        let gives_up = clock::now() + MINT_TIMEOUT;
+        let deadline = clock::now() + MINT_TIMEOUT;
         while let Err(later) = self.minting.check() {
-            if clock::now() >= gives_up {
+            if clock::now() >= deadline {
                 return Err(CaError::Busy);
             }
             // Without jitter, every waiting handshake would wake for each single certificate.
-            let spread = Duration::from_millis(fastrand::u64(..100));
-            sleep((later.wait_time_from(self.minting.clock().now()) + spread).min(MINT_TIMEOUT))
-                .await;
+            let jitter = Duration::from_millis(fastrand::u64(..100));
+            let wait = later.wait_time_from(self.minting.clock().now());
+            sleep((wait + jitter).min(MINT_TIMEOUT)).await;
         }
         let chain = [&[self.mint(host, now)?], &self.intermediates[..]].concat();
         let certified = CertifiedKey::new(chain, self.leaf_signer.clone());

@@ -8,7 +8,7 @@ use crate::support::duration::DAY;
 
 /// Opens a CA that the operator supplied: one made from `params`, with `edit` applied to both
 /// files.
-fn bring(
+fn open_supplied(
     params: &CertificateParams,
     edit: impl Fn(&str) -> String,
 ) -> Result<CertificateAuthority, CaError> {
@@ -59,7 +59,7 @@ fn a_start_that_died_halfway_is_finished_and_a_lone_key_is_left_alone() {
 fn a_ca_saved_on_windows_opens() {
     let windows = |text: &str| format!("\u{FEFF}{}", text.replace('\n', "\r\n"));
     assert!(
-        bring(&ca_params(), windows)
+        open_supplied(&ca_params(), windows)
             .unwrap()
             .pem
             .starts_with("-----BEGIN CERTIFICATE-----\n")
@@ -69,7 +69,7 @@ fn a_ca_saved_on_windows_opens() {
 #[test]
 fn a_key_in_the_certificate_file_is_never_handed_out() {
     let stray = KeyPair::generate().unwrap().serialize_pem();
-    let authority = bring(&ca_params(), |text| format!("{text}{stray}")).unwrap();
+    let authority = open_supplied(&ca_params(), |text| format!("{text}{stray}")).unwrap();
     assert!(!authority.certificate_pem().contains("KEY"));
 }
 
@@ -79,17 +79,17 @@ fn an_unfit_ca_is_refused_with_the_cause() {
     expired.not_after = (SystemTime::now() - DAY).into();
     let stray = KeyPair::generate().unwrap().serialize_pem();
     for (result, cause) in [
-        (bring(&expired, str::to_owned), "has expired"),
+        (open_supplied(&expired, str::to_owned), "has expired"),
         (
-            bring(&CertificateParams::default(), str::to_owned),
+            open_supplied(&CertificateParams::default(), str::to_owned),
             "not a CA",
         ),
         (
-            bring(&ca_params(), |text| format!("{stray}{text}")),
+            open_supplied(&ca_params(), |text| format!("{stray}{text}")),
             "does not belong",
         ),
         (
-            bring(&ca_params(), |_| "rubbish".into()),
+            open_supplied(&ca_params(), |_| "rubbish".into()),
             "no readable certificate",
         ),
     ] {
@@ -100,7 +100,7 @@ fn an_unfit_ca_is_refused_with_the_cause() {
 
 #[test]
 fn leaves_have_what_strict_clients_demand() {
-    let authority = bring(&ca_params(), str::to_owned).unwrap();
+    let authority = open_supplied(&ca_params(), str::to_owned).unwrap();
     let host = Host::parse("shop.test").unwrap();
     let ders = [(); 2].map(|()| authority.mint(&host, SystemTime::now()).unwrap());
     let [leaf, twin] = [0, 1].map(|index| parse_x509_certificate(&ders[index]).unwrap().1);
@@ -129,8 +129,9 @@ fn leaves_have_what_strict_clients_demand() {
 
 #[tokio::test]
 async fn a_leaf_is_renewed_well_before_it_expires() {
-    let authority = bring(&ca_params(), str::to_owned).unwrap();
-    let (host, start) = (Host::parse("shop.test").unwrap(), SystemTime::now());
+    let authority = open_supplied(&ca_params(), str::to_owned).unwrap();
+    let host = Host::parse("shop.test").unwrap();
+    let start = SystemTime::now();
     let on_day = async |day| {
         authority
             .server_config(&host, start + DAY * day)
@@ -144,7 +145,7 @@ async fn a_leaf_is_renewed_well_before_it_expires() {
 
 #[tokio::test(start_paused = true)]
 async fn past_the_rate_a_new_host_is_refused_but_a_known_one_is_served() {
-    let mut authority = bring(&ca_params(), str::to_owned).unwrap();
+    let mut authority = open_supplied(&ca_params(), str::to_owned).unwrap();
     authority.minting = RateLimiter::direct(Quota::per_hour(NonZeroU32::MIN));
     let ask = async |name| {
         authority

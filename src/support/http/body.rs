@@ -103,9 +103,9 @@ impl<B: HttpBody, F: FnOnce()> OnEnd<B, F> {
     /// Runs `at_end` if the body is over. That includes a body that says it has nothing left,
     /// because hyper doesn't poll such a body again.
     fn finish_if(&mut self, has_ended: bool) {
-        let is_spent =
+        let is_over =
             has_ended || self.body.is_end_stream() || self.body.size_hint().exact() == Some(0);
-        if let Some(at_end) = self.at_end.take_if(|_| is_spent) {
+        if let Some(at_end) = self.at_end.take_if(|_| is_over) {
             at_end();
         }
     }
@@ -152,7 +152,8 @@ impl Buffered {
     where
         B: HttpBody<Data = Bytes, Error = BodyError> + Unpin,
     {
-        let (mut data, mut trailers) = (Vec::new(), None);
+        let mut data = Vec::new();
+        let mut trailers = None;
         while data.len() <= limit {
             match body.frame().await.transpose()?.map(Frame::into_data) {
                 Some(Ok(chunk)) => data.extend_from_slice(&chunk),
@@ -193,20 +194,16 @@ impl HttpBody for Resumed {
         if !self.start.data.is_empty() {
             return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut self.start.data)))));
         }
-        match &mut self.rest {
-            Some(rest) => Pin::new(rest).poll_frame(context),
-            None => Poll::Ready(
-                self.start
-                    .trailers
-                    .take()
-                    .map(|trailers| Ok(Frame::trailers(trailers))),
-            ),
+        if let Some(rest) = &mut self.rest {
+            return Pin::new(rest).poll_frame(context);
         }
+        let trailers = self.start.trailers.take();
+        Poll::Ready(trailers.map(|trailers| Ok(Frame::trailers(trailers))))
     }
 }
 
 /// The result of polling a body: a frame, an error, or `None` for its end.
-type Piece = Option<Result<Frame<Bytes>, BodyError>>;
+type NextFrame = Option<Result<Frame<Bytes>, BodyError>>;
 
 /// Makes a body whose frames are sent by another task. The body fails if the sender is dropped
 /// without a call to [`BodySender::end`].
@@ -219,7 +216,7 @@ pub fn channel() -> (BodySender, Body) {
 }
 
 /// The sending half of a [`channel`]. Each method returns `None` if the body has been dropped.
-pub struct BodySender(mpsc::Sender<Piece>);
+pub struct BodySender(mpsc::Sender<NextFrame>);
 
 impl BodySender {
     /// Awaits `wait`, unless the body is dropped first.
@@ -233,8 +230,12 @@ impl BodySender {
 
     /// Sends a frame. It also returns `None` after sending an error, since nothing may follow one.
     pub async fn send(&self, frame: Result<Frame<Bytes>, BodyError>) -> Option<()> {
-        let goes_on = frame.is_ok();
-        self.0.send(Some(frame)).await.ok().filter(|()| goes_on)
+        let may_continue = frame.is_ok();
+        self.0
+            .send(Some(frame))
+            .await
+            .ok()
+            .filter(|()| may_continue)
     }
 
     pub async fn end(self) -> Option<()> {
@@ -243,13 +244,13 @@ impl BodySender {
 }
 
 /// The receiving half of a [`channel`]. It holds `None` once the body has ended.
-struct ChannelBody(Option<mpsc::Receiver<Piece>>);
+struct ChannelBody(Option<mpsc::Receiver<NextFrame>>);
 
 impl HttpBody for ChannelBody {
     type Data = Bytes;
     type Error = BodyError;
 
-    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Piece> {
+    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<NextFrame> {
         let Some(receiver) = &mut self.0 else {
             return Poll::Ready(None);
         };
@@ -258,8 +259,10 @@ impl HttpBody for ChannelBody {
                 io::ErrorKind::UnexpectedEof.into(),
             )))
         };
-        let piece = ready!(receiver.poll_recv(context)).unwrap_or_else(cut_off);
-        self.0.take_if(|_| piece.is_none());
-        Poll::Ready(piece)
+        let next = ready!(receiver.poll_recv(context)).unwrap_or_else(cut_off);
+        if next.is_none() {
+            self.0 = None;
+        }
+        Poll::Ready(next)
     }
 }

@@ -20,7 +20,8 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "can't listen on {address}: {source}; stop what is using it, or choose another address with {flag}"
+    "can't listen on {address}: {source}; stop what is using it, \
+     or choose another address with {flag}"
 )]
 pub struct ListenError {
     address: SocketAddr,

@@ -10,14 +10,14 @@ const MAX_CLIENTS: usize = 100_000;
 /// The file descriptors that are set aside for the listeners, the store, the logs and the runtime.
 const OWN_FILES: usize = 24;
 /// The limit that we ask for, which is more than our own bounds let us use.
-const WANTED: u64 = 1 << 20;
+const REQUESTED_LIMIT: u64 = 1 << 20;
 /// The limit that is assumed if raising it fails. It is the default on most systems.
-const USUAL: u64 = 1024;
+const FALLBACK_LIMIT: u64 = 1024;
 
 /// Returns the open-file limit. The first call raises the soft limit as far as the hard one allows.
 pub fn limit() -> usize {
     static LIMIT: LazyLock<u64> =
-        LazyLock::new(|| rlimit::increase_nofile_limit(WANTED).unwrap_or(USUAL));
+        LazyLock::new(|| rlimit::increase_nofile_limit(REQUESTED_LIMIT).unwrap_or(FALLBACK_LIMIT));
     usize::try_from(*LIMIT).unwrap_or(usize::MAX)
 }
 

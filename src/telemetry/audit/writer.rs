@@ -59,13 +59,12 @@ impl AuditLog {
             path: path.to_owned(),
             source,
         };
-        let (output, shared) = (
-            Output::open(path).map_err(failed)?,
-            Arc::new(Shared::default()),
-        );
-        let (thread, work) = (thread::Builder::new().name("audit".into()), shared.clone());
-        thread
-            .spawn(move || work.write_all_to(output))
+        let output = Output::open(path).map_err(failed)?;
+        let shared = Arc::new(Shared::default());
+        let writer = shared.clone();
+        thread::Builder::new()
+            .name("audit".into())
+            .spawn(move || writer.write_all_to(output))
             .map_err(failed)?;
         Ok(Self {
             path: path.to_owned(),
@@ -92,11 +91,10 @@ impl AuditLog {
     /// Blocks until the lines so far are written, for [`FLUSH_TIMEOUT`] at most.
     pub fn flush(&self) {
         let is_busy = |backlog: &mut Backlog| backlog.is_writing || !backlog.lines.is_empty();
-        (self.shared.changed).wait_while_for(
-            &mut self.shared.backlog.lock(),
-            is_busy,
-            FLUSH_TIMEOUT,
-        );
+        let mut backlog = self.shared.backlog.lock();
+        self.shared
+            .changed
+            .wait_while_for(&mut backlog, is_busy, FLUSH_TIMEOUT);
     }
 }
 
@@ -110,7 +108,8 @@ impl Drop for AuditLog {
 impl Shared {
     /// The writer thread's loop.
     fn write_all_to(&self, mut output: Output) {
-        let (mut lines, mut is_failing) = (Vec::new(), false);
+        let mut lines = Vec::new();
+        let mut is_failing = false;
         while self.take(&mut lines) {
             let mut rest = &lines[..];
             match output.append(&mut rest) {
@@ -120,11 +119,8 @@ impl Shared {
                 Ok(()) => {}
                 Err(error) => {
                     is_failing = true;
-                    self.count_lost(
-                        memchr::memchr_iter(b'\n', rest).count(),
-                        &output.path,
-                        &error,
-                    );
+                    let lost = memchr::memchr_iter(b'\n', rest).count();
+                    self.count_lost(lost, &output.path, &error);
                 }
             }
             lines.clear();
@@ -150,7 +146,8 @@ impl Shared {
         METRICS.audit_lines_lost.inc_by(lines as u64);
         if self.log_throttle.allow(cause.to_string()) {
             error!(
-                "the audit log {} is losing lines: {cause}. Requests go on; courtesy_audit_lines_lost_total counts the loss",
+                "the audit log {} is losing lines: {cause}. Requests go on; \
+                 courtesy_audit_lines_lost_total counts the loss",
                 path.display()
             );
         }
@@ -178,7 +175,8 @@ impl Output {
                 .open(path)?
         };
         let last_byte = || {
-            let (mut byte, last) = ([0], file.metadata().ok()?.len().checked_sub(1)?);
+            let mut byte = [0];
+            let last = file.metadata().ok()?.len().checked_sub(1)?;
             File::open(path)
                 .ok()?
                 .read_exact_at(&mut byte, last)
