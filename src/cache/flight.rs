@@ -1,4 +1,5 @@
-//! Lets identical requests wait for the first of them.
+//! Request collapsing (single-flight): the first of several identical requests, the leader, goes to
+//! the site, and the others follow by waiting for its response to be stored.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,26 +10,30 @@ use tokio::time::timeout;
 
 use super::key::CacheKey;
 
-/// A body may never end, so the others wait no longer than this for it.
+/// How long followers wait for the leader's body once its head has arrived. A body may never end.
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Each says whether the site has answered. There is at most one for each open request.
+/// The flights in progress, by key. Each one's channel says whether the site has answered yet. The
+/// map is bounded, because each open request leads at most one flight.
 #[derive(Default)]
 pub struct Flights(Arc<DashMap<CacheKey, watch::Sender<bool>>>);
 
-/// The first request's. The others go on when it is dropped.
+/// The leader's guard. Dropping it ends the flight, and wakes the followers.
 pub struct Flight {
     flights: Flights,
     key: CacheKey,
 }
 
+/// A follower's subscription to a flight.
 pub struct Follower(watch::Receiver<bool>);
 
 impl Flights {
+    /// Subscribes to the flight for `key`, if there is one.
     pub fn follow(&self, key: CacheKey) -> Option<Follower> {
         self.0.get(&key).map(|flight| Follower(flight.subscribe()))
     }
 
+    /// Starts a flight for `key`, or subscribes to the one that is in progress.
     pub fn lead(&self, key: CacheKey) -> Result<Flight, Follower> {
         match self.0.entry(key) {
             Entry::Occupied(flight) => Err(Follower(flight.get().subscribe())),
@@ -44,6 +49,7 @@ impl Flights {
 }
 
 impl Flight {
+    /// Tells the followers that the head of the site's response has arrived.
     pub fn answered(&self) {
         if let Some(flight) = self.flights.0.get(&self.key) {
             flight.send_replace(true);
@@ -58,9 +64,11 @@ impl Drop for Flight {
 }
 
 impl Follower {
-    /// Waits for the flight to end, and says whether the site answered it.
+    /// Waits for the flight to end, or for [`BODY_TIMEOUT`] after its answer. Returns whether the
+    /// site answered it.
     pub async fn finished(mut self) -> bool {
         let is_answered = self.0.wait_for(|is_answered| *is_answered).await.is_ok();
+        // Nothing more is sent, so `changed` returns only when the flight is dropped.
         timeout(BODY_TIMEOUT, self.0.changed()).await.ok();
         is_answered
     }

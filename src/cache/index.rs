@@ -1,6 +1,7 @@
 //! `index.db`: which bodies the cache has, and the heads that go with them.
 //!
-//! A body's file exists only while its row does, so a kill at any point leaves no file unaccounted for.
+//! A body's file exists only while its row does, so a kill at any point leaves no file unaccounted
+//! for.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -15,6 +16,8 @@ use crate::store::Format;
 use crate::support::clock;
 use crate::telemetry::metrics::METRICS;
 
+/// The schema. `used` is the time of the last use, for LRU eviction. `room` is an entry's estimated
+/// size on disk, and triggers keep the sum of those in `total`.
 pub const FORMAT: Format = Format {
     version: 1,
     tables: "
@@ -30,34 +33,43 @@ pub const FORMAT: Format = Format {
         CREATE TRIGGER removed AFTER DELETE ON entries BEGIN UPDATE total SET room = room - old.room; END;",
 };
 
-/// For one URL and owner, over all cookies and Vary.
+/// The most entries for one URL and owner, counting every combination of cookies and Vary headers.
 const MAX_VARIANTS: u32 = 32;
-/// What a file takes on disk is a multiple of this.
+/// The assumed block size of the file system. A file's size on disk is a multiple of it.
 const BLOCK: u64 = 4096;
+/// The estimated bytes that a row takes in the index, apart from its headers.
 const ROW_OVERHEAD: u64 = 400;
 
+/// One stored response: its head, and the name of the file that holds its body.
 #[derive(Debug, Clone)]
 pub struct CacheEntry {
+    /// The name of the body's file, which is also the entry's primary key.
     pub file: String,
+    /// The hash of the cookies of the request that fetched it.
     pub cookies: Hash,
+    /// The hash of that request's values for the headers that the response's Vary names.
     pub variant: Hash,
     pub head: CachedHead,
+    /// The body's length in bytes.
     pub length: u64,
 }
 
+/// The queries on the index. They block, so they run on the database's thread.
 pub struct CacheIndex<'a> {
     pub connection: &'a Connection,
+    /// The folder of the bodies' files, which are deleted together with their rows.
     pub bodies: &'a Path,
 }
 
-/// Spread over folders by the start of their names, which are hex.
+/// The path of a body's file. Files are spread over subfolders by the first two hex digits of their
+/// names. Other characters are dropped, so a name can't lead out of `bodies`.
 pub fn body_path(bodies: &Path, file: &str) -> PathBuf {
     let name: String = file.chars().filter(char::is_ascii_hexdigit).collect();
     bodies.join(name.get(..2).unwrap_or_default()).join(name)
 }
 
 impl CacheIndex<'_> {
-    /// The newest first.
+    /// All entries for the key's URL and owner, whatever their cookies and variant, newest first.
     pub fn entries(&self, key: CacheKey) -> Result<Vec<CacheEntry>> {
         let sql = "SELECT file, cookies, variant, status, headers, received, length FROM entries
                    WHERE url = ? AND owner = ? ORDER BY received DESC";
@@ -67,6 +79,7 @@ impl CacheIndex<'_> {
             .collect()
     }
 
+    /// Marks an entry as just used, which puts it last in line for eviction.
     pub fn touch(&self, file: &str) -> Result<()> {
         let sql = "UPDATE entries SET used = ? WHERE file = ?";
         self.connection
@@ -75,6 +88,7 @@ impl CacheIndex<'_> {
             .map(drop)
     }
 
+    /// Saves an entry's headers, time of receipt and variant after a revalidation.
     pub fn update(
         &self,
         CacheEntry {
@@ -96,7 +110,8 @@ impl CacheIndex<'_> {
             .map(drop)
     }
 
-    /// Makes room for it by dropping what was used least recently.
+    /// Adds an entry, replacing any with the same key and variant. The least recently used entries
+    /// are evicted to stay within [`MAX_VARIANTS`] and `max_size`.
     pub fn insert(&self, key: CacheKey, entry: &CacheEntry, max_size: u64) -> Result<()> {
         self.remove_where(
             "url = ? AND owner = ? AND cookies = ? AND variant = ?",
@@ -124,14 +139,17 @@ impl CacheIndex<'_> {
                 micros(clock::since_epoch()),
                 room.cast_signed()
             ])?;
+        // Reading the size updates its metric.
         self.size().map(drop)
     }
 
+    /// Evicts the least recently used entries until the cache takes at most `size` bytes.
     pub fn shrink_to(&self, size: u64) -> Result<()> {
         while self.size()? > size && self.remove_where("true ORDER BY used LIMIT 1", [])? > 0 {}
         Ok(())
     }
 
+    /// The cache's estimated size on disk, in bytes. Also updates the metric for it.
     pub fn size(&self) -> Result<u64> {
         let size: i64 = self
             .connection
@@ -141,7 +159,8 @@ impl CacheIndex<'_> {
         Ok(size.try_into().unwrap_or(0))
     }
 
-    /// Returns how many there were.
+    /// Deletes the entries that match an SQL `condition`, with their files, and returns their
+    /// number.
     pub fn remove_where(&self, condition: &str, values: impl Params) -> Result<usize> {
         let mut query = self
             .connection
@@ -150,7 +169,8 @@ impl CacheIndex<'_> {
             .query_map(values, |row| row.get(0))?
             .collect::<Result<_>>()?;
         for file in &files {
-            // It is missing if a kill came between its row and its arrival.
+            // The file is missing if the process was killed after it inserted the row, but before
+            // it moved the file into place.
             fs::remove_file(body_path(self.bodies, file)).ok();
             self.connection
                 .prepare_cached("DELETE FROM entries WHERE file = ?")?
@@ -160,6 +180,7 @@ impl CacheIndex<'_> {
     }
 }
 
+/// Reads a row with the columns that [`CacheIndex::entries`] selects.
 fn entry(row: &Row<'_>) -> Result<CacheEntry> {
     let count = |column| {
         row.get::<_, i64>(column)
@@ -178,7 +199,7 @@ fn entry(row: &Row<'_>) -> Result<CacheEntry> {
     })
 }
 
-/// Lines of `name:value`.
+/// Encodes headers for storage, as lines of `name:value`.
 fn encode(headers: &HeaderMap) -> Vec<u8> {
     headers
         .iter()

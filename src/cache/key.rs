@@ -1,4 +1,4 @@
-//! What an entry is found by. Only hashes reach the disk, since URLs and headers hold secrets.
+//! The keys of cache entries. Only hashes reach the disk, since URLs and headers can hold secrets.
 
 use http::header::{self, HeaderMap, HeaderValue};
 
@@ -6,7 +6,7 @@ use crate::rules::target::Target;
 use crate::support::http::header_list;
 use crate::support::secret::Sha256;
 
-/// Authorization, and what APIs commonly use in its place.
+/// The headers that count as credentials: Authorization, and what APIs commonly use in its place.
 const CREDENTIALS: [&str; 7] = [
     "authorization",
     "api-key",
@@ -17,19 +17,22 @@ const CREDENTIALS: [&str; 7] = [
     "x-auth-token",
 ];
 
+/// A SHA-256 digest.
 pub type Hash = [u8; 32];
 
-/// How these are made is part of the stored format.
+/// The hashes that a request's entries are looked up by. How they are computed is part of the
+/// stored format.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct CacheKey {
     pub url: Hash,
-    /// The client, the name that it crawls under, and its credentials.
+    /// Covers the client's name, its crawler's name, and the request's [`CREDENTIALS`] headers.
     pub owner: Hash,
     pub cookies: Hash,
 }
 
 impl CacheKey {
-    /// `client` is the name that the client authenticated as, and `agent` the one that it crawls under.
+    /// `client` is the name that the client authenticated as, and `agent` the one that it crawls
+    /// under.
     pub fn new(client: Option<&str>, agent: &str, target: &Target, request: &HeaderMap) -> Self {
         let names = [client.unwrap_or_default(), agent].map(str::as_bytes);
         Self {
@@ -46,14 +49,16 @@ impl CacheKey {
     }
 }
 
-/// What a request says in the headers that a response varies on. Cookies are in the key already.
+/// Hashes the request's values for the headers that the response's Vary names. Cookie is left out,
+/// because the key has it already.
 pub fn variant(response: &HeaderMap, request: &HeaderMap) -> Hash {
     let names = header_list::members(response, &header::VARY)
         .filter(|name| !name.eq_ignore_ascii_case("cookie"));
     hash(names.flat_map(|name| field(request, name)))
 }
 
-/// No value is a lone line end, so that marks where one header's values stop.
+/// A header's values, followed by a newline that separates them from the next header's. That is
+/// unambiguous, because no header value can be a newline.
 fn field<'a>(headers: &'a HeaderMap, name: &'a str) -> impl Iterator<Item = &'a [u8]> {
     values(headers, name).chain([&b"\n"[..]])
 }
@@ -62,6 +67,7 @@ fn values<'a>(headers: &'a HeaderMap, name: &'a str) -> impl Iterator<Item = &'a
     headers.get_all(name).into_iter().map(HeaderValue::as_bytes)
 }
 
+/// Hashes the parts with a zero byte after each, so that their boundaries affect the result.
 fn hash<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Hash {
     let framed: Vec<u8> = parts
         .into_iter()

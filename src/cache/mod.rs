@@ -27,6 +27,7 @@ use crate::support::files::StateFolderError;
 use crate::support::log_throttle::LogThrottle;
 use crate::telemetry::metrics::METRICS;
 
+/// Why the cache could not be opened.
 #[derive(Debug, thiserror::Error)]
 pub enum CacheError {
     #[error(transparent)]
@@ -35,25 +36,34 @@ pub enum CacheError {
     Index(#[from] DatabaseError),
 }
 
+/// The storage for responses. What may be stored or served is decided in
+/// [`crate::rules::http_cache`].
 pub struct Cache {
+    /// The requests in flight that identical ones can wait for.
     pub flights: Flights,
     database: Database,
+    /// The folder for complete bodies.
     bodies: Arc<Path>,
-    /// Where bodies are until they are whole, and how many bytes are there.
+    /// The folder for bodies that are still being received.
     incoming: Box<Path>,
+    /// The total bytes in `incoming`.
     arriving: AtomicU64,
     log_throttle: LogThrottle,
 }
 
-/// The entry that comes nearest to a request.
+/// The closest match that the cache has for a request, fresh or not.
 pub enum CacheMatch {
+    /// An entry that matches in every respect.
     Entry(CacheEntry),
+    /// An entry that would match, but was fetched with different cookies.
     WithOtherCookies(CacheEntry),
+    /// There are entries for the URL, but their Vary headers rule out this request.
     OtherVariant,
     Nothing,
 }
 
 impl Cache {
+    /// Opens or creates the cache, and evicts entries until it fits in `max_size`.
     pub fn open(state_dir: &Path, max_size: u64) -> Result<Self, CacheError> {
         let folder = state_dir.join("cache");
         let [bodies, incoming] = ["bodies", "incoming"].map(|name| folder.join(name));
@@ -75,7 +85,8 @@ impl Cache {
                 index.shrink_to(max_size)?;
                 transaction.commit().and_then(|()| index.size())
             })?;
-        // What a kill cut short, and the bodies of an index that was lost.
+        // Delete files that the index doesn't list: downloads that a kill cut short, and, if the
+        // index is empty, any bodies left from an index that was lost.
         for unlisted in [Some(&incoming), (size == 0).then_some(&bodies)]
             .into_iter()
             .flatten()
@@ -93,6 +104,7 @@ impl Cache {
         })
     }
 
+    /// Finds the closest match for a request with these headers. An error counts as no match.
     pub async fn find(
         &self,
         key: CacheKey,
@@ -125,7 +137,7 @@ impl Cache {
         self.query(find).await.unwrap_or(CacheMatch::Nothing)
     }
 
-    /// Begins an entry. The `flight` ends when it is stored or given up.
+    /// Starts storing a response. The `flight` ends when the entry is stored or abandoned.
     pub fn begin(
         self: &Arc<Self>,
         key: CacheKey,
@@ -145,7 +157,7 @@ impl Cache {
         EntryWriter::new(self.clone(), key, entry, max_size, flight)
     }
 
-    /// Stores a head that the site has confirmed in answer to `request`.
+    /// Saves the head of an entry that the site has revalidated in answer to `request`.
     pub async fn update(&self, mut entry: CacheEntry, request: &HeaderMap) {
         entry.variant = key::variant(&entry.head.headers, request);
         self.query(move |index| index.update(&entry)).await;
@@ -162,6 +174,7 @@ impl Cache {
             .await;
     }
 
+    /// Runs `work` on the database's thread. None if it failed or took too long.
     async fn query<T: Send + 'static>(
         &self,
         work: impl FnOnce(CacheIndex<'_>) -> rusqlite::Result<T> + Send + 'static,
@@ -177,7 +190,8 @@ impl Cache {
             .await
     }
 
-    /// A page that can't be stored is still delivered.
+    /// Logs and counts a disk error, and then discards it, because a page that can't be stored is
+    /// still delivered.
     fn log_failure<T>(&self, result: io::Result<T>) -> Option<T> {
         let complain = |error: &io::Error| {
             METRICS.store_errors.inc();

@@ -1,4 +1,4 @@
-//! Bodies on their way to the disk and from it, a piece at a time.
+//! Streams bodies to the cache's files and from them, without holding a whole body in memory.
 
 use std::io;
 use std::path::PathBuf;
@@ -20,30 +20,36 @@ use super::{Cache, CacheKey};
 use crate::support::http::body::{self, Body, BodyError};
 use crate::upstream::Unframed;
 
+/// How many bytes of a stored body are read at a time.
 const PIECE: usize = 64 * 1024;
-/// How long the disk may take over one step.
+/// The time limit for each file operation.
 const DISK_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Identical requests stop waiting for one whose client leaves a piece unread for this long.
+/// If the leader's client leaves a chunk unread for this long, the flight ends, so that identical
+/// requests aren't held up by a slow reader.
 const SLOW_READER_TIMEOUT: Duration = Duration::from_secs(1);
 
 async fn in_time<T>(step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
     timeout(DISK_TIMEOUT, step).await?
 }
 
-/// An entry whose body is arriving. It is dropped unless it is finished.
+/// Writes an entry's body to a temporary file. Dropping it before it is finished discards the
+/// entry.
 pub struct EntryWriter {
     cache: Arc<Cache>,
     key: CacheKey,
     entry: CacheEntry,
+    /// The size limit of the whole cache.
     max_size: u64,
+    /// The temporary file, in the cache's `incoming` folder.
     path: PathBuf,
+    /// Created on first use.
     file: Option<File>,
     flight: Option<Flight>,
 }
 
 impl EntryWriter {
-    /// `entry` has no body yet.
+    /// `entry` must have a length of zero, which grows as the body is written.
     pub fn new(
         cache: Arc<Cache>,
         key: CacheKey,
@@ -62,7 +68,8 @@ impl EntryWriter {
         }
     }
 
-    /// Bodies that are arriving get half of the cache's size between them.
+    /// Whether `length` more bytes may be written. All the bodies that are still being received may
+    /// together take half of the cache's size.
     pub fn has_room_for(&self, length: u64) -> bool {
         self.cache
             .arriving
@@ -71,8 +78,11 @@ impl EntryWriter {
             <= self.max_size / 2
     }
 
-    /// The same body, which is stored as it is read. Its end comes only once the entry would
-    /// outlive a kill, so whatever a client has seen whole, it won't cost the site again.
+    /// Returns a body that yields the same frames as `body`, and stores them as they pass.
+    ///
+    /// The end of the body is held back until the entry would survive a kill. So a page that a
+    /// client has received in full never has to be fetched again after a crash. `unframed` is set
+    /// if the body ends only with its connection; such a body is not stored if it may be truncated.
     pub async fn tee(self, mut body: Body, unframed: Option<Unframed>) -> Body {
         if body.is_end_stream() {
             self.finish().await;
@@ -80,6 +90,7 @@ impl EntryWriter {
         }
         let (feed, copy) = body::channel();
         tokio::spawn(async move {
+            // Becomes None once the entry is finished or abandoned. The body is forwarded anyway.
             let mut writer = Some(self);
             while let Some(frame) = feed.while_wanted(body.frame()).await? {
                 writer = match (writer, frame.as_ref().map(Frame::data_ref)) {
@@ -108,6 +119,8 @@ impl EntryWriter {
         copy
     }
 
+    /// Appends `data`. Returns None, which abandons the entry, if it doesn't fit or the write
+    /// fails.
     async fn write(mut self, data: &Bytes) -> Option<Self> {
         let length = data.len() as u64;
         if !self.has_room_for(length) {
@@ -119,6 +132,8 @@ impl EntryWriter {
         self.cache.log_failure(written).map(|()| self)
     }
 
+    /// Adds the entry to the index, and then moves its file into place. In that order, a kill can't
+    /// leave a file that the index doesn't list.
     async fn finish(mut self) {
         let flushed = in_time(async { self.file().await?.flush().await }).await;
         let (key, entry, max_size) = (self.key, self.entry.clone(), self.max_size);
@@ -152,13 +167,14 @@ impl Drop for EntryWriter {
         self.cache
             .arriving
             .fetch_sub(self.entry.length, Ordering::Relaxed);
-        // It is gone already if it was finished.
+        // If the entry was finished, the file has been moved and this does nothing.
         std::fs::remove_file(&self.path).ok();
     }
 }
 
 impl Cache {
-    /// None if it has been dropped meanwhile, or isn't whole.
+    /// Streams an entry's body. None if its file has been evicted since the lookup, or has the
+    /// wrong length.
     pub async fn body(&self, entry: &CacheEntry) -> Option<Body> {
         let mut file = in_time(File::open(index::body_path(&self.bodies, &entry.file)))
             .await

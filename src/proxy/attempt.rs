@@ -17,14 +17,16 @@ use crate::support::text::printable;
 use crate::telemetry::OpenRecord;
 use crate::upstream::{ConnectionKind, Failure};
 
-/// A finished attempt. The host's state has taken in its result already.
+/// A finished attempt. Its result has already been reported to the host's scheduler.
 pub struct Attempt {
     pub result: AttemptResult,
     /// Still held, so that a retry can be queued before the next request gets its turn.
     pub lease: RecordedLease,
 }
 
+/// How an attempt ended.
 pub enum AttemptResult {
+    /// The site's response, with its body still unread, and what it means for the host's pace.
     Answered(Response<Body>, Outcome),
     Failed(Failure),
     /// The host was paused while we were connecting, so nothing was sent.
@@ -32,7 +34,7 @@ pub enum AttemptResult {
 }
 
 impl AttemptResult {
-    /// This result, in the terms that the retry rules use.
+    /// This result, in the form that the retry rules take.
     pub fn end(&self) -> AttemptEnd {
         match self {
             Self::Answered(_, outcome) => AttemptEnd::Answered(*outcome),
@@ -54,6 +56,7 @@ impl Drop for RecordedLease {
     }
 }
 
+/// Makes one attempt, using the request's turn on the host.
 pub async fn make(
     context: &RequestContext,
     connection_kind: ConnectionKind,
@@ -82,7 +85,8 @@ pub async fn make(
         .client
         .identity
         .sign(request.headers_mut(), origin.scheme);
-    // Once the request is out, its answer is awaited even if the client leaves, so that a 429 is never missed.
+    // Once the request is out, its answer is awaited even if the client leaves, so that a 429 is
+    // never missed.
     DetachOnDrop::new(async move {
         let RecordedLease { turn, record } = &lease;
         record.attempt_sent();
@@ -113,7 +117,7 @@ async fn read_answer(result: Result<Response<Body>, Failure>, lease: RecordedLea
             AttemptResult::Failed(failure)
         }
     };
-    // A pause is stored before the client hears of it, so that a crash can't lose it.
+    // A pause is persisted before the client gets the response, so that a crash can't lose it.
     lease.turn.stored().await;
     Attempt { result, lease }
 }

@@ -1,4 +1,4 @@
-//! The memory that all held requests together may take for their bodies and large heads.
+//! A process-wide memory budget for what held requests buffer: bodies, large heads and error pages.
 
 use bytes::Bytes;
 use hyper::body::SizeHint;
@@ -6,20 +6,24 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::rules::refusal::{Reason, Refusal};
 
+/// The most bytes that all held requests together may buffer.
 const BUDGET: usize = 256 * 1024 * 1024;
 
+/// Has one permit for each byte of the budget that is not in use.
 static FREE: Semaphore = Semaphore::const_new(BUDGET);
 
-/// A share of the budget, until it is dropped.
+/// A reservation of some bytes of the budget. Dropping it gives them back.
 pub struct BufferPermit(SemaphorePermit<'static>);
 
 impl BufferPermit {
-    /// For a body that is yet to be read, up to `limit`.
+    /// Reserves memory for a body that has yet to be read: its stated size, or `limit` if the size
+    /// is larger or unknown.
     pub fn reserve(size: SizeHint, limit: usize) -> Result<Self, Refusal> {
         let stated = size.upper().and_then(|size| usize::try_from(size).ok());
         Self::take(stated.unwrap_or(limit).min(limit))
     }
 
+    /// Reserves `bytes`. If the budget is used up, the request is refused instead of waiting.
     pub fn take(bytes: usize) -> Result<Self, Refusal> {
         let permit = u32::try_from(bytes)
             .ok()
@@ -32,7 +36,8 @@ impl BufferPermit {
         })
     }
 
-    /// Keeps as much of the room as `data` needs, for as long as it lives.
+    /// Ties the reservation to `data`, so that it lasts until the last clone of the result is
+    /// dropped. Whatever was reserved beyond the length of `data` is given back at once.
     pub fn fill(mut self, data: Bytes) -> Bytes {
         struct Filled {
             data: Bytes,

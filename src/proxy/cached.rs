@@ -1,4 +1,5 @@
-//! The cache's two steps in a request: the lookup before it is sent, and storing its response after.
+//! The cache's two steps in a request: the lookup before it is sent, and storing its response
+//! after.
 
 use std::sync::Arc;
 
@@ -21,6 +22,7 @@ use crate::telemetry::{CacheSavings, RequestOutcome};
 
 const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
 
+/// The result of looking for a request in the cache.
 pub enum Lookup<'a> {
     /// The site is not cached.
     Disabled,
@@ -35,11 +37,11 @@ pub struct Miss<'a> {
     cause: &'static str,
     /// The request is of a kind whose responses are never stored.
     is_bypass: bool,
-    /// The entry that matches the request, but can't answer it without the site's word.
+    /// The entry that matches the request, but can't be served unless the site revalidates it.
     stale: Option<CacheEntry>,
     /// Whether the request carries the validators of `stale`.
     is_revalidating: bool,
-    /// Identical requests wait until this is dropped.
+    /// Set if this request leads a [`Flight`]. Identical requests wait until it is dropped.
     flight: Option<Flight>,
 }
 
@@ -47,13 +49,14 @@ pub struct Miss<'a> {
 struct CachedRequest<'a> {
     context: &'a RequestContext,
     cache: &'a Arc<Cache>,
-    /// As it will be sent, but without any validators of ours.
+    /// The request's head as it will be sent, but without the validators that we may add.
     head: Parts,
     key: CacheKey,
     rules: CacheRules,
 }
 
-/// Looks for a response to `outgoing`. If there is a stale one, `outgoing` is made conditional on it.
+/// Looks for a response to `outgoing`. If there is a stale one, `outgoing` is made conditional on
+/// it.
 pub async fn look_up<'a>(
     context: &'a RequestContext,
     outgoing: &mut Outgoing,
@@ -88,11 +91,13 @@ pub async fn look_up<'a>(
             is_shared: settings.serves_strangers,
         },
     };
-    // Boxed, so that a request for a site that isn't cached doesn't carry the room for it.
+    // Boxed, so that this large future doesn't add to the size of requests for uncached sites.
     Box::pin(request.look_up(outgoing)).await
 }
 
 impl<'a> CachedRequest<'a> {
+    /// Answers from the cache if it can. If an identical request is already in flight, waits for
+    /// that one and looks again, so that the site is asked only once (request collapsing).
     async fn look_up(self, outgoing: &mut Outgoing) -> Result<Lookup<'a>, Refusal> {
         if let Some(cause) =
             http_cache::bypass(&self.head.method, self.headers(), outgoing.has_body())
@@ -121,13 +126,15 @@ impl<'a> CachedRequest<'a> {
         let mut has_followed = false;
         let mut may_follow = true;
         let (found, flight) = loop {
-            // Taken before the lookup, so that a flight that finishes in between isn't missed.
+            // Subscribe before the lookup, so that a flight that finishes in between isn't missed.
             let ahead = flights.follow(flight_key);
             let mut found = self
                 .cache
                 .find(self.key, self.headers(), ignores_cookies)
                 .await;
             if let CacheMatch::Entry(entry) = &found {
+                // A response that arrived while we waited for it may be used even if it isn't
+                // fresh.
                 let is_collapsed = has_followed && entry.head.received >= arrived;
                 if self.is_served_by(entry)
                     || (is_collapsed && entry.head.may_be_shared_with(self.headers()))
@@ -156,7 +163,8 @@ impl<'a> CachedRequest<'a> {
         Ok(Lookup::Miss(self.miss(found, flight, outgoing).into()))
     }
 
-    /// Answers from `entry` if robots.txt still allows the request. None if the entry's body is gone.
+    /// Answers from `entry` if robots.txt still allows the request. None if the entry's body is
+    /// gone.
     async fn hit(
         &self,
         entry: &CacheEntry,
@@ -168,7 +176,8 @@ impl<'a> CachedRequest<'a> {
             record,
             ..
         } = self.context;
-        // A paused host can't be asked for a newer robots.txt. A hit costs it nothing, so an old copy will do.
+        // A paused host can't be asked for a newer robots.txt. A hit sends nothing to the host, so
+        // the last known copy is good enough.
         let copy = if site.scheduler.closed_until() > clock::now()
             && let Some(copy) = services.robots.cache.last_known(&site.origin).await
         {
@@ -197,6 +206,8 @@ impl<'a> CachedRequest<'a> {
         Ok(Some(with_cache_status(response, status)))
     }
 
+    /// Works out why the site must be asked, and adds the validators of a stale entry to
+    /// `outgoing`, unless the client has sent its own.
     fn miss(self, found: CacheMatch, flight: Option<Flight>, outgoing: &mut Outgoing) -> Miss<'a> {
         let is_fresh = |entry: &CacheEntry| {
             entry
@@ -233,7 +244,8 @@ impl<'a> CachedRequest<'a> {
         }
     }
 
-    /// Answers from `entry`, which the site has confirmed with a 304. None if the entry's body is gone.
+    /// Refreshes `entry`, which the site has revalidated with a 304, and answers from it. None if
+    /// the entry's body is gone.
     async fn confirm(
         &self,
         mut entry: CacheEntry,
@@ -256,7 +268,8 @@ impl<'a> CachedRequest<'a> {
         Some(response)
     }
 
-    /// Has the response's body stored as the client reads it, if it may be. Returns whether it will be.
+    /// Arranges for the body to be stored while the client reads it, if the response is cacheable
+    /// and fits. Also returns whether it is being stored.
     async fn tee(
         &self,
         response: Response<Body>,
@@ -278,7 +291,8 @@ impl<'a> CachedRequest<'a> {
         (Response::from_parts(head, body), true)
     }
 
-    /// The response that `entry` holds, or a 304 if the client has it already. None if its body is gone.
+    /// The response that `entry` holds, or a 304 if the client has it already. None if its body is
+    /// gone.
     async fn replay(&self, entry: &CacheEntry) -> Option<Response<Body>> {
         let (status, body) = if entry.head.is_known_to(self.headers()) {
             (StatusCode::NOT_MODIFIED, body::full(""))
@@ -296,6 +310,7 @@ impl<'a> CachedRequest<'a> {
         Some(response)
     }
 
+    /// Whether `entry` may answer this request without revalidation.
     fn is_served_by(&self, entry: &CacheEntry) -> bool {
         entry
             .head
@@ -331,7 +346,8 @@ impl Miss<'_> {
                         &format!("{cause}; fwd-status=304"),
                     ));
                 }
-                // The body was evicted while the request waited, so the site must send it after all.
+                // The body was evicted while the request waited, so the site must send it after
+                // all.
                 let unconditional = Outgoing::without_body(request.head.clone());
                 response = pipeline::ask_site(request.context, unconditional).await?;
             } else if http_cache::supersedes(response.status()) {

@@ -1,4 +1,4 @@
-//! Who crawls through the proxy: how they prove it, and what they may do.
+//! The proxy's clients: how they authenticate, and which hosts and request rate they are allowed.
 
 use std::collections::HashMap;
 use std::num::NonZeroU32;
@@ -20,7 +20,8 @@ use crate::support::secret::Sha256;
 use crate::telemetry::ANONYMOUS;
 use crate::telemetry::metrics::METRICS;
 
-/// What a request or its tunnel came with. It is checked anew for each request.
+/// The name and token from a `Proxy-Authorization` header. They are checked again for each request,
+/// even inside a tunnel.
 #[derive(Debug, Clone)]
 pub struct Credentials {
     name: Arc<str>,
@@ -36,7 +37,7 @@ impl Credentials {
         }
     }
 
-    /// RFC 7617.
+    /// Parses `Proxy-Authorization: Basic` (RFC 7617). None if it is missing or malformed.
     pub fn of(headers: &HeaderMap) -> Option<Self> {
         let (scheme, encoded) = headers
             .get(header::PROXY_AUTHORIZATION)?
@@ -52,13 +53,18 @@ impl Credentials {
     }
 }
 
+/// A scraper that may use the proxy, with its identity and its limits.
 pub struct Client {
     pub name: Arc<str>,
-    /// Under which it takes turns with the others on a host.
+    /// The key for round-robin scheduling among a host's clients.
     pub fairness_key: Arc<str>,
+    /// The identity that its requests are sent under.
     pub identity: Identity,
+    /// False for the one client that stands for everyone when the settings list no clients.
     has_token: bool,
+    /// None allows every host.
     allow_hosts: Option<Vec<HostPattern>>,
+    /// Its `requests_per_second`, and the limiter that enforces it.
     rate: Option<(f64, DefaultDirectRateLimiter)>,
 }
 
@@ -75,10 +81,12 @@ impl Client {
         })
     }
 
+    /// The client's name, if it had to authenticate with a token.
     pub fn proven_name(&self) -> Option<&str> {
         self.has_token.then_some(&self.name)
     }
 
+    /// Refuses a host that is not in the client's `allow_hosts`.
     pub fn check_host(&self, host: &Host) -> Result<(), Refusal> {
         let is_listed =
             |patterns: &Vec<HostPattern>| patterns.iter().any(|pattern| pattern.matches(host));
@@ -106,7 +114,7 @@ impl Client {
     }
 }
 
-/// A second's worth may come at once.
+/// The limiter's quota for a rate. It allows a burst of one second's requests, and at least one.
 fn quota(per_second: f64) -> Option<Quota> {
     let period = Duration::try_from_secs_f64(per_second.recip()).ok()?;
     let burst = Duration::from_secs(1)
@@ -116,8 +124,11 @@ fn quota(per_second: f64) -> Option<Quota> {
     Some(Quota::with_period(period)?.allow_burst(burst))
 }
 
+/// The clients that a listener accepts.
 pub enum Clients {
+    /// The settings list no clients, so every request belongs to this one, without credentials.
     Anyone(Arc<Client>),
+    /// The hash of each client's token, and the client, by name.
     Listed(HashMap<Arc<str>, (Sha256, Arc<Client>)>),
 }
 
@@ -157,6 +168,7 @@ impl Clients {
             .map(Self::Listed)
     }
 
+    /// Finds the client that `credentials` belong to.
     pub fn authenticate(&self, credentials: Option<&Credentials>) -> Result<&Arc<Client>, Refusal> {
         let listed = match self {
             Self::Anyone(client) => return Ok(client),
@@ -167,7 +179,8 @@ impl Clients {
             return Err(Reason::AuthRequired
                 .because(format!("This gateway needs a name and a token. {mend}")));
         };
-        // An unknown name costs a comparison too, and gets the same answer as a wrong token.
+        // An unknown name also goes through a comparison, and gets the same answer as a wrong
+        // token, so that neither the timing nor the message shows which names exist.
         let entry = listed.get(name);
         let matches = entry.map_or_else(Sha256::default, |(hash, _)| *hash) == *token;
         let wrong = || {

@@ -62,7 +62,8 @@ impl RequestContext {
             .await
     }
 
-    /// Judges the request by `copy`. See [`admission::judge`].
+    /// Checks the request against `copy` of robots.txt, and returns the timing that it must keep.
+    /// See [`admission::judge`].
     pub fn judge(&self, copy: &RobotsCopy) -> Result<RobotsTiming, Refusal> {
         let Site { origin, policy, .. } = &self.site;
         let identity = &self.client.identity;
@@ -76,7 +77,7 @@ impl RequestContext {
         let now = clock::now();
         let mut timing = admission::judge(page, copy, &rules, now, clock::since_epoch())
             .inspect_err(|refusal| copy.count_refusal(refusal))?;
-        // An operator who reloads to block or slow a site means the held requests too.
+        // A reload that blocks or slows a site applies to requests that are already held, too.
         if self.is_outdated() {
             let latest = self.proxy.settings();
             latest.authorize(self.credentials.as_ref(), &origin.host)?;
@@ -96,7 +97,7 @@ impl RequestContext {
         &self,
         wait: impl Future<Output = Result<T, Refusal>>,
     ) -> Result<T, Refusal> {
-        // Most requests don't have to wait, and so skip all that.
+        // Most requests don't have to wait, and so skip the bookkeeping below.
         let mut wait = pin!(wait);
         let first_poll = poll_fn(|context| Poll::Ready(wait.as_mut().poll(context))).await;
         if let Poll::Ready(result) = first_poll {

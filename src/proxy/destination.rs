@@ -1,4 +1,4 @@
-//! Where a request is for, from its target, its Host header and the tunnel it came through.
+//! Works out a request's destination from its URI, its Host header and the tunnel it came through.
 
 use http::header::{self, HeaderMap};
 use http::request::Parts;
@@ -8,7 +8,8 @@ use http::{Method, Uri, Version};
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::target::{self, Host, Origin, Scheme, Target};
 
-/// Also leaves `head` with a Host header that names the same place.
+/// Returns the request's target, and makes the Host header in `head` agree with it. `tunnel` is the
+/// origin of the CONNECT tunnel that the request came through, if any.
 pub fn resolve(head: &mut Parts, tunnel: Option<&Origin>) -> Result<Target, Refusal> {
     let bad = |detail: &str| Reason::BadRequest.because(detail);
     if head.method == Method::CONNECT {
@@ -72,6 +73,7 @@ pub fn resolve(head: &mut Parts, tunnel: Option<&Origin>) -> Result<Target, Refu
     Ok(target)
 }
 
+/// The host and port in the Host header, or None if there is no such header.
 fn host_header(headers: &HeaderMap) -> Result<Option<(Host, Option<u16>)>, Refusal> {
     let mut values = headers.get_all(header::HOST).iter();
     let Some(value) = values.next() else {
@@ -87,7 +89,7 @@ fn host_header(headers: &HeaderMap) -> Result<Option<(Host, Option<u16>)>, Refus
     parsed.map(Some).ok_or_else(wrong)
 }
 
-/// The target of a CONNECT, taken for https.
+/// The target of a CONNECT. A CONNECT names no scheme, so https is assumed.
 pub fn of_connect(uri: &Uri) -> Result<Target, Refusal> {
     let authority = uri.authority().filter(|_| uri.scheme().is_none());
     let Some((host, Some(port))) = authority.map(target::split_authority).transpose()? else {

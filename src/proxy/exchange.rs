@@ -26,9 +26,10 @@ use crate::support::http::body::{Body, Buffered, OnEnd};
 use crate::telemetry::metrics::METRICS;
 use crate::upstream::ConnectionKind;
 
-/// An error page is kept while its request is retried, in case no better answer comes.
-/// These limit its size, and the time that it may take to arrive.
+/// The largest error page that is kept while its request is retried, in case no better answer
+/// comes.
 const MAX_KEPT_PAGE: usize = 256 * 1024;
+/// How long such an error page may take to arrive.
 const KEEP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The state that lasts from a request's first attempt to its last.
@@ -84,7 +85,8 @@ impl<'a> Exchange<'a> {
                 .timing()
                 .is_none()
                 .then(|| context.services.robots.fetch(site));
-            // The fetch is queued before the turn is given back, so that it goes ahead of other pages.
+            // The fetch is queued before the turn is given back, so that it goes ahead of other
+            // pages.
             drop(unused_lease.take());
             if let Some(fetch) = fetch {
                 debug!("waiting for robots.txt");
@@ -114,7 +116,8 @@ impl<'a> Exchange<'a> {
         )
     }
 
-    /// Returns the response if the attempt's result is final, or None if the request is queued again.
+    /// Returns the response if the attempt's result is final, or None if the request is queued
+    /// again.
     pub async fn deliver_or_retry(
         &mut self,
         Attempt { result, lease }: Attempt,
@@ -171,7 +174,7 @@ impl<'a> Exchange<'a> {
     }
 }
 
-/// Reads an error page into memory. Of one too large or too slow, only the head is kept.
+/// Reads an error page into memory. If it is too large or too slow, only its head is kept.
 async fn keep(response: Response<Body>) -> Response<Body> {
     let (mut head, mut body) = response.into_parts();
     let read = async {

@@ -1,4 +1,4 @@
-//! Which headers cross the proxy. Those that do keep their order and their bytes.
+//! Decides which headers are forwarded. Forwarded headers keep their order and their exact bytes.
 
 use std::time::Duration;
 
@@ -12,8 +12,11 @@ use crate::support::duration;
 use crate::support::http::body::{self, Body};
 use crate::support::http::header_list::has_token;
 
+/// Request header: the longest that the client wants its request held, in seconds.
 const MAX_WAIT: HeaderName = HeaderName::from_static("courtesy-max-wait");
+/// Response header: how long the request was held, in seconds.
 const WAITED: HeaderName = HeaderName::from_static("courtesy-waited");
+/// Response header: how many attempts were made for the request.
 const ATTEMPTS: HeaderName = HeaderName::from_static("courtesy-attempts");
 
 /// How long a request may be held: its `Courtesy-Max-Wait`, but at most `limit`.
@@ -27,21 +30,26 @@ pub fn max_wait(headers: &HeaderMap, limit: Duration) -> Result<Duration, Refusa
     })
 }
 
-/// Removes what is meant for us, and what would tell the site another story about who is asking.
+/// Prepares a request's headers for a site. Removes those that are addressed to the proxy, and
+/// those that would contradict our identity, such as a browser's client hints.
 pub fn clean_request(headers: &mut HeaderMap) {
     cross(headers, |name| {
         name.starts_with("sec-ch-ua") || matches!(name, "from" | "forwarded" | "x-forwarded-for")
     });
 }
 
-/// For a passthrough host, which is the client's own.
+/// Prepares a request's headers for a passthrough host. That is the client's own service, so the
+/// headers that identify the client stay.
 pub fn clean_own_request(headers: &mut HeaderMap) {
     cross(headers, |_| false);
 }
 
+/// Removes hop-by-hop headers, `Proxy-*` headers and those that `is_private` selects. The two
+/// hop-by-hop requests that we support are then put back: `TE: trailers` and a WebSocket upgrade.
 fn cross(headers: &mut HeaderMap, is_private: impl Fn(&str) -> bool) {
     let takes_trailers = has_token(headers, &header::TE, "trailers");
-    // No other upgrade is passed on: after `h2c`, requests would reach the site unjudged.
+    // No other upgrade is forwarded: after an upgrade to `h2c`, requests would reach the site
+    // without being checked or paced.
     let wants_websocket = has_token(headers, &header::CONNECTION, "upgrade")
         && has_token(headers, &header::UPGRADE, "websocket");
     clean(headers, |name| {
@@ -60,7 +68,8 @@ fn name_websocket(headers: &mut HeaderMap) {
     headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
 }
 
-/// Trailers must not smuggle in what the head may not say.
+/// Applies the rules for a request's headers to its trailers, so that a client can't use trailers
+/// to send a header that we remove or set ourselves.
 pub fn clean_request_trailers(trailers: &mut HeaderMap) {
     clean_request(trailers);
     trailers.remove(header::USER_AGENT);
@@ -80,13 +89,15 @@ pub fn clean_response(mut response: Response<Body>) -> Response<Body> {
     if !response.headers().contains_key(header::TRAILER) || response.body().is_end_stream() {
         return response;
     }
-    // HTTP/1.1 has trailers only in a body of unstated length, which an edited body is.
+    // HTTP/1.1 has trailers only in a chunked body. `edit_trailers` hides the body's length, so the
+    // response is chunked as long as it has no Content-Length.
     if was_http2 {
         response.headers_mut().remove(header::CONTENT_LENGTH);
     }
     response.map(|body| body::edit_trailers(body, move |trailers| clean(trailers, is_private)))
 }
 
+/// Sets `Courtesy-Waited` and `Courtesy-Attempts`. Their most common values need no allocation.
 pub fn add_wait_headers(headers: &mut HeaderMap, waited: Duration, attempts: u32) {
     let (seconds, millis) = (waited.as_secs(), waited.subsec_millis());
     if waited.is_zero() {
@@ -104,21 +115,25 @@ pub fn add_wait_headers(headers: &mut HeaderMap, waited: Duration, attempts: u32
     );
 }
 
+/// Removes the headers that [`add_wait_headers`] sets, and returns them.
 pub fn take_wait_headers(headers: &mut HeaderMap) -> HeaderMap {
     let take = |name: HeaderName| headers.remove(&name).map(|value| (name, value));
     [WAITED, ATTEMPTS].into_iter().filter_map(take).collect()
 }
 
-/// Drops hop-by-hop headers (RFC 9110, section 7.6.1), ours, and those that `is_private`.
+/// Removes hop-by-hop headers (RFC 9110, section 7.6.1), `Courtesy-*` headers, and those that
+/// `is_private` selects.
 fn clean(headers: &mut HeaderMap, is_private: impl Fn(&str) -> bool) {
-    // Mostly Connection names no header but Keep-Alive, which spares a search for each.
+    // Any header that Connection lists is hop-by-hop. It usually lists only Keep-Alive, and then we
+    // can skip searching it for each header's name.
     let connection = headers.get_all(header::CONNECTION);
     let names_headers = connection
         .iter()
         .any(|value| !value.as_bytes().eq_ignore_ascii_case(b"keep-alive"));
     let is_unwanted = |name: &HeaderName| match name.as_str() {
         "connection" | "keep-alive" | "te" | "transfer-encoding" | "upgrade" => true,
-        // Beside Transfer-Encoding a length is a lie (RFC 9112, section 6.3).
+        // Transfer-Encoding overrides Content-Length, which then must not be forwarded (RFC 9112,
+        // section 6.3).
         "content-length" => headers.contains_key(header::TRANSFER_ENCODING),
         name => {
             name.starts_with("courtesy-")
@@ -133,7 +148,8 @@ fn clean(headers: &mut HeaderMap, is_private: impl Fn(&str) -> bool) {
     else {
         return;
     };
-    // Removing from a `HeaderMap` moves its last header into the gap, which reorders any between.
+    // `HeaderMap::remove` moves the last header into the gap. That keeps the order only if at most
+    // one header follows the removed one. Otherwise the map is rebuilt.
     let mut later = headers.keys().skip(position + 1);
     if later.len() <= 1 && !later.any(is_unwanted) {
         headers.remove(first.clone());

@@ -33,8 +33,10 @@ use crate::telemetry::{RequestOutcome, RequestRecorder};
 pub struct Proxy {
     settings: ArcSwap<SettingsSnapshot>,
     services: ArcSwap<Services>,
+    /// Wakes the callers of [`Self::revoked`] after each reload.
     reloaded: Notify,
     recorder: Arc<RequestRecorder>,
+    /// Cancelled at shutdown, which refuses the requests that are still held.
     stopping: CancellationToken,
     log_throttle: LogThrottle,
 }
@@ -60,18 +62,21 @@ impl Proxy {
         self.settings.load_full()
     }
 
-    /// Call it after [`Self::settings`], to get services that are at least as new as those settings.
+    /// The current services. Call it after [`Self::settings`], to get services that are at least as
+    /// new as those settings.
     pub fn services(&self) -> Arc<Services> {
         self.services.load_full()
     }
 
     pub fn reload(&self, settings: SettingsSnapshot, services: Services) {
+        // Services first, so that whoever sees the new settings also sees the new services.
         self.services.store(services.into());
         self.settings.store(settings.into());
         self.reloaded.notify_waiters();
     }
 
-    /// Returns once a reload has withdrawn the right to keep a connection open.
+    /// Returns once the settings stop authorizing these credentials for this origin. The server
+    /// then closes the tunnel or WebSocket that was opened with them.
     pub async fn revoked(
         &self,
         AuthorizedTarget {

@@ -16,23 +16,31 @@ use crate::rules::target::Target;
 use crate::support::http::body::{self, Body, Buffered, IdleTimeoutBody};
 use crate::upstream::{ConnectionKind, Failure};
 
+/// How much of a body is buffered. A request with a larger body can be sent only once.
 const REPLAY_BUFFER: usize = 1024 * 1024;
-/// A head up to this size is bounded by the count of connections alone.
+/// A head up to this size needs no [`BufferPermit`], because the limit on connections already
+/// bounds the memory that such heads take.
 const ORDINARY_HEAD: usize = 8 * 1024;
 /// The longest that a client may fall silent inside its request's body.
 const UPLOAD_IDLE_TIMEOUT: Duration = Duration::from_mins(1);
 
+/// A request that is ready to be sent, with its headers cleaned and its body buffered.
 pub struct Outgoing {
     pub head: Parts,
+    /// The start of the body, which is all of it unless it exceeds [`REPLAY_BUFFER`].
     start: Buffered,
     /// The part of a large body that is still with the client. It can be sent only once.
     rest: Option<Body>,
+    /// Counts a head larger than [`ORDINARY_HEAD`] against the memory budget.
     _large_head: Option<BufferPermit>,
 }
 
 impl Outgoing {
-    /// Reads the body before the request is held: a client's leaving shows only after that.
-    /// Without an `identity` the request is for the client's own service, and keeps its name.
+    /// Buffers the request's body, and rewrites its head for the site.
+    ///
+    /// The body is read before the request is held, because hyper doesn't notice that a client has
+    /// left while its body is unread. `identity` is None for a passthrough host, and then the
+    /// request keeps the client's own User-Agent.
     pub async fn read(
         mut head: Parts,
         body: Incoming,
@@ -94,7 +102,8 @@ impl Outgoing {
         !self.start.data.is_empty()
     }
 
-    /// `head` is that of another `Outgoing`.
+    /// A request with no body. `head` must come from another `Outgoing`, since it is not cleaned
+    /// here.
     pub fn without_body(head: Parts) -> Self {
         Self {
             head,
@@ -107,6 +116,8 @@ impl Outgoing {
         }
     }
 
+    /// The kind of connection that the request needs. One that can be sent only once must not risk
+    /// a pooled connection that the site has closed.
     pub fn connection(&self) -> ConnectionKind {
         if self.head.headers.contains_key(header::UPGRADE) {
             ConnectionKind::Upgradable
@@ -117,6 +128,7 @@ impl Outgoing {
         }
     }
 
+    /// The request for the next attempt. It takes the unbuffered rest of the body, if there is any.
     pub fn next_request(&mut self) -> Request<Body> {
         Request::from_parts(
             self.head.clone(),
@@ -138,7 +150,7 @@ impl Outgoing {
     }
 }
 
-/// As much as can be sent again, and the rest.
+/// Buffers up to [`REPLAY_BUFFER`] bytes of a body. Returns those, and the unread rest, if any.
 async fn read_body(
     body: Incoming,
     is_chunked: bool,

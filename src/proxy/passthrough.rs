@@ -1,4 +1,5 @@
-//! A plain HTTP request for a passthrough host: the scraper's own service, which gets no etiquette.
+//! Forwards a plain HTTP request to a passthrough host. That is the scraper's own service, so
+//! neither robots.txt nor pacing applies.
 
 use http::Response;
 use http::request::Parts;
@@ -12,7 +13,7 @@ use crate::support::http::body::Body;
 use crate::telemetry::{OpenRecord, RequestOutcome};
 use crate::upstream::ConnectionKind;
 
-/// Sends the request once, at once, and under the client's own User-Agent.
+/// Sends the request immediately, without retries, and under the client's own User-Agent.
 pub async fn forward(
     services: &Services,
     head: Parts,

@@ -154,7 +154,8 @@ pub(super) fn refuse(record: &OpenRecord, refusal: Refusal) -> Response<Body> {
     response
 }
 
-/// Answers a client's own request for robots.txt from our copy, so that the site is asked only once.
+/// Answers a client's own request for robots.txt from our copy, so that the site is asked only
+/// once.
 async fn show_robots_txt(context: &RequestContext) -> Result<Response<Body>, Refusal> {
     let mut response = context.obtain_robots().await?.to_response();
     headers::add_wait_headers(response.headers_mut(), context.record.waited(), 0);

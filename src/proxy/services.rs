@@ -1,4 +1,4 @@
-//! The parts that do a request's work.
+//! The long-lived components that a request uses: pacing, robots.txt, connections and the cache.
 
 use std::sync::Arc;
 
@@ -43,7 +43,7 @@ impl Services {
         }
     }
 
-    /// See [`Pacer::site`].
+    /// Finds the policy and the scheduler for `origin`. See [`Pacer::site`].
     pub async fn site(&self, origin: Origin, settings: &SettingsSnapshot) -> Result<Site, Refusal> {
         self.pacer
             .site(origin, &settings.sites, &self.upstream)

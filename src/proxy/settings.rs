@@ -12,13 +12,17 @@ use crate::rules::sites::Sites;
 use crate::rules::target::{Host, Origin};
 use crate::support::secret::Sha256;
 
-/// One version of the settings. A reload makes a new one; a request keeps the one that it began with.
+/// One version of the settings. A reload makes a new one; a request keeps the one that it began
+/// with.
 pub struct SettingsSnapshot {
     pub sites: Arc<Sites>,
-    /// The top-level identity, under which robots.txt is fetched. A client may have its own for pages.
+    /// The top-level identity, under which robots.txt is fetched. A client may have its own for
+    /// pages.
     pub identity: Arc<Identity>,
     pub clients: Clients,
+    /// The hash of the token for the admin API, if one is set.
     pub admin_token: Option<Sha256>,
+    /// Whether the clients of held requests are sent heartbeats, to keep them from timing out.
     pub heartbeat: bool,
     /// Whether anyone may use the proxy without a name, so that all users look like one client.
     pub serves_strangers: bool,

@@ -13,17 +13,19 @@ use crate::upstream::Stream;
 
 /// What a CONNECT leads to.
 pub enum Tunnel {
-    /// We read the requests inside it, and handle each one. Its first byte shows whether they use TLS.
+    /// We read the requests inside the tunnel, and handle each one. The tunnel's first byte shows
+    /// whether they use TLS.
     Intercepted(AuthorizedTarget),
-    /// Its bytes are copied to and from this stream to a passthrough host.
+    /// The tunnel's bytes are copied, unread, to and from this stream to a passthrough host.
     Untouched(AuthorizedTarget, Box<dyn Stream>),
 }
 
 impl Proxy {
     /// Opens a tunnel, or returns the response that refuses it.
     ///
-    /// A known client gets an intercepted tunnel at once, and the site is not contacted. Any refusal
-    /// comes later, as the response to a request, because most clients can't read that of a CONNECT.
+    /// A known client gets an intercepted tunnel at once, and the site is not contacted. Any
+    /// refusal comes later, as the response to a request inside the tunnel, because most clients
+    /// can't read the response to a failed CONNECT.
     pub async fn open_tunnel(&self, head: &Parts) -> Result<Tunnel, Response<Body>> {
         let settings = self.settings();
         let target = destination::of_connect(&head.uri);
@@ -38,6 +40,8 @@ impl Proxy {
                 origin: origin.clone(),
             }));
         }
+        // What remains is a passthrough host, a bad target or an unknown client. The last two are
+        // refused by `authenticate`.
         let record = self.recorder.open(Some(Method::CONNECT));
         let untouched = async {
             let (client, Target { origin, .. }) =

@@ -14,14 +14,16 @@ use crate::store::{Link, Store, Valkey};
 use crate::support::clock;
 use crate::support::time::Moment;
 
-/// What the copies in memory may take. The rest are read from the store again, which is quick.
+/// The memory limit for copies. An evicted copy is read from the store again, which is quick.
 const MAX_BYTES: u64 = 192 * 1024 * 1024;
-/// The least that a copy counts for, so that there are never more than 12,288.
+/// The least that a copy counts towards [`MAX_BYTES`], which limits their number to 12,288.
 const LEAST_WEIGHT: usize = 16 * 1024;
 
+/// What the process knows of each origin's robots.txt. All listeners share it.
 pub struct RobotsCache {
     pub(super) states: moka::sync::Cache<Origin, RobotsState<RobotsCopy>>,
-    /// Apart from the records, which may be evicted at any time.
+    /// The fetches that are under way. They are not part of `states`, whose entries may be evicted
+    /// at any time.
     pub(super) fetches: DashMap<Origin, watch::Sender<FetchProgress>>,
     pub(super) store: Arc<Store>,
 }
@@ -53,7 +55,7 @@ impl RobotsCache {
         self.states.get(origin)?.copy().cloned()
     }
 
-    /// The same, or else the one in the store.
+    /// The last copy in memory or, failing that, in the store, however old. The site is not asked.
     pub async fn last_known(&self, origin: &Origin) -> Option<Arc<RobotsCopy>> {
         match self.remembered(origin) {
             None => self.stored(origin).await.map(|(_, copy)| copy),
@@ -61,7 +63,7 @@ impl RobotsCache {
         }
     }
 
-    /// The copy in the store, and when the site vouched for it.
+    /// The copy in the store, and when it was last fetched or revalidated.
     pub(super) async fn stored(&self, origin: &Origin) -> Option<(Moment, Arc<RobotsCopy>)> {
         let kept = self.store.load_robots(origin).await?;
         Some((
@@ -75,7 +77,9 @@ impl RobotsCache {
     }
 }
 
-/// Or a replica that is new to a site would ask again, and might be refused what we know.
+/// Writes our copies back to the fleet's store whenever its epoch changes, which means that it has
+/// lost its keys. Otherwise a replica that is new to a site would fetch robots.txt again, and the
+/// site might deny it a file whose rules we already know.
 async fn refill_when_emptied(
     states: moka::sync::Cache<Origin, RobotsState<RobotsCopy>>,
     valkey: Arc<Valkey>,

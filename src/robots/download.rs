@@ -15,11 +15,13 @@ use crate::rules::target::Target;
 use crate::support::http::body::{self, Body, Buffered};
 use crate::upstream::Failure;
 
-/// How much is kept of a page that came in place of the file, for clients that ask for it.
+/// How much of an error page is kept, to show to clients that ask for robots.txt themselves.
 const MAX_ERROR_PAGE: usize = 64 * 1024;
-/// Compression may make a file a little larger.
+/// How much of the file is read before decoding. It exceeds [`MAX_SIZE`] because compression can
+/// make a file a little larger.
 const MAX_COMPRESSED: usize = MAX_SIZE + 64 * 1024;
 
+/// Builds the GET for `url`. If we have a copy from that URL, the request is conditional on it.
 pub fn request(url: &Target, identity: &Identity, held: Option<&RobotsCopy>) -> Request<Body> {
     let mut request = Request::new(body::full(""));
     *request.uri_mut() = url.path.clone().into();
@@ -35,7 +37,8 @@ pub fn request(url: &Target, identity: &Identity, held: Option<&RobotsCopy>) -> 
     request
 }
 
-/// Reads a response's body, and keeps it under `status`. Only the file itself has to arrive whole.
+/// Reads and decodes a response's body, to be stored with `status`. A broken body is an error only
+/// if it is the file itself; a broken error page is kept as an empty one.
 pub async fn read(
     url: Target,
     status: StatusCode,
@@ -53,7 +56,8 @@ pub async fn read(
     Ok(RobotsResponse::new(url, status, &head.headers, &bytes))
 }
 
-/// Stops just past the size limit, so a small bomb stays small.
+/// Undoes the Content-Encoding. The output stops just past [`MAX_SIZE`], which defuses a
+/// decompression bomb.
 fn decode(body: &Buffered, coding: Option<&HeaderValue>) -> Result<Bytes, Failure> {
     let coding = coding.map(|value| value.as_bytes().to_ascii_lowercase());
     let decoder: Box<dyn Read> = match coding.as_deref() {
@@ -65,11 +69,11 @@ fn decode(body: &Buffered, coding: Option<&HeaderValue>) -> Result<Bytes, Failur
                 "it has a Content-Encoding that was not asked for".into(),
             ));
         }
-        // Sites also put `identity`, `none` or a character set there.
+        // Sites also send `identity`, `none` or a character set as the encoding of a plain file.
         _ => return Ok(body.data.clone()),
     };
     let mut file = Vec::new();
-    // Two bytes more show whether the last line is whole, in UTF-16 too.
+    // Two bytes past the limit show whether the limit cuts the last line, even in UTF-16.
     match decoder.take(MAX_SIZE as u64 + 2).read_to_end(&mut file) {
         Ok(_) => Ok(file.into()),
         Err(error) => Err(Failure::Protocol(format!(

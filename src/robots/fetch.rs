@@ -27,38 +27,51 @@ use crate::support::text::printable;
 use crate::telemetry::metrics::METRICS;
 use crate::upstream::{ConnectionKind, Failure};
 
-/// In a fleet, how soon and how seldom a fetch that waits looks for another replica's copy.
+/// In a fleet, a fetch that waits for its turn polls the store for another replica's copy. The
+/// interval starts at this value, and doubles up to [`MAX_POLL_INTERVAL`].
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// The longest interval between polls of the store, and between checks of a paused host.
 const MAX_POLL_INTERVAL: Duration = Duration::from_secs(2);
 
+/// The state of one fetch of robots.txt, across its redirects and retries.
 pub struct Fetch {
     pub fetcher: Arc<RobotsFetcher>,
     pub site: Site,
+    /// A working copy of the origin's state, which is written back to the cache after each change.
     pub state: RobotsState<RobotsCopy>,
+    /// The fetch's own place in the host's queue.
     pub ticket: Ticket,
     pub progress: watch::Sender<FetchProgress>,
-    /// Goes on though nobody waits for it, because the last good copy serves meanwhile.
+    /// Whether the fetch continues with nobody waiting for it, because requests are using the last
+    /// good copy meanwhile.
     pub in_background: bool,
-    /// Held until the result is on record, so that no page slips in on the old rules.
+    /// The fetch's turn. It is held until the result is in the cache, so that no page is sent under
+    /// the old rules in between.
     pub lease: Option<Lease>,
 }
 
+/// A copy of robots.txt, and where it came from.
 enum Obtained {
+    /// From the site. It has yet to be saved.
     Fetched(Arc<RobotsCopy>),
+    /// From the store, where an earlier process or another replica left it.
     Stored(Arc<RobotsCopy>),
 }
 
+/// Why an attempt produced no copy.
 enum FetchError {
     /// The site answered 429 or 5xx.
     Answer(StatusCode, Outcome),
+    /// There was no complete answer, or a redirect led to a host that we may not ask.
     Failure(Refusal),
-    /// No turn came. That says nothing about the file.
+    /// The queue denied the fetch a turn. The site was not asked, so this is not a failed fetch.
     NoTurn(Refusal),
-    /// Everyone who waited has left, and the fetch is no longer listed.
+    /// Every request that waited has left, and the fetch has been removed from the cache's list.
     Abandoned,
 }
 
 impl Fetch {
+    /// Makes attempts until there is a result, and then broadcasts it to the waiting requests.
     pub async fn run(mut self) {
         let result = loop {
             let (refusal, outcome) = match self.attempt().await {
@@ -89,7 +102,7 @@ impl Fetch {
         self.progress.send_replace(FetchProgress::Done(result));
     }
 
-    /// A fresh copy that an earlier process or another replica left in the store.
+    /// Adopts the store's copy if it is newer than ours, and returns our copy if it is then fresh.
     async fn load_from_store(&mut self) -> Option<Obtained> {
         let (confirmed, copy) = self.fetcher.cache.stored(&self.site.origin).await?;
         self.state.adopt(confirmed, copy);
@@ -100,6 +113,7 @@ impl Fetch {
         Some(Obtained::Stored(copy.clone()))
     }
 
+    /// Makes `copy` visible to requests, and tells the scheduler which gap it asks for.
     fn publish(&self, copy: &RobotsCopy) {
         let Site {
             origin,
@@ -113,7 +127,8 @@ impl Fetch {
         self.fetcher.cache.remember(origin, &self.state);
     }
 
-    /// Waits for a turn to ask the site, unless the store has a fresh copy by then.
+    /// Waits for a turn to ask the site, and returns None with the turn in `self.lease`. If the
+    /// store has a fresh copy by then, returns that instead.
     async fn turn_or_copy(&mut self) -> Result<Option<Obtained>, FetchError> {
         let is_shared = self.fetcher.cache.store.valkey.is_some();
         let mut poll_interval = MIN_POLL_INTERVAL;
@@ -134,7 +149,7 @@ impl Fetch {
             };
             self.lease =
                 Some(turn.map_err(|denial| FetchError::NoTurn(self.site.refusal(denial)))?);
-            // Whoever had the turn before us has saved its copy by now.
+            // If another replica used the previous turn to fetch the file, it has saved it by now.
             return Ok(if is_shared {
                 self.load_from_store().await
             } else {
@@ -143,6 +158,7 @@ impl Fetch {
         }
     }
 
+    /// One attempt to get the file: waits for a turn, then sends a GET and follows its redirects.
     async fn attempt(&mut self) -> Result<Obtained, FetchError> {
         if let Some(obtained) = self.turn_or_copy().await? {
             return Ok(obtained);
@@ -171,7 +187,8 @@ impl Fetch {
         }
     }
 
-    /// A hop takes no turn, but it respects its host's block and pause.
+    /// Waits until the host of `url` is not paused, and returns its site. A redirect takes no turn
+    /// on the host that it leads to, but it does respect that host's block and pause.
     async fn wait_for_host(&mut self, url: &Target) -> Result<Site, FetchError> {
         let host = &url.origin.host;
         let hop = self
@@ -196,7 +213,7 @@ impl Fetch {
             if until <= clock::now() {
                 return Ok(hop);
             }
-            // One host never delays another.
+            // Give up our turn while we wait, so that a pause on one host never delays another.
             self.lease = None;
             let refusal = self.unreachable(&format!("it leads to {host}, which is paused"));
             let refusal = refusal.retry_after(until - clock::now());
@@ -205,7 +222,8 @@ impl Fetch {
             }
             self.progress.send_replace(FetchProgress::Retrying(refusal));
             tokio::select! {
-                // An operator may end the pause, and another replica prolong it.
+                // Wake early to check again: an operator may end the pause, or another replica
+                // extend it.
                 () = clock::sleep_until(until.min(clock::now() + MAX_POLL_INTERVAL)) => {}
                 () = abandoned(&self.fetcher.cache, &self.site.origin, &self.progress, self.in_background) => {
                     self.state.fail(clock::now(), &self.site.policy);
@@ -216,6 +234,8 @@ impl Fetch {
         }
     }
 
+    /// Sends one GET of the redirect chain to `hop`, the site of `url`, and interprets the
+    /// response.
     async fn step(&self, hop: &Site, url: &Target) -> Result<Step, FetchError> {
         let failed = |failure: Failure| FetchError::Failure(failure.refusal(&url.origin));
 
@@ -253,7 +273,8 @@ impl Fetch {
         }
     }
 
-    /// Nothing is sent if the host closes while it is being dialled.
+    /// Sends the GET, and repeats it on a new connection if a pooled one turns out to be closed.
+    /// Returns None, with nothing sent, if the host was paused while we were connecting.
     async fn get(
         &self,
         url: &Target,
@@ -274,6 +295,8 @@ impl Fetch {
         }
     }
 
+    /// Records, saves and publishes a fetched copy. Returns the copy that applies from here on,
+    /// which is the old one if the site has begun to deny us the file.
     async fn succeed(&mut self, fetched: Arc<RobotsCopy>) -> Arc<RobotsCopy> {
         let (origin, name) = (&self.site.origin, self.fetcher.identity.name());
         if self.state.is_failing() {
@@ -305,7 +328,7 @@ impl Fetch {
         copy
     }
 
-    /// Puts a failure on record, and returns the last good copy if that still serves.
+    /// Records a failed attempt, and returns the last good copy if it may still be used.
     fn fail(&mut self, refusal: &Refusal) -> Option<Arc<RobotsCopy>> {
         let now = clock::now();
         METRICS.count_robots_fetch("failed");
@@ -339,21 +362,24 @@ impl Fetch {
         Some(copy)
     }
 
+    /// The `robots_unreachable` refusal for this origin, with `cause` in its text.
     fn unreachable(&self, cause: &str) -> Refusal {
         let paused_for = self.site.scheduler.paused_until() - clock::now();
         fetch::unreachable(&self.site.origin, cause, paused_for, &self.site.policy)
     }
 }
 
+/// The result of one GET in a redirect chain.
 enum Step {
     Arrived(Arc<RobotsCopy>),
-    /// To nowhere, when the Location is missing or no HTTP URL.
+    /// The redirect's target. None if the Location is missing or is not an HTTP URL.
     Redirected(Option<Target>),
-    /// The host closed before the request went out.
+    /// The host was paused before the request went out.
     Interrupted,
 }
 
-/// Returns once nobody waits for the fetch and nobody can join it.
+/// Returns once no request waits for the fetch, having removed it from the cache's list so that
+/// none can join it. Never returns for a background fetch.
 async fn abandoned(
     robots: &RobotsCache,
     origin: &Origin,

@@ -29,16 +29,19 @@ pub struct RobotsFetcher {
     pub upstream: Arc<Upstream>,
 }
 
+/// The state of a fetch, as it is broadcast to the requests that wait for it.
 #[derive(Debug, Clone)]
 pub(super) enum FetchProgress {
     Started,
-    /// With the refusal for those who can't wait any longer.
+    /// The fetch is waiting to try again. A request that runs out of time meanwhile gets this
+    /// refusal.
     Retrying(Refusal),
     Done(Result<Arc<RobotsCopy>, Refusal>),
 }
 
 impl RobotsFetcher {
-    /// The copy that holds right now, unless the site has to be asked first.
+    /// The copy that applies right now, or None if the caller must wait for a fetch. If the copy is
+    /// stale and another attempt is due, this also starts a fetch in the background.
     pub fn current(self: &Arc<Self>, site: &Site) -> Option<Arc<RobotsCopy>> {
         let state = self.cache.states.get(&site.origin)?;
         match state.freshness(clock::now(), &site.policy) {
@@ -74,7 +77,8 @@ impl RobotsFetcher {
             gap: verdict::gap(&rules.unwrap_or_default(), policy),
             not_before: state.next_attempt,
         };
-        // Those who wait keep their own time, and the fetch ends when the last has left.
+        // A fetch that requests wait for needs no deadline: each request has its own, and the fetch
+        // ends when the last one has left.
         let max_wait = if in_background {
             policy.pace.max_wait
         } else {
@@ -99,7 +103,8 @@ impl RobotsFetcher {
         PendingFetch(pending)
     }
 
-    /// The copy that holds, for a caller who wants no turn of its own.
+    /// The copy that applies, waiting up to `max_wait` for a fetch if there is none. It is for
+    /// callers that won't send a request to the site themselves.
     pub async fn obtain(
         self: &Arc<Self>,
         site: &Site,
@@ -108,17 +113,21 @@ impl RobotsFetcher {
         if let Some(copy) = self.current(site) {
             return Ok(copy);
         }
+        // A ticket without timing is never granted a turn. It serves only to apply the queue's
+        // limits, such as `max_wait`, to this wait.
         let purpose = Purpose::Page((&site.origin.robots_txt()).into());
         let mut ticket = site.join("".into(), purpose, max_wait, None)?;
         self.fetch(site).wait(site, &mut ticket).await
     }
 }
 
-/// A place among those who wait for a fetch.
+/// A subscription to a fetch's result. A foreground fetch is abandoned once all of these are
+/// dropped.
 pub struct PendingFetch(watch::Receiver<FetchProgress>);
 
 impl PendingFetch {
-    /// Waits for the copy, for as long as the request's own `ticket`, which has no terms yet, may.
+    /// Waits for the copy, or until the queue denies the request's own `ticket`, as it does after
+    /// `max_wait`. The ticket must have no timing yet, so that it can't be granted a turn.
     pub async fn wait(
         mut self,
         site: &Site,

@@ -10,20 +10,23 @@ use crate::rules::robots_txt::Rule;
 use crate::support::duration::Human;
 use crate::support::text::printable;
 
-/// The object of `check --json`. Times are seconds.
+/// The result of `courtesy check` for one URL. `--json` prints it as an object, with times in
+/// seconds.
 #[derive(Debug, Default, serde::Serialize)]
 pub struct CheckReport {
     url: String,
     /// None when there is no verdict.
     pub allowed: Option<bool>,
+    /// The robots.txt line that decided the verdict. `line` is its number.
     rule: Option<String>,
     line: Option<u32>,
     crawl_delay: Option<f64>,
     request_interval: Option<f64>,
     sitemaps: Vec<String>,
-    /// Why, when no rule says it.
+    /// The reason for the result, when it is not a line of robots.txt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
+    /// The gap that the settings and robots.txt call for together. Only the text form shows it.
     #[serde(skip)]
     gap: Option<Duration>,
 }
@@ -64,7 +67,7 @@ impl CheckReport {
         }
     }
 
-    /// The settings refuse the URL before robots.txt is asked.
+    /// The report for a URL that the settings refuse before robots.txt is consulted.
     pub fn denied(url: &str, refusal: &Refusal) -> Self {
         Self {
             allowed: Some(false),
@@ -72,6 +75,7 @@ impl CheckReport {
         }
     }
 
+    /// The report for a URL that got no verdict because of `cause`.
     pub fn failed(url: &str, cause: &impl ToString) -> Self {
         Self {
             url: url.to_owned(),

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::rules::robots::RobotsResponse;
 use crate::rules::target::Target;
 
-/// A stored format: a field may be added, but none renamed or removed.
+/// The line of JSON. It is a stored format: a field may be added, but none renamed or removed.
 #[derive(Serialize, Deserialize)]
 struct RobotsMetadata {
     #[serde(rename = "url")]
@@ -37,6 +37,7 @@ pub fn encode(copy: &RobotsResponse) -> Vec<u8> {
     .concat()
 }
 
+/// None if `value` is not in the format that [`encode`] writes.
 pub fn decode(value: &[u8]) -> Option<RobotsResponse> {
     let (metadata, file) = value.split_at(memchr::memchr(b'\n', value)? + 1);
     let metadata: RobotsMetadata = serde_json::from_slice(metadata).ok()?;

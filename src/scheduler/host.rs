@@ -1,4 +1,5 @@
-//! Runs one host's state and queue against the clock, and wakes the requests they decide on.
+//! Drives one host's state and queue with the real clock, and wakes each waiting request when it is
+//! granted or denied its turn.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -27,16 +28,19 @@ use crate::support::duration::Human;
 use crate::support::time::Moment;
 use crate::telemetry::{MeteredHost, Usage};
 
-/// How many of a unit's origins are remembered, to show their robots.txt.
+/// How many origins a scheduler remembers, so that the admin API can show their robots.txt.
 const MAX_ORIGINS: usize = 8;
 
+/// Paces one host, or one group of hosts that share a [`PaceKey`].
 pub struct HostScheduler {
     pub pace_key: PaceKey,
     pub(super) store: Arc<Store>,
     inner: Mutex<Inner>,
+    /// Tells the timer task to read `Inner::wake_at` again.
     wake_at_changed: Notify,
 }
 
+/// Everything that a scheduler's lock protects.
 #[derive(Default)]
 pub(super) struct Inner {
     pub state: HostState,
@@ -44,15 +48,18 @@ pub(super) struct Inner {
     pub grants: PendingGrants,
     /// Only in a fleet.
     pub fleet_sync: Option<Box<FleetSync>>,
-    /// When the queue must next be settled.
+    /// When the timer must next dispatch the queue. None if no timer is needed.
     wake_at: Option<Moment>,
+    /// Whether the timer task is running.
     has_timer: bool,
     pub journal: Journal,
-    /// With the gap that each one's robots.txt asks for.
+    /// The origins whose robots.txt was loaded last, newest first, and the gap that each asks for.
     pub origins: Vec<(Origin, Gap)>,
+    /// The host's usage since this scheduler was created.
     usage: Usage,
-    /// The part of it that the metrics have yet to show.
+    /// The part of `usage` that the metrics have yet to collect.
     unreported: Usage,
+    /// When a client's request was last counted in `usage`.
     last_asked: Moment,
 }
 
@@ -64,6 +71,7 @@ pub(super) struct PendingGrants {
 }
 
 impl PendingGrants {
+    /// Leaves a decision for its ticket to collect, and wakes the ticket's task.
     pub fn deliver(&mut self, ticket: TicketId, decision: Decision) {
         self.decided.insert(ticket, decision);
         if let Some(waker) = self.wakers.remove(&ticket) {
@@ -73,7 +81,7 @@ impl PendingGrants {
 }
 
 impl Inner {
-    /// Empty collections keep their room, which would be most of an idle host's memory.
+    /// Frees the capacity of empty collections, which would be most of an idle host's memory.
     fn release_memory(&mut self) {
         self.queue.release_memory();
         self.state.release_memory();
@@ -119,6 +127,8 @@ impl HostScheduler {
         std::mem::take(&mut self.inner.lock().unreported)
     }
 
+    /// Remembers the gap that an origin's robots.txt asks for. This is only for display: each
+    /// request brings its own timing to the queue.
     pub fn note_robots(&self, origin: &Origin, asked: Gap) {
         let Inner { origins, state, .. } = &mut *self.inner.lock();
         origins.retain(|(known, _)| known != origin);
@@ -131,19 +141,22 @@ impl HostScheduler {
             .fold(asked, Gap::max);
     }
 
-    /// An operator's override.
+    /// Pauses the host at an operator's request.
     pub fn pause(self: &Arc<Self>, length: Duration) {
         self.change(|inner, now| inner.state.history.pause(now, length, PauseCause::Operator));
     }
 
+    /// Ends the host's pause and resets its breaker, at an operator's request.
     pub fn resume(self: &Arc<Self>) {
         self.change(|inner, now| inner.state.history.resume(now));
     }
 
+    /// Merges another scheduler's history into this one's. See [`History::merge`].
     pub fn merge(self: &Arc<Self>, history: History) {
         self.change(|inner, _| inner.state.history.merge(history));
     }
 
+    /// Loads the history that an earlier process saved on disk.
     pub(super) fn restore(&self, row: &[u8]) {
         let inner = &mut *self.inner.lock();
         let Some(history) = inner.journal.restore(row) else {
@@ -162,7 +175,8 @@ impl HostScheduler {
         inner.state.history.unrecorded_until = unrecorded_until;
     }
 
-    /// Returns once a crash would no longer lose what the gate knows.
+    /// Waits until the host's durable state, such as a pause, is on disk and in the fleet's store,
+    /// so that a crash can't lose it. It gives up if a store fails or is too slow.
     pub async fn stored(self: &Arc<Self>) {
         let (commit, has_changes) = self.inspect(|inner| {
             let has_changes =
@@ -189,11 +203,14 @@ impl HostScheduler {
         self.inner.lock().state.closed_until()
     }
 
-    /// Takes in the answer to a request that took no turn.
+    /// Reports the response to a request that took no turn here, such as a redirected robots.txt
+    /// fetch.
     pub fn record_without_lease(self: &Arc<Self>, signals: ResponseSignals, policy: &SitePolicy) {
         self.record(None, signals, true, policy);
     }
 
+    /// Updates the host's state with an attempt's result, and logs what follows from it. Returns
+    /// the end of the pause, if the result began one.
     pub(super) fn record(
         self: &Arc<Self>,
         lease: Option<LeaseId>,
@@ -212,12 +229,14 @@ impl HostScheduler {
         events.paused.map(|(_, pause)| now + pause)
     }
 
-    /// For what can't change whose turn it is.
+    /// Runs `look` under the lock, without dispatching the queue afterwards. Use [`Self::change`]
+    /// for anything that can affect whose turn it is.
     pub(super) fn inspect<T>(&self, look: impl FnOnce(&mut Inner) -> T) -> T {
         look(&mut self.inner.lock())
     }
 
-    /// Applies a change, then decides whatever it has made decidable.
+    /// Runs `change` under the lock, and then acts on the new state: grants or denies the turns
+    /// that are due, starts a fleet sync and a disk write if they are needed, and sets the timer.
     pub(super) fn change<T>(self: &Arc<Self>, change: impl FnOnce(&mut Inner, Moment) -> T) -> T {
         let inner = &mut *self.inner.lock();
         let now = clock::now();
@@ -226,6 +245,8 @@ impl HostScheduler {
         if let Some(fleet_sync) = &mut inner.fleet_sync {
             fleet_sync.update_peers(now, &mut inner.state);
         }
+        // In a fleet, a granted turn is only a claim. Its ticket gets it once an exchange with the
+        // store has confirmed it.
         let mut claimant = inner
             .fleet_sync
             .as_mut()
@@ -249,7 +270,8 @@ impl HostScheduler {
         if inner.state.in_flight() == 0 {
             inner.release_memory();
         }
-        // A timer that rings too early does no harm, so it is left alone then.
+        // A timer that fires too early does no harm, so a pending one is never moved to a later
+        // time.
         let must_move = match (wake_at, inner.wake_at) {
             (Some(new), Some(old)) => new < old || old <= now,
             (new, old) => new != old,
@@ -266,7 +288,8 @@ impl HostScheduler {
         result
     }
 
-    /// Lives for as long as anything is held.
+    /// The timer task, which dispatches the queue at each `wake_at`. It runs only while requests
+    /// are held.
     async fn run_timer(self: Arc<Self>) {
         while let Some(wake_at) = self.inspect(|inner| {
             inner.has_timer = inner.wake_at.is_some();

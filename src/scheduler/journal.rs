@@ -1,4 +1,4 @@
-//! What of a host goes to disk, and when. Most requests write nothing.
+//! Decides when a host's state is written to disk, and in what form. Most requests write nothing.
 
 use std::time::Duration;
 
@@ -12,29 +12,34 @@ use crate::support::clock;
 use crate::support::duration::DAY;
 use crate::support::time::Moment;
 
-/// A row of the store, with its moments on the wall clock.
+/// A host's row on disk, as JSON. Its moments are on the wall clock.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct StoredHost {
     #[serde(rename = "history")]
     history: History,
+    /// Whether a request for a page was in flight when the row was written.
     #[serde(rename = "has_page_out")]
     has_page_out: bool,
 }
 
-/// All that a crash must not lose. A row is written whenever this changes.
+/// The part of a host's state that a crash must not lose. A row is written whenever it changes.
 #[derive(Debug, Default, PartialEq, Eq)]
 struct DurableState {
     paused_until: Moment,
     breaker_open_until: Moment,
     learned_gap_expires: Moment,
-    /// The last end, and whether a page is out since.
+    /// When the last page ended, and whether another is in flight. None if the gap is at most
+    /// [`BRIEF_GAP`]: after a crash every host waits out such a gap anyway.
     long_gap: Option<(Moment, bool)>,
 }
 
+/// Tracks what has been written to disk for one host.
 #[derive(Default)]
 pub struct Journal {
+    /// The state as of the last write.
     written: DurableState,
+    /// The last write, which may still be in progress.
     commit: Option<Commit>,
 }
 
@@ -53,16 +58,17 @@ impl Journal {
         }
     }
 
-    /// The last write, while it is on its way.
+    /// The last write, if it has not finished yet.
     pub fn pending(&mut self) -> Option<Commit> {
         self.commit.take_if(|commit| commit.has_settled());
         self.commit.clone()
     }
 
-    /// Reads a row, which then counts as written.
+    /// Decodes a stored row, and notes its state as already written. None if it can't be read.
     pub fn restore(&mut self, value: &[u8]) -> Option<History> {
         let row: StoredHost = serde_json::from_slice(value).ok()?;
         let mut history = row.history.shifted(-clock::wall_offset());
+        // The page that was in flight ended at an unknown time, so its gap is counted from now.
         if row.has_page_out {
             (history.last_start, history.last_end) = (clock::now(), clock::now());
         }
@@ -73,12 +79,13 @@ impl Journal {
     }
 }
 
+/// Queues a write of the host's row, whether or not it has changed.
 pub fn write(disk: &Disk, pace_key: &PaceKey, state: &HostState) -> Commit {
     let row = StoredHost {
         history: state.history.clone().shifted(clock::wall_offset()),
         has_page_out: state.has_page_out(),
     };
-    // When a page that is out will end is unknown.
+    // We can't know when a page in flight will end, so its row is kept for an extra day.
     let unfinished = if row.has_page_out {
         DAY
     } else {

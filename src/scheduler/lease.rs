@@ -9,27 +9,32 @@ use crate::rules::policy::SitePolicy;
 use crate::support::clock;
 use crate::support::time::Moment;
 
-/// One turn on a host. Dropping it starts the gap, unless the site saw nothing of it.
+/// One turn on a host: the right to make one attempt. Dropping it starts the host's gap, unless the
+/// attempt never got as far as [`Self::dial`].
 pub struct Lease {
     pub(super) scheduler: Arc<HostScheduler>,
     pub(super) id: LeaseId,
     pub(super) policy: Arc<SitePolicy>,
+    /// Whether a 429 or 503 without Retry-After may pause the host. Each request may do that once.
     pub(super) may_pause: bool,
     pub(super) is_spaced_by_start: bool,
 }
 
 impl Lease {
-    /// From here on the site may hear from us, so a long gap goes on record first.
+    /// Marks the attempt as connecting. From here on the site may see the request, so if the host's
+    /// gap is long, this first waits until that is on disk.
     pub async fn dial(&self) {
         self.scheduler.change(|inner, _| inner.state.dial(self.id));
         self.stored().await;
     }
 
+    /// See [`HostScheduler::stored`].
     pub async fn stored(&self) {
         self.scheduler.stored().await;
     }
 
-    /// Whether the host is still open and the turn still ours, asked just before the request is written.
+    /// Whether the host is still open and, in a fleet, the other replicas still respect this turn.
+    /// Call it just before writing the request.
     pub fn confirm(&self) -> bool {
         self.scheduler.inspect(|inner| {
             let now = clock::now();
@@ -42,17 +47,19 @@ impl Lease {
         })
     }
 
-    /// Whether the next request is waiting to hear that this one is [`written`](Self::written).
+    /// Whether the gap runs from this request's start, as it does with a concurrency above 1. If
+    /// so, the next request is waiting for the call of [`Self::written`].
     pub fn is_spaced_by_start(&self) -> bool {
         self.is_spaced_by_start
     }
 
+    /// Reports that the request has been written to its connection.
     pub fn written(&self) {
         self.scheduler
             .change(|inner, now| inner.state.written(now, self.id));
     }
 
-    /// Returns the end of the pause, if the answer began one.
+    /// Reports the attempt's result to the host. Returns the end of the pause, if it began one.
     pub fn report(&self, signals: ResponseSignals) -> Option<Moment> {
         self.scheduler
             .record(Some(self.id), signals, self.may_pause, &self.policy)

@@ -1,4 +1,8 @@
-//! Pacing: when each host may be asked for something, and by whom.
+//! Decides when each request may be sent. This is the async shell around [`crate::rules::pace`]: it
+//! adds each host's lock, timer, persistence and fleet synchronization.
+//!
+//! The [`Pacer`] has one [`HostScheduler`] for each host or group of hosts. A request holds a
+//! [`Ticket`] while it waits in that scheduler's queue, and a [`Lease`] while it has its turn.
 
 mod fleet;
 mod host;
@@ -33,25 +37,29 @@ use crate::support::periodic::spawn_periodic;
 use crate::support::time::Moment;
 use crate::telemetry::Usage;
 
+/// How often idle hosts are removed from memory.
 const SWEEP_INTERVAL: Duration = Duration::from_mins(5);
-/// A full table is searched for idle hosts no more often than this.
+/// After a sweep has failed to free a place in a full table, the next one waits this long.
 const CROWDED_SWEEP_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Every host's gate.
+/// The table of all hosts' schedulers, which every listener shares.
 pub struct Pacer {
     schedulers: DashMap<PaceKey, Arc<HostScheduler>>,
     pub store: Arc<Store>,
-    /// The last start after a crash, until which any host may have had a request.
+    /// When a process last started after a crash. Any host may have been sent an unrecorded request
+    /// until then, so each new scheduler counts a gap from that moment.
     unrecorded_until: Moment,
-    /// The size of `schedulers`, whose own count would lock every shard.
+    /// The number of `schedulers`. It is counted here because `DashMap::len` locks every shard.
     count: AtomicUsize,
     max_hosts: usize,
+    /// The earliest time at which a full table may be swept again.
     next_crowded_sweep: Mutex<Moment>,
-    /// Of hosts that were forgotten before the metrics showed it.
+    /// The usage of hosts that were removed from memory before the metrics had collected it.
     forgotten_usage: Mutex<Usage>,
 }
 
 impl Pacer {
+    /// Restores the hosts that earlier processes saved, and starts the background tasks.
     pub fn new(max_hosts: usize, store: Arc<Store>, restored: RestoredState) -> Arc<Self> {
         let pacer = Arc::new(Self {
             schedulers: DashMap::new(),
@@ -74,12 +82,14 @@ impl Pacer {
         pacer
     }
 
+    /// The scheduler for `pace_key`, if it is in memory.
     pub fn find(&self, pace_key: &PaceKey) -> Option<Arc<HostScheduler>> {
         self.schedulers
             .get(pace_key)
             .map(|scheduler| scheduler.clone())
     }
 
+    /// Finds or creates the scheduler for `pace_key`. Refuses if the table is full of busy hosts.
     pub fn scheduler(&self, pace_key: PaceKey) -> Result<Arc<HostScheduler>, Refusal> {
         if let Some(scheduler) = self.find(&pace_key) {
             return Ok(scheduler);
@@ -100,7 +110,8 @@ impl Pacer {
         std::mem::take(&mut self.forgotten_usage.lock())
     }
 
-    /// Saves the gaps that are still running, so that the next start need not guess them.
+    /// Saves the gaps that are still running at shutdown, so that the next start need not guess
+    /// them.
     pub async fn close(&self) {
         if self.store.valkey.is_some() {
             self.publish_to_fleet().await;
@@ -115,7 +126,8 @@ impl Pacer {
             });
             live.extend(is_live.then(|| scheduler.clone()));
         }
-        // In batches, since the disk's queue is bounded.
+        // Write in batches, since the database's queue is bounded. Writes are done in order, so it
+        // is enough to wait for the last of each batch.
         for batch in live.chunks(1000) {
             let write = |scheduler: &Arc<HostScheduler>| {
                 scheduler.inspect(|inner| journal::write(disk, &scheduler.pace_key, &inner.state))
@@ -141,6 +153,7 @@ impl Pacer {
         self.count.load(Ordering::Relaxed) >= self.max_hosts
     }
 
+    /// Removes every idle host from a full table, and refuses the request if it is still full.
     fn make_room(&self) -> Result<(), Refusal> {
         let mut next_sweep = self.next_crowded_sweep.lock();
         if clock::now() >= *next_sweep {
@@ -158,11 +171,14 @@ impl Pacer {
         Ok(())
     }
 
-    /// What was learnt of a host goes only when there is no room for it.
+    /// Removes the hosts that have been idle for at least `idle`. A host with a learned gap is
+    /// removed only if `idle` is zero, which means that the table is full.
     fn forget_idle_for(&self, idle: Duration) {
         let (now, keeps_learned_gaps) = (clock::now(), !idle.is_zero());
         self.schedulers.retain(|_, scheduler| {
-            // Every ticket, lease and timer holds its gate, and the shard's lock bars new ones.
+            // Every ticket, lease and timer holds a reference to its scheduler, so a count of one
+            // means that it is unused. `retain` holds the shard's lock, so no new reference can
+            // appear.
             let idle_from = (Arc::strong_count(scheduler) == 1)
                 .then(|| {
                     scheduler.inspect(|inner| {

@@ -48,7 +48,8 @@ impl Site {
 }
 
 impl Pacer {
-    /// Looks an origin up. It is refused if it is blocked, or if there is no room for another host.
+    /// Finds the policy and the scheduler for `origin`. Refuses if the host is blocked, or if the
+    /// table of hosts is full.
     pub async fn site(
         &self,
         origin: Origin,

@@ -7,19 +7,23 @@ use crate::rules::target::Origin;
 use crate::support::time::Moment;
 use crate::telemetry::Usage;
 
+/// A snapshot of a host's state, for the admin API, the dashboard and the metrics.
 #[derive(Debug, Clone)]
 pub struct HostStatus {
     pub pace_key: PaceKey,
     pub history: History,
+    /// The number of requests in the queue.
     pub waiting: usize,
     pub in_flight: usize,
     pub usage: Usage,
+    /// When a request from a client of this process was last counted in `usage`.
     pub last_asked: Moment,
+    /// Some of the origins under this key whose robots.txt has been loaded.
     pub origins: Vec<Origin>,
 }
 
 impl HostStatus {
-    /// Of a host that no client of this process has asked for.
+    /// The status of a host that no client of this process has asked for.
     pub(super) fn empty(pace_key: PaceKey) -> Self {
         Self {
             pace_key,

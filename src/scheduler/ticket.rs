@@ -93,7 +93,8 @@ impl Ticket {
         });
     }
 
-    /// Queues the request again if the rules call for a retry. None if the attempt's result is final.
+    /// Queues the request again if the rules call for a retry. None if the attempt's result is
+    /// final.
     ///
     /// Call it before dropping the attempt's lease, or the next in line would take the turn.
     pub fn retry(&mut self, end: AttemptEnd, replay: Replay<'_>) -> Option<Retry> {

@@ -20,13 +20,17 @@ use crate::support::clock;
 use crate::support::log_throttle::LogThrottle;
 use crate::telemetry::metrics::METRICS;
 
+/// The capacity of the thread's queue. A job that doesn't fit is dropped, and counted as an error.
 const MAX_WAITING_JOBS: usize = 16_384;
+/// How many waiting jobs may join another job's transaction.
 const MAX_BATCH: usize = 512;
 /// How long a request waits for the disk before it goes on without it.
 const DISK_TIMEOUT: Duration = Duration::from_secs(2);
-/// Checking a larger file would hold up the start. Damage in one shows when it is read.
+/// The largest file that is checked for corruption when it is opened. Checking a larger one would
+/// hold up the start, so damage in it shows only when it is read.
 const MAX_CHECKED_SIZE: u64 = 256 * 1024 * 1024;
 
+/// Why a database could not be opened.
 #[derive(Debug, thiserror::Error)]
 pub enum DatabaseError {
     #[error(
@@ -39,12 +43,15 @@ pub enum DatabaseError {
     Unusable { path: PathBuf, cause: String },
 }
 
+/// A database's schema.
 pub struct Format {
+    /// Stored as SQLite's `user_version`. A file with a higher version is refused.
     pub version: u32,
+    /// The SQL that sets up a new file.
     pub tables: &'static str,
 }
 
-/// What a write must outlast.
+/// What a write must survive. Surviving a power loss costs an fsync.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Durability {
     ProcessCrash,
@@ -53,34 +60,39 @@ pub enum Durability {
 
 type Work = Box<dyn FnOnce(&Connection) -> rusqlite::Result<()> + Send>;
 
+/// An item in the database thread's queue.
 struct Job {
     work: Work,
     durability: Durability,
+    /// Dropping it completes the job's [`Commit`], whether the job succeeded, failed or never ran.
     done: DropGuard,
 }
 
-/// A write that is on its way.
+/// A handle for waiting on a queued write.
 #[derive(Debug, Clone)]
 pub struct Commit(CancellationToken);
 
 impl Commit {
+    /// Whether the write has been committed or has failed.
     pub fn has_settled(&self) -> bool {
         self.0.is_cancelled()
     }
 
-    /// Returns when the write has landed or failed, or the disk has had time enough.
+    /// Waits until the write has been committed or has failed, but at most [`DISK_TIMEOUT`].
     pub async fn settled(&self) {
         timeout(DISK_TIMEOUT, self.0.cancelled()).await.ok();
     }
 }
 
+/// A handle to the thread that owns the SQLite connection, and runs jobs on it in order.
 pub struct Database {
     jobs: SyncSender<Job>,
     is_healthy: Arc<AtomicBool>,
 }
 
 impl Database {
-    /// Opens the file and runs `first` on it. A corrupt one is set aside, and a new one begun.
+    /// Opens or creates the file, and runs `first` on it before any other job. A corrupt file is
+    /// renamed, and a new one is created in its place.
     pub fn open<T>(
         path: &Path,
         format: &Format,
@@ -134,7 +146,7 @@ impl Database {
         self.is_healthy.load(Ordering::Relaxed)
     }
 
-    /// A failure is logged and counted.
+    /// Queues `work` for the database's thread. A failure is logged and counted, but not returned.
     pub fn write(
         &self,
         durability: Durability,
@@ -152,7 +164,8 @@ impl Database {
         commit
     }
 
-    /// The result of `work`, once what it wrote has landed. None if it failed or took too long.
+    /// Runs `work`, and returns its result once its transaction has ended. None if it failed or
+    /// took too long.
     pub async fn query<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
@@ -165,8 +178,13 @@ impl Database {
     }
 }
 
-/// Read from the header, because SQLite may write to a file that it merely opens.
+/// The file's `user_version`, or 0 if it is no SQLite file. A missing file is created, readable
+/// only by its owner.
+///
+/// The header is read directly, because SQLite may write to a file that it merely opens, and a file
+/// from a newer version must be left untouched.
 fn stated_version(path: &Path) -> io::Result<u32> {
+    // The field's offset in SQLite's file header.
     const USER_VERSION: usize = 60;
     let file = File::options()
         .read(true)
@@ -183,6 +201,7 @@ fn stated_version(path: &Path) -> io::Result<u32> {
         .map_or(0, |bytes| u32::from_be_bytes(*bytes)))
 }
 
+/// Opens the file with SQLite, checks it for corruption, and creates its tables if it is new.
 fn connect(path: &Path, format: &Format) -> rusqlite::Result<Connection> {
     let connection = Connection::open(path)?;
     if fs::metadata(path).is_ok_and(|file| file.len() <= MAX_CHECKED_SIZE) {
@@ -196,7 +215,8 @@ fn connect(path: &Path, format: &Format) -> rusqlite::Result<Connection> {
             ));
         }
     }
-    // Before the log is switched on, so that the version is in the file's own header.
+    // This comes before the write-ahead log is switched on, so that the version is written to the
+    // main file's header, where `stated_version` reads it.
     if connection.query_row("PRAGMA user_version", [], |row| row.get::<_, u32>(0))? == 0 {
         let Format { version, tables } = format;
         connection.execute_batch(&format!(
@@ -214,6 +234,7 @@ fn is_corrupt(error: &rusqlite::Error) -> bool {
     )
 }
 
+/// Renames a corrupt database, creates an empty file in its place, and returns the new name.
 fn set_aside(path: &Path) -> io::Result<PathBuf> {
     let with = |path: &Path, suffix: &str| {
         PathBuf::from([path.as_os_str(), suffix.as_ref()].join("".as_ref()))
@@ -224,13 +245,14 @@ fn set_aside(path: &Path) -> io::Result<PathBuf> {
     );
     fs::rename(path, &aside)?;
     for companion in ["-wal", "-shm"] {
-        // There only after a crash.
+        // These files exist only after a crash.
         fs::rename(with(path, companion), with(&aside, companion)).ok();
     }
     stated_version(path).map(|_| aside)
 }
 
-/// Does the jobs that are waiting in one transaction, so that a slow disk is paid for once.
+/// The database thread's loop. All the jobs that are waiting run in one transaction (group commit),
+/// so that they share the cost of a slow disk.
 fn work(connection: &Connection, inbox: &Receiver<Job>, path: &Path, is_healthy: &AtomicBool) {
     let (log_throttle, has_failed) = (LogThrottle::default(), Cell::new(false));
     let check = |result: rusqlite::Result<()>| {
@@ -269,7 +291,8 @@ fn work(connection: &Connection, inbox: &Receiver<Job>, path: &Path, is_healthy:
         if must_sync {
             check(connection.execute_batch("PRAGMA synchronous = NORMAL"));
         }
-        // A read proves little: a full disk still allows it.
+        // A batch that only reads doesn't show that the database is healthy: a full disk allows
+        // reads.
         if has_failed.get() || connection.total_changes() > changes {
             is_healthy.store(!has_failed.take(), Ordering::Relaxed);
         }

@@ -1,4 +1,5 @@
-//! The embedded store: `state.db` in the state folder. Its times are the wall clock's.
+//! The embedded store: `state.db` in the state folder. Its times are milliseconds since the Unix
+//! epoch, on the wall clock.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -13,6 +14,8 @@ use crate::support::clock;
 use crate::support::duration::HOUR;
 use crate::support::periodic::spawn_periodic;
 
+/// The schema. `process` has one row, which detects crashes: `is_running` is still set at the next
+/// start unless [`Disk::close`] has cleared it. `hosts.unit` is a host's pace key.
 const FORMAT: Format = Format {
     version: 1,
     tables: "
@@ -25,6 +28,7 @@ const FORMAT: Format = Format {
 
 pub struct Disk {
     database: Database,
+    /// How many copies of robots.txt are kept. The oldest beyond that are pruned.
     max_copies: i64,
 }
 
@@ -33,6 +37,7 @@ pub struct Disk {
 pub struct RestoredState {
     /// How long ago a process last started after a crash.
     pub unclean_start: Option<Duration>,
+    /// The pace key and the stored state of each host that has not expired.
     pub hosts: Vec<(String, Vec<u8>)>,
 }
 
@@ -55,7 +60,7 @@ impl Disk {
         self.database.is_healthy()
     }
 
-    /// Keeps a host's state for `keep`.
+    /// Queues a write of a host's state, which expires after `keep`.
     pub fn save_host(&self, pace_key: String, value: Vec<u8>, keep: Duration) -> Commit {
         self.database
             .write(Durability::PowerLoss, move |connection| {
@@ -68,6 +73,7 @@ impl Disk {
             })
     }
 
+    /// Queues a write of a copy of robots.txt. `value` is called on the database's thread.
     pub fn save_robots(
         &self,
         origin: String,
@@ -100,7 +106,7 @@ impl Disk {
         self.database.query(load).await?
     }
 
-    /// Tells the next process that everything it needs has been saved.
+    /// Marks the shutdown as clean, which tells the next process that all state has been saved.
     pub async fn close(&self) {
         let mark =
             |connection: &Connection| connection.execute_batch("UPDATE process SET is_running = 0");
@@ -110,6 +116,7 @@ impl Disk {
             .await;
     }
 
+    /// Deletes expired hosts, and the copies of robots.txt that are too old or beyond `max_copies`.
     fn prune(&self) {
         let max_copies = self.max_copies;
         self.database
@@ -124,10 +131,11 @@ impl Disk {
     }
 }
 
+/// Marks this process as running, notes whether the last one crashed, and reads the saved hosts.
 fn begin(connection: &Connection) -> rusqlite::Result<RestoredState> {
     let sql = "UPDATE process SET last_unclean_start = iif(is_running, ?, last_unclean_start), is_running = 1
         RETURNING last_unclean_start";
-    // A millisecond late rather than early, since a gap is counted from it.
+    // The time is rounded up, because a gap is counted from it and must not end early.
     let unclean_start: i64 = connection.query_row(sql, [now() + 1], |row| row.get(0))?;
     let mut hosts = connection.prepare("SELECT unit, value FROM hosts WHERE expires >= ?")?;
     let hosts = hosts.query_map([now()], |row| Ok((row.get(0)?, row.get(1)?)))?;

@@ -1,4 +1,5 @@
-//! Where hosts' state and robots.txt copies outlive the process. It stores bytes, and knows no rules.
+//! Persists hosts' state and copies of robots.txt: on disk, and for a fleet in Valkey. It stores
+//! bytes, and doesn't interpret them.
 
 mod database;
 mod disk;
@@ -13,7 +14,7 @@ pub use self::valkey::{Link, Valkey};
 use crate::config::OnOutage;
 use crate::rules::target::Origin;
 
-/// The default stores nothing.
+/// The storage backends that are in use. The default has none, and so stores nothing.
 #[derive(Default)]
 pub struct Store {
     pub disk: Option<Arc<Disk>>,
@@ -21,31 +22,35 @@ pub struct Store {
     pub valkey: Option<Arc<Valkey>>,
 }
 
+/// A value that was read from the store.
 pub struct StoredValue {
     pub value: Vec<u8>,
-    /// By the store's own clock.
+    /// How long ago it was written, by the store's own clock.
     pub age: Duration,
 }
 
 impl Store {
+    /// Whether every backend in use is working.
     pub fn is_up(&self) -> bool {
         self.disk.as_ref().is_none_or(|disk| disk.is_healthy())
             && self.valkey.as_ref().is_none_or(|valkey| valkey.is_up())
     }
 
-    /// Whether requests are held for want of the shared store.
+    /// Whether requests are being held because the shared store is down.
     pub fn holds_requests(&self) -> bool {
         self.valkey
             .as_ref()
             .is_some_and(|valkey| !valkey.is_up() && valkey.settings.on_outage == OnOutage::Hold)
     }
 
+    /// In a fleet, waits until the shared store can be relied on. See [`Valkey::settled`].
     pub async fn settled(&self) {
         if let Some(valkey) = &self.valkey {
             valkey.settled().await;
         }
     }
 
+    /// Reads a copy of robots.txt from the shared store if that is up, and otherwise from disk.
     pub async fn load_robots(&self, origin: &Origin) -> Option<StoredValue> {
         match self.working_valkey() {
             Some(valkey) => Box::pin(valkey.load_robots(&origin.to_string())).await,
@@ -53,6 +58,9 @@ impl Store {
         }
     }
 
+    /// Saves a copy of robots.txt in the shared store if that is up, and otherwise on disk. `value`
+    /// is a closure so that a copy that waits in the disk's queue isn't yet encoded into a second
+    /// buffer.
     pub async fn save_robots(
         &self,
         origin: &Origin,

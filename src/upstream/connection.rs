@@ -1,5 +1,5 @@
-//! One HTTP connection to a site. It carries one request at a time, in HTTP/2 too, so that a
-//! request is never queued where the pace can't see it.
+//! One HTTP connection to a site. It carries one request at a time, even in HTTP/2, so that a
+//! request never waits in a queue that the scheduler doesn't know of.
 
 use std::error::Error as _;
 use std::pin::pin;
@@ -24,9 +24,11 @@ use crate::support::clock;
 use crate::support::http::body::{Body, BodyError};
 use crate::support::time::Moment;
 
+/// The largest response head, in bytes.
 const MAX_HEAD_SIZE: u32 = 256 * 1024;
+/// The most headers in an HTTP/1 response.
 const MAX_HEADERS: usize = 500;
-/// How far a site may send ahead of the client in HTTP/2.
+/// The HTTP/2 flow-control window: how many bytes a site may send ahead of the client's reading.
 const HTTP2_WINDOW: u32 = 1024 * 1024;
 
 enum Sender {
@@ -36,14 +38,18 @@ enum Sender {
 
 pub struct Connection {
     pub(super) origin: Origin,
+    /// Whether it has been in the pool, where the site may have closed it unnoticed.
     pub(super) is_reused: bool,
     sender: Sender,
+    /// Set if the connection is to a parent proxy that forwards plain HTTP requests to the site.
     parent: Option<ParentProxy>,
     probe: Arc<IoProbe>,
+    /// The task in which hyper drives the connection.
     task: AbortHandle,
 }
 
 impl Connection {
+    /// Starts HTTP/1.1 or HTTP/2 on a connected stream.
     pub(super) async fn open(origin: Origin, dialled: Dialled) -> Result<Self, hyper::Error> {
         let probe = Arc::new(IoProbe::default());
         let stream = TokioIo::new(ProbedStream {
@@ -64,7 +70,7 @@ impl Connection {
                 .title_case_headers(true)
                 .max_headers(MAX_HEADERS)
                 .max_buf_size(MAX_HEAD_SIZE as usize)
-                // What browsers put up with, sites send.
+                // Sites send malformed headers that browsers tolerate, so we tolerate them too.
                 .allow_spaces_after_header_name_in_responses(true)
                 .allow_obsolete_multiline_headers_in_responses(true)
                 .ignore_invalid_headers_in_responses(true)
@@ -100,7 +106,8 @@ impl Connection {
         }
     }
 
-    /// Sends a request in origin form, and waits for the head of the response.
+    /// Sends a request in origin form, and waits for the head of the response. It times out after
+    /// `limit`, which starts again whenever a streamed upload makes progress.
     pub(super) async fn send(
         &mut self,
         request: Request<Body>,
@@ -109,6 +116,7 @@ impl Connection {
     ) -> Result<Response<Incoming>, Failure> {
         let (request, last_progress) = watch_upload(request);
         let probe = self.probe.clone();
+        // Clear the flag, so that it shows only reads that come after this request.
         probe.take_has_read();
         let wrote = probe.wrote.notified();
         let tell_written = async {
@@ -137,6 +145,8 @@ impl Connection {
         }
     }
 
+    /// Adapts the request to the connection's protocol, sends it, and validates the response's
+    /// head.
     async fn exchange(
         &mut self,
         mut request: Request<Body>,
@@ -160,7 +170,8 @@ impl Connection {
         };
         let mut response = result.map_err(|error| self.diagnose(error))?;
         match response.status() {
-            // Taken for the site's answer, it would mean that there is no robots.txt.
+            // This 407 is the parent's. Mistaken for the site's answer to a fetch of robots.txt, it
+            // would mean that the site has no rules.
             status @ StatusCode::PROXY_AUTHENTICATION_REQUIRED if self.parent.is_some() => {
                 return Err(Failure::Parent(status));
             }
@@ -196,6 +207,7 @@ impl Connection {
         Ok(response)
     }
 
+    /// Classifies an error from hyper, which determines whether the request may be retried.
     fn diagnose(&self, mut error: TrySendError<Request<Body>>) -> Failure {
         let never_left = error.take_message().is_some();
         let error = error.into_error();
@@ -204,7 +216,8 @@ impl Connection {
             return Failure::Upload(upload.to_string());
         }
         let http2 = cause.and_then(|cause| cause.downcast_ref::<h2::Error>());
-        // RFC 9113, section 8.7: both say that the request was not processed.
+        // Both GOAWAY and REFUSED_STREAM say that the request was not processed (RFC 9113, section
+        // 8.7).
         let was_declined = http2.is_some_and(|error| {
             error.is_remote()
                 && (error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM))
@@ -235,7 +248,8 @@ impl Connection {
     }
 }
 
-/// A site isn't silent while it is still taking the request's body.
+/// For a body of unknown length, tracks when its last frame was sent. A site that is still
+/// accepting an upload must not time out for not having answered.
 fn watch_upload(request: Request<Body>) -> (Request<Body>, Option<Arc<Mutex<Moment>>>) {
     if request.body().size_hint().exact().is_some() {
         return (request, None);
@@ -275,6 +289,7 @@ fn for_http2(request: Request<Body>, origin: &Origin) -> Result<Request<Body>, F
     Ok(Request::from_parts(head, body))
 }
 
+/// Builds an absolute URI from the scheme of `origin`, an authority and a path.
 fn absolute(origin: &Origin, authority: &[u8], path: &Uri) -> Result<Uri, Failure> {
     let mut parts = path.clone().into_parts();
     parts.scheme = origin.scheme.as_str().parse().ok();

@@ -1,4 +1,4 @@
-//! From an origin to an open stream: resolve, judge, connect, shake hands.
+//! Opens a stream to an origin: DNS lookup, address check, TCP connection and TLS handshake.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -21,16 +21,20 @@ use crate::config::{ParentProxy, UpstreamSettings};
 use crate::rules::target::{Host, Origin, Scheme};
 use crate::support::net::open_files;
 
-/// The head start that each address gets over the next (RFC 8305, section 5).
+/// The head start that each address gets over the next (Happy Eyeballs: RFC 8305, section 5).
 const CONNECTION_ATTEMPT_DELAY: Duration = Duration::from_millis(250);
+/// How many of a host's addresses are tried.
 const MAX_ADDRESSES: usize = 8;
-/// Sessions kept for resumption, which spares sites a full handshake.
+/// How many TLS sessions are kept for resumption, which spares sites a full handshake.
 const TLS_SESSIONS: usize = 8192;
 
+/// Any byte stream: TCP, TLS, or a tunnel through a parent proxy.
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
+/// A DNS lookup in progress.
 pub type Lookup = Pin<Box<dyn Future<Output = io::Result<Vec<IpAddr>>> + Send>>;
+/// Looks up a host name. Tests use their own in place of [`system_resolver`].
 pub type Resolver = fn(String) -> Lookup;
 
 pub fn system_resolver(name: String) -> Lookup {
@@ -40,13 +44,16 @@ pub fn system_resolver(name: String) -> Lookup {
     })
 }
 
+/// A connected stream, ready for HTTP.
 pub struct Dialled {
     pub stream: Box<dyn Stream>,
+    /// Whether ALPN chose HTTP/2.
     pub speaks_http2: bool,
-    /// The stream ends at this parent proxy, not at the site.
+    /// Set if the stream ends at this parent proxy, and not at the site.
     pub parent: Option<ParentProxy>,
 }
 
+/// Opens streams to sites, directly or through the parent proxy.
 pub struct Dialler {
     pub settings: UpstreamSettings,
     guard: AddressGuard,
@@ -83,6 +90,7 @@ impl Dialler {
         })
     }
 
+    /// Connects to `origin`, with TLS if its scheme is https.
     pub async fn dial(&self, origin: &Origin, offer_http2: bool) -> Result<Dialled, Failure> {
         self.in_time(async {
             if origin.scheme == Scheme::Https {
@@ -90,7 +98,8 @@ impl Dialler {
                     .handshake(origin, self.reach(origin).await?, offer_http2)
                     .await;
             }
-            // Parents commonly allow CONNECT only to port 443, so plain requests go to them as they are.
+            // Parent proxies commonly allow CONNECT only to port 443, so plain HTTP requests are
+            // sent to the parent without a tunnel.
             Ok(Dialled {
                 stream: Box::new(self.first_hop(origin).await?),
                 speaks_http2: false,
@@ -100,11 +109,13 @@ impl Dialler {
         .await
     }
 
-    /// A bare stream to the origin's host and port.
+    /// Opens a raw stream to the origin's host and port, without TLS.
     pub async fn tunnel(&self, origin: &Origin) -> Result<Box<dyn Stream>, Failure> {
         self.in_time(self.reach(origin)).await
     }
 
+    /// Runs `work` under `connect_timeout`. Running out of file descriptors is reported as a
+    /// failure of its own, so that it doesn't count against the site.
     async fn in_time<T>(
         &self,
         work: impl Future<Output = Result<T, Failure>>,
@@ -121,6 +132,7 @@ impl Dialler {
         }
     }
 
+    /// Opens a stream that ends at the site, through a CONNECT tunnel if there is a parent proxy.
     async fn reach(&self, origin: &Origin) -> Result<Box<dyn Stream>, Failure> {
         let tcp = self.first_hop(origin).await?;
         match &self.settings.proxy {
@@ -129,7 +141,8 @@ impl Dialler {
         }
     }
 
-    /// Connects to the site, or to the parent once the site has been judged.
+    /// Opens a TCP connection to the site, or to the parent proxy if there is one. The site's
+    /// addresses must pass the guard in both cases.
     async fn first_hop(&self, origin: &Origin) -> Result<TcpStream, Failure> {
         let addresses = self.addresses(origin, AddressGuard::check).await?;
         let Some(parent) = &self.settings.proxy else {
@@ -149,6 +162,7 @@ impl Dialler {
         race(addresses).await.map_err(|error| unreachable(&error))
     }
 
+    /// The host's addresses: from the `resolve` setting, from an IP literal, or else from DNS.
     pub async fn resolve(&self, host: &Host) -> io::Result<Vec<IpAddr>> {
         match self
             .settings
@@ -162,7 +176,8 @@ impl Dialler {
         }
     }
 
-    /// The very addresses that were judged are dialled, so a second lookup can't swap them.
+    /// Resolves `origin`, and returns the addresses that pass `check`. Callers connect to exactly
+    /// these, so that a second lookup can't swap them for others (DNS rebinding).
     async fn addresses(
         &self,
         origin: &Origin,
@@ -185,6 +200,7 @@ impl Dialler {
         }
     }
 
+    /// Performs the TLS handshake on `stream`, and negotiates the HTTP version.
     async fn handshake(
         &self,
         origin: &Origin,
@@ -213,7 +229,7 @@ impl Dialler {
 
 /// Connects to whichever address answers first, so that one dead address costs only a moment.
 async fn race(mut addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
-    // The other family comes second: where IPv6 is broken, all of it is.
+    // Try the other address family second, because if IPv6 is broken, all its addresses will fail.
     let first_is_v4 = addresses.first().is_some_and(SocketAddr::is_ipv4);
     if let Some(other) = addresses
         .iter()

@@ -11,10 +11,14 @@ use crate::rules::target::Origin;
 use crate::support::duration::Human;
 use crate::support::http::body::BodyError;
 
+/// Why an attempt got no usable response.
 #[derive(Debug)]
 pub enum Failure {
+    /// The address guard refused this address, which is neither public nor allowed by the settings.
     Forbidden(IpAddr),
+    /// The address is one that this process listens on.
     OwnListener,
+    /// This process has run out of file descriptors.
     OutOfFiles,
     Dns(io::Error),
     Connect(io::Error),
@@ -25,17 +29,19 @@ pub enum Failure {
     ReadTimeout(Duration),
     /// The site had closed a connection that we took from the pool.
     Stale {
+        /// False only if it is certain that the site did not process the request.
         maybe_processed: bool,
     },
     /// The connection broke before any response.
     Broken(String),
+    /// The site sent something that is not a valid response.
     Protocol(String),
-    /// The client's body broke while it was being sent on.
+    /// Reading the request's body from the client failed.
     Upload(String),
 }
 
 impl Failure {
-    /// What this says about the host; nothing, when it is not the host's doing.
+    /// How this failure counts against the host. None if it is not the host's fault.
     pub fn outcome(&self) -> Option<Outcome> {
         match self {
             Self::Forbidden(_)
@@ -51,7 +57,7 @@ impl Failure {
         }
     }
 
-    /// This failure, in the terms that the retry rules use.
+    /// This failure, in the form that the retry rules take.
     pub fn attempt_end(&self) -> AttemptEnd {
         match self {
             Self::Stale { maybe_processed } => AttemptEnd::StaleConnection {
@@ -64,6 +70,7 @@ impl Failure {
         }
     }
 
+    /// The refusal that explains this failure to the client.
     pub fn refusal(&self, origin: &Origin) -> Refusal {
         let host = &origin.host;
         match self {

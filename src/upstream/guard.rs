@@ -1,4 +1,5 @@
-//! Keeps clients from reaching, through us, what the internet can't reach.
+//! The address guard, which prevents server-side request forgery (SSRF): clients may reach only
+//! public addresses, and the networks that the settings allow.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::sync::Arc;
@@ -8,15 +9,18 @@ use parking_lot::RwLock;
 
 use super::Failure;
 
+/// The network `a.b.c.0/prefix`.
 const fn v4(a: u8, b: u8, c: u8, prefix: u8) -> Ipv4Net {
     Ipv4Net::new_assert(Ipv4Addr::new(a, b, c, 0), prefix)
 }
 
+/// The network `a:b::/prefix`.
 const fn v6(a: u16, b: u16, prefix: u8) -> Ipv6Net {
     Ipv6Net::new_assert(Ipv6Addr::new(a, b, 0, 0, 0, 0, 0, 0), prefix)
 }
 
-/// From IANA's registry of special-purpose addresses, with multicast and the reserved block.
+/// The IPv4 networks that are not public: IANA's registry of special-purpose addresses, plus
+/// multicast and the reserved block.
 const SPECIAL_V4: &[Ipv4Net] = &[
     v4(0, 0, 0, 8),
     v4(10, 0, 0, 8),
@@ -34,23 +38,29 @@ const SPECIAL_V4: &[Ipv4Net] = &[
     v4(224, 0, 0, 3),
 ];
 
+/// The block that all public IPv6 addresses are in.
 const GLOBAL_UNICAST: Ipv6Net = v6(0x2000, 0, 3);
-/// Teredo is inside the first.
+/// The networks inside [`GLOBAL_UNICAST`] that are not public. The first includes Teredo.
 const SPECIAL_V6: &[Ipv6Net] = &[v6(0x2001, 0, 23), v6(0x2001, 0xdb8, 32), v6(0x3fff, 0, 20)];
+/// Addresses that embed an IPv4 address in their last four bytes, and are public only if that is.
 const NAT64: Ipv6Net = v6(0x64, 0xff9b, 96);
+/// Addresses that embed an IPv4 address after their prefix, and are public only if that is.
 const SIX_TO_FOUR: Ipv6Net = v6(0x2002, 0, 16);
 
-/// Where this process listens. Guests' listeners come and go.
+/// The addresses that this process listens on. The list changes as guests join and leave.
 pub type OwnListeners = Arc<RwLock<Vec<SocketAddr>>>;
 
 #[derive(Debug)]
 pub struct AddressGuard {
+    /// The networks in `upstream.allow_networks`.
     pub allowed: Vec<IpNet>,
-    /// Refused whatever `allowed` says: one would loop, the other would open the admin routes.
+    /// These are refused whatever `allowed` says. A request to a proxy listener would loop, and one
+    /// to the admin listener would open the admin routes to clients.
     pub own_listeners: OwnListeners,
 }
 
 impl AddressGuard {
+    /// Refuses only our own listeners. That is the check for a parent proxy, which may be private.
     pub fn refuse_loop(&self, address: SocketAddr) -> Result<(), Failure> {
         let is_reached =
             |listener: &SocketAddr| reaches(address.ip().to_canonical(), address.port(), *listener);
@@ -60,6 +70,7 @@ impl AddressGuard {
         Ok(())
     }
 
+    /// Refuses our own listeners, and any address that is neither public nor allowed.
     pub fn check(&self, address: SocketAddr) -> Result<(), Failure> {
         self.refuse_loop(address)?;
         let ip = address.ip().to_canonical();
@@ -70,14 +81,16 @@ impl AddressGuard {
     }
 }
 
+/// Whether a connection to `ip` and `port` would arrive at `listener`.
 fn reaches(ip: IpAddr, port: u16, listener: SocketAddr) -> bool {
-    // Only an address of this machine can be bound. Nothing is sent.
+    // Binding succeeds only for an address of this machine. Nothing is sent.
     let is_local = || ip.is_loopback() || UdpSocket::bind((ip, 0)).is_ok();
     let bound = listener.ip().to_canonical();
     port == listener.port()
         && (ip == bound || ip.is_unspecified() || (bound.is_unspecified() && is_local()))
 }
 
+/// Whether `ip` is reachable from the public internet.
 fn is_global(ip: IpAddr) -> bool {
     match ip {
         IpAddr::V4(ip) => !SPECIAL_V4.iter().any(|network| network.contains(&ip)),
@@ -92,7 +105,7 @@ fn is_global(ip: IpAddr) -> bool {
     }
 }
 
-/// These judge addresses as values. None is dialled or looked up.
+/// These tests check addresses as values. None is dialled or looked up.
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,4 +1,5 @@
-//! Watches a site's stream for what hyper doesn't tell: when we wrote, and whether it answered.
+//! Observes a connection's I/O for what hyper doesn't report: when a request was written, whether
+//! the site began to answer, and whether TLS was closed cleanly.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -11,31 +12,37 @@ use tokio::sync::Notify;
 
 use super::dial::Stream;
 
+/// What a [`ProbedStream`] has observed.
 #[derive(Default)]
 pub struct IoProbe {
     has_read: AtomicBool,
+    /// Whether the connection ended without a TLS `close_notify`.
     was_cut: AtomicBool,
+    /// Notified after each write.
     pub wrote: Notify,
 }
 
 impl IoProbe {
-    /// Whether any byte has come in since this was last asked.
+    /// Whether any byte has been read since the last call.
     pub fn take_has_read(&self) -> bool {
         self.has_read.swap(false, Ordering::Relaxed)
     }
 }
 
-/// An extension of a response whose body ends only with its connection.
+/// A response extension that marks a close-delimited body: one that has no length and isn't
+/// chunked, and so ends only when its connection does.
 #[derive(Clone)]
 pub struct Unframed(pub(super) Arc<IoProbe>);
 
 impl Unframed {
-    /// Whether the connection ended without TLS's word that it was meant to.
+    /// Whether the body may be truncated, because the connection ended without a TLS
+    /// `close_notify`.
     pub fn may_be_cut(&self) -> bool {
         self.0.was_cut.load(Ordering::Relaxed)
     }
 }
 
+/// A stream that reports its reads and writes to an [`IoProbe`].
 pub struct ProbedStream {
     pub stream: Box<dyn Stream>,
     pub probe: Arc<IoProbe>,
@@ -52,7 +59,8 @@ impl AsyncRead for ProbedStream {
         if buffer.filled().len() > before {
             self.probe.has_read.store(true, Ordering::Relaxed);
         }
-        // Many sites close without TLS's close_notify. HTTP's own framing, if any, still shows a cut.
+        // Many sites close without a TLS `close_notify`, so that is treated as a normal end of
+        // stream. hyper still detects a truncated body if it has a length or is chunked.
         Poll::Ready(match result {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
                 self.probe.was_cut.store(true, Ordering::Relaxed);

@@ -1,4 +1,5 @@
-//! The way out to sites. It knows nothing of manners: whoever calls it has had its turn.
+//! Connections to sites: DNS, the address guard, TLS, pooling and sending. Nothing here checks
+//! robots.txt or paces requests, so callers must already have their turn.
 
 mod connection;
 mod dial;
@@ -34,22 +35,27 @@ use crate::support::periodic::spawn_periodic;
 /// How long a pooled connection gets to finish with its last request.
 const READY_TIMEOUT: Duration = Duration::from_millis(100);
 
+/// How many hosts' addresses [`Upstream::address_of`] remembers.
 const MAX_REMEMBERED_ADDRESSES: u64 = 100_000;
+/// How often expired and closed connections are removed from the pool.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 
 /// What kind of connection a request can use.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ConnectionKind {
+    /// A pooled connection if there is one, and otherwise a new one.
     Any,
-    /// One from the pool may turn out closed, and this request can't afford that.
+    /// A new connection, for a request that can't risk finding a pooled one closed by the site.
     Fresh,
-    /// A new one in HTTP/1.1, to be upgraded.
+    /// A new HTTP/1.1 connection, for a request that asks for a WebSocket upgrade.
     Upgradable,
 }
 
+/// The HTTP client that all requests to sites go through.
 pub struct Upstream {
     dialler: Dialler,
     pool: Arc<Pool>,
+    /// The address that [`Self::address_of`] has chosen for each host.
     addresses: moka::sync::Cache<Host, IpAddr>,
 }
 
@@ -76,8 +82,9 @@ impl Upstream {
         &self.dialler.settings
     }
 
-    /// One address to stand for a host. It stays the same while the host is in use, or rotating
-    /// DNS answers would give the host a new pace each time.
+    /// The address that a host is grouped under with `pace.group = "ip"`: the lowest that it
+    /// resolves to. It stays the same while the host is in use, because rotating DNS answers would
+    /// otherwise keep moving the host to a new scheduler.
     pub async fn address_of(&self, host: &Host) -> Option<IpAddr> {
         if let Some(address) = self.addresses.get(host) {
             return Some(address);
@@ -87,11 +94,12 @@ impl Upstream {
         Some(self.addresses.get_with_by_ref(host, || lowest))
     }
 
-    /// A bare stream to a passthrough host.
+    /// Opens a raw byte stream to a passthrough host.
     pub async fn tunnel(&self, origin: &Origin) -> Result<Box<dyn Stream>, Failure> {
         Box::pin(self.dialler.tunnel(origin)).await
     }
 
+    /// Takes a connection from the pool if `connection_kind` allows that, or else opens a new one.
     pub async fn connect(
         &self,
         origin: &Origin,
@@ -104,7 +112,7 @@ impl Upstream {
                 return Ok(connection);
             }
         }
-        // Boxed, or every held request would carry the room for a TLS handshake.
+        // Boxed, so that the large future of a TLS handshake doesn't add to every held request.
         Box::pin(async {
             let dialled = self
                 .dialler
@@ -116,7 +124,10 @@ impl Upstream {
         .await
     }
 
-    /// Sends a request in origin form. The connection returns to the pool when the body has been read.
+    /// Sends a request whose URI is in origin form (path and query only), and returns once the head
+    /// of the response has arrived. The connection returns to the pool when the body has been read.
+    ///
+    /// `on_written` is called when the request's first bytes have been written to the connection.
     pub async fn send(
         &self,
         mut connection: Connection,

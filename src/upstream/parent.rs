@@ -12,6 +12,7 @@ use crate::config::ParentProxy;
 use crate::rules::target::Origin;
 use crate::support::http::body::{self, Body};
 
+/// Adds the parent's `Proxy-Authorization` header, if it needs one.
 pub fn authorize(parent: &ParentProxy, request: &mut Request<Body>) {
     if let Some(value) = &parent.authorization {
         request
@@ -20,7 +21,9 @@ pub fn authorize(parent: &ParentProxy, request: &mut Request<Body>) {
     }
 }
 
-/// The parent is given the name, not the address, because its own rules go by names.
+/// Sends a CONNECT for `origin` over `tcp`, a connection to the parent, and returns the tunnel.
+///
+/// The CONNECT names the host, not its address, because the parent's own rules go by names.
 pub async fn tunnel(
     tcp: TcpStream,
     parent: &ParentProxy,
@@ -54,7 +57,7 @@ pub async fn tunnel(
                 .map_err(|error| broken(&error))?;
             Ok(Box::new(TokioIo::new(upgraded)))
         }
-        // The parent could not reach the site, which may pass.
+        // The parent could not reach the site. That may be temporary, so it is a failure to retry.
         status if status.is_server_error() => Err(broken(&status)),
         status => Err(Failure::Parent(status)),
     }

@@ -11,10 +11,12 @@ use crate::rules::target::Origin;
 use crate::support::clock;
 use crate::support::time::Moment;
 
+/// The most idle connections, over all origins.
 const MAX_IDLE: usize = 2048;
-/// Under the minute after which many servers and load balancers hang up.
+/// How long a connection is kept. Many servers and load balancers close idle ones after a minute.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(50);
 
+/// A connection in the pool.
 struct Idle {
     connection: Connection,
     expires: Moment,
@@ -27,8 +29,10 @@ impl Idle {
     }
 }
 
+/// The idle connections of each origin, oldest first.
 pub struct Pool {
     idle: DashMap<Origin, Vec<Idle>>,
+    /// Limits the number of idle connections. Each holds one permit.
     slots: Arc<Semaphore>,
 }
 
@@ -41,13 +45,14 @@ impl Pool {
         }
     }
 
-    /// The connection used last, which is the least likely to have been closed.
+    /// Takes the most recently used connection, which is the least likely to have been closed.
     pub fn take(&self, origin: &Origin) -> Option<Connection> {
         let (mut idle, now) = (self.idle.get_mut(origin)?, clock::now());
         let usable = std::iter::from_fn(|| idle.pop()).find(|idle| idle.is_usable(now));
         usable.map(|idle| idle.connection)
     }
 
+    /// Adds a connection that has finished its request. A full pool first drops its oldest ones.
     pub fn put(&self, mut connection: Connection) {
         let take_slot = || self.slots.clone().try_acquire_owned();
         let Ok(slot) = take_slot().or_else(|_| {
@@ -67,12 +72,15 @@ impl Pool {
             });
     }
 
+    /// Drops the connections that have expired or been closed.
     pub fn sweep(&self) {
         self.keep_those_usable_at(clock::now());
     }
 
-    /// A quarter at a time, so that the search is rare. Else hosts that a crawl has left behind
-    /// would fill the pool, and those that it is at would pay a handshake for each request.
+    /// Drops the oldest quarter of the connections; that many at once, so that this scan is rare.
+    ///
+    /// Without eviction, hosts that a crawl has finished with would fill the pool, and the hosts
+    /// that it is working on would need a handshake for each request.
     fn drop_oldest(&self) {
         let mut ends = Vec::new();
         for idle in &self.idle {

@@ -1,4 +1,5 @@
-//! Pacing as one of several replicas. Each gate mirrors what the others know of its host.
+//! Pacing as one replica of a fleet. [`sync`] keeps each scheduler in step with the other replicas.
+//! This file has the operations on all hosts: fleet-wide status, and republishing after an outage.
 
 mod sync;
 
@@ -13,7 +14,7 @@ use crate::rules::target::Target;
 use crate::store::{Link, Valkey};
 use crate::support::clock;
 
-/// What the other replicas know of each host. Empty outside a fleet.
+/// The replicas' states of each host, as read from the shared store. Empty outside a fleet.
 #[derive(Default)]
 pub struct FleetSnapshot(HashMap<PaceKey, ReplicaStates>);
 
@@ -34,6 +35,7 @@ impl Pacer {
         Some(self.with_others(known, Some(replica_states)))
     }
 
+    /// Reads the hosts' states from the shared store, for [`Self::each_status`].
     pub async fn survey(&self) -> FleetSnapshot {
         let Some(valkey) = &self.store.valkey else {
             return FleetSnapshot::default();
@@ -46,7 +48,8 @@ impl Pacer {
         )
     }
 
-    /// Every host that is `wanted`, as the whole fleet sees it.
+    /// Calls `visit` with the fleet-wide status of each `wanted` host, whether it is in our memory
+    /// or only in the snapshot.
     pub fn each_status(
         &self,
         FleetSnapshot(mut hosts): FleetSnapshot,
@@ -64,6 +67,8 @@ impl Pacer {
         }
     }
 
+    /// Adds the other replicas' history, queues, requests in flight and origins to our own
+    /// `status`.
     fn with_others(
         &self,
         mut status: HostStatus,
@@ -88,13 +93,14 @@ impl Pacer {
         status
     }
 
-    /// Files again the account of each host that is owed anything.
+    /// Publishes our state again for every host that [needs it](HostScheduler::needs_publishing).
     pub(super) async fn publish_to_fleet(&self) {
         let (now, mut schedulers) = (clock::now(), Vec::<Arc<HostScheduler>>::new());
         for scheduler in &self.schedulers {
             schedulers.extend(scheduler.needs_publishing(now).then(|| scheduler.clone()));
         }
-        // Closed hosts first, since the others wait only a moment for this.
+        // Closed hosts go first, because after an outage the other replicas wait only a few seconds
+        // for our states before they send again.
         schedulers.sort_by_cached_key(|scheduler| scheduler.closed_until() <= now);
         for batch in schedulers.chunks(1000) {
             for done in batch
@@ -108,7 +114,7 @@ impl Pacer {
     }
 }
 
-/// A store that comes back may have lost what it was told.
+/// Republishes our hosts each time the store comes up, because it may have lost its data.
 pub(super) async fn refill_after_outages(pacer: Weak<Pacer>, valkey: Arc<Valkey>) {
     let mut links = valkey.links();
     links.mark_changed();

@@ -1,4 +1,7 @@
-//! Keeps a gate in step with the other replicas, for as long as it has anything to do.
+//! Keeps a host's scheduler in step with the other replicas, for as long as it has work.
+//!
+//! An exchange is one call to the store, which publishes our state of the host and returns the
+//! other replicas' states. [`FleetMember`] decides when one is needed, and what its result means.
 
 use std::sync::Arc;
 
@@ -13,21 +16,26 @@ use crate::store::{Link, Valkey};
 use crate::support::clock;
 use crate::support::time::Moment;
 
-/// A gate's line to the fleet.
+/// One host's state of synchronization with the fleet.
 pub struct FleetSync {
     pub member: FleetMember,
     valkey: Arc<Valkey>,
-    /// Wakes the task that exchanges accounts, while there is one.
+    /// Wakes the task that runs the exchanges. None while no such task is running.
     task: Option<Arc<Notify>>,
-    /// Dropped after the next exchange. Any of them calls for one.
+    /// One for each caller that waits for the next exchange, and is woken by the drop of its sender
+    /// afterwards. An exchange is due whenever this is not empty.
     listeners: Vec<oneshot::Sender<()>>,
     /// Whether the last exchange failed.
     is_behind: bool,
 }
 
+/// What the sync task does next.
 enum SyncStep {
+    /// Publish this state, and then drop the senders to wake those who waited for it.
     Exchange(Box<ReplicaState>, Vec<oneshot::Sender<()>>),
+    /// Sleep until the next exchange is due, unless something changes first.
     WaitUntil(Moment),
+    /// The host has no work, so the task exits.
     End,
 }
 
@@ -42,7 +50,8 @@ impl FleetSync {
         })
     }
 
-    /// Tells the state how things stand with the store and the other replicas.
+    /// Updates `state` with the share of the host's pace that this replica may use, which depends
+    /// on whether the store is up, and with the number of replicas that are ahead of it in line.
     pub fn update_peers(&mut self, now: Moment, state: &mut HostState) {
         let settings = &self.valkey.settings;
         let (share, unrecorded_until) = match self.valkey.link() {
@@ -62,7 +71,8 @@ impl FleetSync {
 }
 
 impl HostScheduler {
-    /// Sets off an exchange, if a change has called for one.
+    /// Wakes or starts the sync task, if there are changes to publish or a caller waits for an
+    /// exchange.
     pub(in crate::scheduler) fn schedule_sync(self: &Arc<Self>, inner: &mut Inner, now: Moment) {
         let Inner {
             fleet_sync: Some(fleet_sync),
@@ -85,13 +95,15 @@ impl HostScheduler {
         }
     }
 
-    /// In a fleet, returns once the others know what we know now, and we what they do.
+    /// Waits for an exchange with the store, which publishes our current state and reads the other
+    /// replicas'. Also returns if the exchange fails, and at once outside a fleet.
     pub async fn sync_with_fleet(self: &Arc<Self>) {
         if let Some(done) = self.request_sync() {
             done.await.ok();
         }
     }
 
+    /// Asks for an exchange, and returns a channel that closes after it. None outside a fleet.
     pub(in crate::scheduler) fn request_sync(self: &Arc<Self>) -> Option<oneshot::Receiver<()>> {
         self.store.valkey.as_ref()?;
         let (listener, done) = oneshot::channel();
@@ -104,7 +116,9 @@ impl HostScheduler {
         Some(done)
     }
 
-    /// Whether a store that has lost our writes, or is about to lose us, needs to hear from it.
+    /// Whether this host must be published again after the store may have lost our writes, or
+    /// before we shut down. That is so if it is being synced, its last exchange failed, or its
+    /// history still matters.
     pub(in crate::scheduler) fn needs_publishing(&self, now: Moment) -> bool {
         self.inspect(|inner| {
             let is_unpublished =
@@ -114,6 +128,7 @@ impl HostScheduler {
         })
     }
 
+    /// The sync task, which runs one exchange at a time until the host has no work.
     async fn run_sync(self: Arc<Self>, valkey: Arc<Valkey>, wake: Arc<Notify>) {
         let (mut links, mut taken_over) = (valkey.links(), ReplicaStates::new());
         loop {
@@ -132,6 +147,11 @@ impl HostScheduler {
         }
     }
 
+    /// Publishes `replica_state`, merges the other replicas' states, and grants the claims that
+    /// hold.
+    ///
+    /// `taken_over` carries the states of dead replicas from one exchange to the next. They are
+    /// merged into ours in the first, so the second can delete them from the store.
     async fn exchange(
         self: &Arc<Self>,
         valkey: &Valkey,
@@ -167,6 +187,7 @@ impl HostScheduler {
     }
 }
 
+/// Decides what the sync task does next. If that is an exchange, marks the state as published.
 fn next_sync_step(inner: &mut Inner, now: Moment) -> SyncStep {
     let Inner {
         fleet_sync: Some(fleet_sync),
@@ -185,6 +206,7 @@ fn next_sync_step(inner: &mut Inner, now: Moment) -> SyncStep {
             fleet_sync.task = None;
             return SyncStep::End;
         };
+        // Requests that are held only until the store can be trusted must not wait any longer.
         if let Link::Up(session) = fleet_sync.valkey.link()
             && state.share == Share::Nothing
             && !fleet_sync.is_behind

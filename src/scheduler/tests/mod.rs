@@ -1,3 +1,5 @@
+//! Pacing scenarios, run in the [`simulation`]. All times are milliseconds.
+
 mod properties;
 mod simulation;
 
@@ -9,6 +11,7 @@ use crate::support::duration::HOUR;
 
 const MINUTE: u64 = 60_000;
 
+/// The default policy without learned gaps, and with `change` applied.
 fn policy(change: impl FnOnce(&mut SitePolicy)) -> SitePolicy {
     let mut policy = SitePolicy::default();
     policy.pace.learn = false;
@@ -16,7 +19,7 @@ fn policy(change: impl FnOnce(&mut SitePolicy)) -> SitePolicy {
     policy
 }
 
-/// A request for a URL of its own.
+/// A request that arrives at `arrives`, for a URL that no other request has.
 fn at(arrives: u64, answers: &[Outcome]) -> Script {
     Script {
         url: arrives,
@@ -26,6 +29,7 @@ fn at(arrives: u64, answers: &[Outcome]) -> Script {
     }
 }
 
+/// A request whose one attempt fails in a way that is not retried.
 fn failing(arrives: u64) -> Script {
     at(arrives, &[Outcome::Lasting])
 }

@@ -11,8 +11,10 @@ use crate::rules::pace::Outcome;
 use crate::rules::policy::SitePolicy;
 use crate::support::testing::seeded;
 
+/// How long a response counts as in flight after its head, in milliseconds.
 const STREAMING_LIMIT: u64 = 30_000;
-/// Timers ring on whole milliseconds, and jitter doesn't.
+/// The tolerance in milliseconds. Timers fire on whole milliseconds, but jittered waits end
+/// between.
 const TIMER_SLACK: u64 = 10;
 
 fn policy() -> impl Strategy<Value = SitePolicy> {

@@ -1,4 +1,4 @@
-//! Scripted scrapers and a scripted site around a real gate, on tokio's paused clock.
+//! Scripted scrapers and a scripted site around a real [`HostScheduler`], on tokio's paused clock.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,13 +30,17 @@ pub struct Script {
     pub client: u8,
     pub url: u64,
     pub arrives: u64,
-    /// How long robots.txt takes to judge it.
+    /// How long it waits for robots.txt to be fetched. Zero means that a copy is at hand.
     pub judged_after: u64,
     /// The Crawl-delay of a robots.txt that replaces the first one before its turn comes.
     pub new_crawl_delay: Option<u64>,
+    /// How long after its arrival the client leaves.
     pub gives_up_after: Option<u64>,
+    /// How long connecting takes.
     pub dial: u64,
+    /// The time from sending the request to the head of the response.
     pub latency: u64,
+    /// How long the body of a 200 takes after its head.
     pub streams: u64,
     /// The site's answers to its attempts; 200 once they run out.
     pub answers: Vec<Outcome>,
@@ -45,6 +49,7 @@ pub struct Script {
 /// A line of the site's access log.
 #[derive(Debug, Clone, Copy)]
 pub struct Hit {
+    /// The index of the request's script.
     pub request: usize,
     pub sent: u64,
     pub answered: u64,
@@ -52,13 +57,16 @@ pub struct Hit {
     pub outcome: Outcome,
 }
 
+/// How a request ended for its client.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
     Answered(Outcome),
     Refused(Reason),
+    /// The client gave up.
     Left,
 }
 
+/// The result of a simulation: what the site saw, and what each client got.
 #[derive(Debug, Default)]
 pub struct SiteLog {
     pub hits: Vec<Hit>,
@@ -78,12 +86,14 @@ impl SiteLog {
     }
 }
 
+/// What the simulated scrapers share.
 struct World {
     site: Site,
     start: Instant,
     record: Mutex<SiteLog>,
 }
 
+/// Runs the scripts against one host, and asserts that its scheduler is left idle afterwards.
 pub fn run(policy: SitePolicy, scripts: &[Script]) -> SiteLog {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let runtime = runtime.enable_time().start_paused(true).build().unwrap();

@@ -1,7 +1,14 @@
--- Files one replica's account of a host, and returns the time and the accounts that were there.
--- KEYS: the host's hash, the store's birth.
--- ARGV: the birth as the replica knows it, its name, its account, how long to keep the hash,
--- then the name and text of each account that it has taken over.
+-- Publishes one replica's state of a host. Returns the store's time, and all replicas' states as
+-- they were before this write. Fails if the epoch has changed, since the store has then lost data.
+--
+-- KEYS[1]   the host's hash, with one field for each replica
+-- KEYS[2]   the epoch's key (see epoch.lua)
+-- ARGV[1]   the epoch that the replica expects
+-- ARGV[2]   the replica's name
+-- ARGV[3]   its state, as JSON
+-- ARGV[4]   the least time to keep the hash, in milliseconds
+-- ARGV[5..] pairs of name and state of dead replicas, whose history this replica has merged into
+--           its own. Each is deleted unless it has changed since.
 if redis.call('GET', KEYS[2]) ~= ARGV[1] then
   return redis.error_reply('ERR it has lost its keys')
 end

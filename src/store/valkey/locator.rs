@@ -8,6 +8,7 @@ use rustls::pki_types::CertificateDer;
 use crate::config::StoreUrl;
 use crate::support::net::pem;
 
+/// How to find the server: at a fixed address, or by asking Sentinel for the current master.
 pub enum ServerLocator {
     Fixed(Client),
     Sentinel(SentinelClient),
@@ -53,6 +54,7 @@ impl ServerLocator {
         builder.build().map(Self::Sentinel)
     }
 
+    /// A client for the server to use at this moment. With Sentinel, each call asks it again.
     pub async fn find(&mut self) -> RedisResult<Client> {
         match self {
             Self::Fixed(client) => Ok(client.clone()),
@@ -61,9 +63,9 @@ impl ServerLocator {
     }
 }
 
-/// The system's roots, and ours.
+/// The root certificates for TLS to the store: the system's, and `extra_roots`.
 fn trust(extra_roots: &[CertificateDer<'static>]) -> TlsCertificates {
-    // The redis crate takes no provider but the process's.
+    // The redis crate can use only the process's default crypto provider, so install ours as that.
     crate::support::net::tls::provider()
         .as_ref()
         .clone()

@@ -1,7 +1,8 @@
-//! The shared store, in Valkey or Redis. A host is a hash with one account for each replica.
+//! The fleet's shared store, in Valkey or Redis. Each host is a hash, with one field for each
+//! replica that holds that replica's state of the host.
 //!
-//! A replica writes only its own account, and reads the others in the same step. So no write can
-//! conflict, and of two replicas that claim a turn together, the later always sees the earlier.
+//! A replica writes only its own field, and reads the others in the same atomic script. So writes
+//! never conflict, and when two replicas claim a turn together, the later always sees the earlier.
 
 mod locator;
 mod session;
@@ -28,30 +29,34 @@ use crate::support::text::printable;
 use crate::support::time::{ClockOffset, Moment};
 use crate::telemetry::metrics::METRICS;
 
-/// Part of every key.
+/// The version of the stored format. It is part of every key.
 const FORMAT: &str = "v1";
-/// How many hosts a survey of the fleet takes in.
+/// [`Valkey::survey`] stops once it has read this many hosts.
 const MAX_SURVEYED: usize = 10_000;
+/// If the offset of the store's clock moves by more than this in a session, the clock has jumped.
 const CLOCK_STEP: Duration = Duration::from_secs(1);
 
 static EXCHANGE_SCRIPT: LazyLock<Script> =
     LazyLock::new(|| Script::new(include_str!("exchange.lua")));
 
-/// The store's clock: seconds and microseconds.
+/// The reply to the store's `TIME` command: seconds since the Unix epoch, and microseconds.
 type Time = (u64, u64);
 
+/// The client for the shared store. Its operations fail at once while the store is down.
 pub struct Valkey {
     pub settings: StoreSettings,
-    /// This process's, among the replicas.
+    /// This replica's random name, which is its field in each host's hash.
     pub name: String,
     url: StoreUrl,
     link: watch::Sender<Link>,
+    /// The offset from our clock to the store's.
     clock: OffsetEstimate,
     log_throttle: LogThrottle,
 }
 
 impl Valkey {
-    /// It connects in the background, and again whenever it has to.
+    /// Starts a task that connects to the store, and reconnects after each failure. None if the
+    /// settings name no store.
     pub fn start(
         settings: &StoreSettings,
         extra_roots: &[CertificateDer<'static>],
@@ -78,10 +83,12 @@ impl Valkey {
         Ok(Some(valkey))
     }
 
+    /// The current state of the connection.
     pub fn link(&self) -> Link {
         self.link.borrow().clone()
     }
 
+    /// Subscribes to changes in the state of the connection.
     pub fn links(&self) -> watch::Receiver<Link> {
         self.link.subscribe()
     }
@@ -90,7 +97,8 @@ impl Valkey {
         matches!(self.link(), Link::Up(_))
     }
 
-    /// Returns once the store can be relied on, or has had time enough.
+    /// Waits up to [`STORE_TIMEOUT`] for a connection and then, if there is one, until the store's
+    /// contents can be trusted.
     pub async fn settled(&self) {
         let mut links = self.links();
         tokio::time::timeout(
@@ -104,13 +112,14 @@ impl Valkey {
         }
     }
 
-    /// From our clock to the store's.
+    /// The offset that converts a moment on our clock to the store's.
     pub fn offset(&self) -> ClockOffset {
         self.clock.offset()
     }
 
-    /// Files our account of a host for `keep`, drops those `taken_over` unless they have changed,
-    /// and returns all that were there.
+    /// Publishes our state of a host, to be kept for at least `keep`, and returns all the states
+    /// that were there before. The dead replicas' states in `taken_over` are deleted, unless they
+    /// have changed since we read them. None if the call fails, or the store's clock has jumped.
     pub async fn exchange(
         &self,
         pace_key: &str,
@@ -134,13 +143,15 @@ impl Valkey {
         self.observe(before, time).then_some(replica_states)
     }
 
+    /// Reads every replica's state of a host, without publishing ours.
     pub async fn replica_states(&self, pace_key: &str) -> Option<ReplicaStates> {
         let command = redis::Cmd::hgetall(self.key("host:", pace_key));
         self.query(async |mut connection, _| command.query_async(&mut connection).await)
             .await
     }
 
-    /// The accounts of as many hosts as can be had quickly.
+    /// Reads the replicas' states of all hosts, by pace key. It stops early after [`MAX_SURVEYED`]
+    /// hosts or [`STORE_TIMEOUT`].
     pub async fn survey(&self) -> Vec<(String, ReplicaStates)> {
         let (start, gives_up) = (self.key("host:", ""), clock::now() + STORE_TIMEOUT);
         let page = async |mut connection: MultiplexedConnection, cursor: u64| {
@@ -174,6 +185,8 @@ impl Valkey {
         hosts
     }
 
+    /// Reads a copy of robots.txt. Its age is worked out from the time that its key has left to
+    /// live.
     pub async fn load_robots(&self, origin: &str) -> Option<StoredValue> {
         let (key, mut reads) = (self.key("robots:", origin), redis::pipe());
         reads.atomic().get(&key).pttl(&key);
@@ -193,7 +206,7 @@ impl Valkey {
             .await;
     }
 
-    /// Saves a copy of that `age`, unless the store has one.
+    /// Saves a copy of robots.txt that is already `age` old, unless the store has one.
     pub async fn restore_robots(&self, origin: &str, value: &[u8], age: Duration) {
         let (mut command, left) = (
             redis::cmd("SET"),
@@ -209,7 +222,11 @@ impl Valkey {
             .await;
     }
 
-    /// A failure ends the session, since a write may have been lost, unless it is one key's or command's.
+    /// Runs `operation` with the session's connection and store epoch. None if it fails, or if the
+    /// store is down.
+    ///
+    /// A failure ends the session, because a write may have been lost. The exceptions are errors
+    /// that concern only one key or command: `WRONGTYPE` and `NOPERM`.
     async fn query<T, F>(
         &self,
         operation: impl FnOnce(MultiplexedConnection, u64) -> F,
@@ -239,6 +256,7 @@ impl Valkey {
             }
             Err(cause) => {
                 session.failures.try_send(cause).ok();
+                // Wait for the session to end, so that the caller doesn't try it again.
                 session.failures.closed().await;
                 None
             }
@@ -249,7 +267,10 @@ impl Valkey {
         format!("{}:{FORMAT}:{kind}{name}", self.settings.prefix)
     }
 
-    /// Says whether the store's clock still runs as it did. If not, what it holds must be filed anew.
+    /// Updates the clock offset from a `TIME` reply to a call that began at `before`.
+    ///
+    /// Returns false if the store's clock has jumped. The times in the store are then wrong, so
+    /// this ends the session, which makes us publish our states again.
     fn observe(&self, before: Moment, (seconds, micros): Time) -> bool {
         let signals = Moment::EPOCH + Duration::from_secs(seconds) + Duration::from_micros(micros);
         let offset = self.clock.observe(before, signals, clock::now());

@@ -19,38 +19,43 @@ use crate::support::text::printable;
 use crate::support::time::{ClockOffset, Moment};
 use crate::telemetry::metrics::METRICS;
 
-/// How long the store may take over anything before it counts as down.
+/// The time limit for each operation. A store that exceeds it counts as down.
 pub(super) const STORE_TIMEOUT: Duration = Duration::from_secs(2);
 const PING_INTERVAL: Duration = Duration::from_millis(250);
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(100);
-/// After the store may have lost writes, every replica gets this long to notice, even one whose
-/// connection has gone silent, and to repeat what it knows.
+/// How long we send nothing after a reconnection, since the store may have lost writes. It lets
+/// every replica notice, even one whose connection has gone silent, and publish its states again.
 const RESYNC_TIME: Duration = STORE_TIMEOUT.saturating_add(Duration::from_secs(1));
-/// A store that is new to us is most likely new to everyone.
+/// How long after the store's epoch a replica that has just started sends nothing. It is shorter
+/// than [`RESYNC_TIME`], because a store that is new to us is most likely new to every replica.
 const FIRST_RESYNC_TIME: Duration = Duration::from_secs(1);
 
 static EPOCH_SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("epoch.lua")));
 
+/// The state of the connection to the shared store.
 #[derive(Clone)]
 pub enum Link {
     Down { since: Moment },
     Up(Arc<StoreSession>),
 }
 
+/// One connection to the store, from when it is made until its first failure.
 pub struct StoreSession {
     /// Before this, what the store holds may be incomplete.
     pub trusted_from: Moment,
-    /// Requests of other replicas before this may have left no trace.
+    /// Requests that other replicas sent before this moment may be missing from the store.
     pub unrecorded_until: Moment,
-    /// When the store last began empty, by its own clock.
+    /// When the store last started out empty, in microseconds on its own clock. A different value
+    /// means that it has lost its keys.
     pub store_epoch: u64,
     pub(super) connection: MultiplexedConnection,
+    /// Sending the cause of a failure here ends the session.
     pub(super) failures: mpsc::Sender<String>,
-    /// To the store's clock, as the session began.
+    /// The offset from our clock to the store's when the session began, for detecting a jump.
     pub(super) offset: ClockOffset,
 }
 
-/// An operation's result, or why there is none.
+/// Runs `operation` under [`STORE_TIMEOUT`]. The error is a description for the log.
 pub(super) async fn in_time<T>(
     operation: impl Future<Output = RedisResult<T>>,
 ) -> Result<T, String> {
@@ -61,6 +66,7 @@ pub(super) async fn in_time<T>(
 }
 
 impl Valkey {
+    /// Runs one session after another for as long as the process lives, and logs each outage once.
     pub(super) async fn stay_connected(self: Arc<Self>, mut locator: ServerLocator) {
         let mut has_served = false;
         for attempt in 0u64.. {
@@ -89,7 +95,8 @@ impl Valkey {
         }
     }
 
-    /// One connection, until it fails.
+    /// Connects, marks the link as up, and watches the connection until it fails. Returns the
+    /// cause. `has_served` says whether an earlier session of this process was up.
     async fn run_session(
         &self,
         locator: &mut ServerLocator,
@@ -127,7 +134,8 @@ impl Valkey {
             }
             Err("it has lost its keys".to_owned())
         };
-        // A master that has been deposed goes on answering. Sentinels that are silent depose none.
+        // After a failover the old master goes on answering, so we keep asking Sentinel who the
+        // master is. If Sentinel doesn't answer, we stay with the one we have.
         let deposed = async {
             let is_other = |found: redis::Client| {
                 found.get_connection_info().addr() != client.get_connection_info().addr()
@@ -143,7 +151,8 @@ impl Valkey {
         }
     }
 
-    /// When the store last began empty: as it says, and on our clock.
+    /// Reads the store's epoch, which also serves as a ping. Returns it as the store has it, and as
+    /// a moment on our clock.
     async fn store_epoch(
         &self,
         connection: &mut MultiplexedConnection,
