@@ -134,7 +134,8 @@ impl<C> Admission<C> {
             return denial.refusal(&origin.host, since_epoch);
         }
         let refusal = Reason::HostPaused.because(format!(
-            "The Visit-time in its robots.txt closes {origin} {}. Try again then, or raise pace.max_wait.",
+            "The Visit-time in its robots.txt closes {origin} {}. \
+             Try again then, or raise pace.max_wait.",
             Until::new(since_epoch, denial.retry_after)
         ));
         refusal

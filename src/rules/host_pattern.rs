@@ -24,7 +24,8 @@ impl HostPattern {
         };
         pattern.ok_or_else(|| {
             format!(
-                r#"{text:?} is not a host pattern; write "example.org" or "*.example.org", with no scheme, port or path"#
+                "{text:?} is not a host pattern; write \"example.org\" or \"*.example.org\", \
+                 with no scheme, port or path"
             )
         })
     }
@@ -33,7 +34,9 @@ impl HostPattern {
         match self {
             Self::Any => true,
             Self::Exact(exact) => exact == host,
-            Self::Below(parent) => (host.as_str().strip_suffix(parent.as_str()))
+            Self::Below(parent) => host
+                .as_str()
+                .strip_suffix(parent.as_str())
                 .is_some_and(|front| front.ends_with('.')),
         }
     }

@@ -89,23 +89,23 @@ impl CachedHead {
     pub fn may_be_stored(&self, rules: CacheRules) -> bool {
         let says = |name| directive(&self.headers, name).is_some();
         let is_personal = says("private") || self.headers.contains_key(header::SET_COOKIE);
-        let is_endless = members(&self.headers, &header::CONTENT_TYPE)
+        let is_event_stream = members(&self.headers, &header::CONTENT_TYPE)
             .any(|kind| kind.to_ascii_lowercase().starts_with("text/event-stream"));
         if says("no-store")
-            || is_endless
+            || is_event_stream
             || (rules.is_shared && is_personal)
             || is_challenge(&self.headers)
         {
             return false;
         }
-        let is_of_use = match self.status.as_u16() {
+        let is_reusable = match self.status.as_u16() {
             200 | 203 | 204 | 300 | 301 | 308 | 404 | 405 | 410 | 414 => {
-                self.validators().next().is_some() || !self.lifetime(rules).is_zero()
+                self.validators().next().is_some() || !self.freshness_lifetime(rules).is_zero()
             }
-            302 | 303 | 307 => !self.lifetime(rules).is_zero(),
+            302 | 303 | 307 => !self.freshness_lifetime(rules).is_zero(),
             _ => false,
         };
-        !self.kept_for(rules).is_zero() || (is_of_use && !self.varies_on_anything())
+        !self.kept_for(rules).is_zero() || (is_reusable && !self.has_vary_star())
     }
 
     /// Whether it answers a request at `now` without asking the site.
@@ -113,23 +113,24 @@ impl CachedHead {
         if now.saturating_sub(self.received) < self.kept_for(rules) {
             return true;
         }
-        let (age, lifetime) = (self.age(now), self.lifetime(rules));
+        let age = self.age(now);
+        let lifetime = self.freshness_lifetime(rules);
         let may_go_stale = ["must-revalidate", "proxy-revalidate"]
             .iter()
             .all(|name| directive(&self.headers, name).is_none());
-        let grace = match directive(request, "max-stale").filter(|_| may_go_stale) {
+        let max_stale = match directive(request, "max-stale").filter(|_| may_go_stale) {
             Some("") => Duration::MAX,
             argument => argument.and_then(duration::seconds).unwrap_or_default(),
         };
-        self.may_be_shared_with(request)
-            && seconds(request, "max-age").is_none_or(|most| age < most)
-            && age.saturating_add(seconds(request, "min-fresh").unwrap_or_default())
-                < lifetime.saturating_add(grace)
+        let is_young_enough = seconds(request, "max-age").is_none_or(|max_age| age < max_age);
+        let min_fresh = seconds(request, "min-fresh").unwrap_or_default();
+        let is_fresh_enough = age.saturating_add(min_fresh) < lifetime.saturating_add(max_stale);
+        self.may_be_shared_with(request) && is_young_enough && is_fresh_enough
     }
 
     /// Whether it answers a request that was waiting while it came.
     pub fn may_be_shared_with(&self, request: &HeaderMap) -> bool {
-        !says_no_cache(request) && !says_no_cache(&self.headers) && !self.varies_on_anything()
+        !says_no_cache(request) && !says_no_cache(&self.headers) && !self.has_vary_star()
     }
 
     /// Whether the request's own validators say that its client has it (section 4.3.2).
@@ -163,36 +164,36 @@ impl CachedHead {
     }
 
     /// Takes in a 304 (section 4.3.4).
-    pub fn refresh(&mut self, news: Self) {
-        let mut headers = news.headers;
-        for describes_body in [header::CONTENT_LENGTH, header::CONTENT_ENCODING] {
-            headers.remove(describes_body);
+    pub fn refresh(&mut self, not_modified: Self) {
+        let mut headers = not_modified.headers;
+        for body_header in [header::CONTENT_LENGTH, header::CONTENT_ENCODING] {
+            headers.remove(body_header);
         }
         self.headers.remove(header::AGE);
         self.headers.remove(header::DATE);
         self.headers.extend(headers);
-        self.received = news.received;
+        self.received = not_modified.received;
     }
 
     /// Section 4.2.3, without the Date, since a site's clock may be wrong.
     pub fn age(&self, now: Duration) -> Duration {
-        let before = members(&self.headers, &header::AGE)
+        let age_on_arrival = members(&self.headers, &header::AGE)
             .next()
             .and_then(duration::seconds);
         now.saturating_sub(self.received)
-            .saturating_add(before.unwrap_or_default())
+            .saturating_add(age_on_arrival.unwrap_or_default())
     }
 
     /// Section 4.2.1, with no heuristic.
-    fn lifetime(&self, rules: CacheRules) -> Duration {
+    fn freshness_lifetime(&self, rules: CacheRules) -> Duration {
         let by_date = || {
             let now = date::site_time(&self.headers, SystemTime::UNIX_EPOCH + self.received);
             date(&self.headers, &header::EXPIRES)?
                 .duration_since(now)
                 .ok()
         };
-        let when_shared = seconds(&self.headers, "s-maxage").filter(|_| rules.is_shared);
-        when_shared
+        let shared_max_age = seconds(&self.headers, "s-maxage").filter(|_| rules.is_shared);
+        shared_max_age
             .or(seconds(&self.headers, "max-age"))
             .or_else(by_date)
             .unwrap_or_default()
@@ -206,7 +207,7 @@ impl CachedHead {
         }
     }
 
-    fn varies_on_anything(&self) -> bool {
+    fn has_vary_star(&self) -> bool {
         has_token(&self.headers, &header::VARY, "*")
     }
 }
@@ -336,7 +337,8 @@ mod tests {
             ),
             ("Cache-Control: max-age=150", "", KEEPING, 150),
         ] {
-            let (copy, asked) = (stored(200, response), headers(request));
+            let copy = stored(200, response);
+            let asked = headers(request);
             let first_miss = (0..200)
                 .find(|age| !copy.serves(&asked, copy.received + Duration::from_secs(*age), rules));
             assert_eq!(first_miss, Some(seconds), "{response} for {request}");

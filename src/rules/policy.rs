@@ -150,7 +150,8 @@ impl SitePolicy {
         // One set of gates serves both, so both must agree on what a host belongs to.
         policy.pace.group = other.pace.group.clone();
         if other.block {
-            (policy.block, policy.passthrough) = (true, false);
+            policy.block = true;
+            policy.passthrough = false;
             policy.reason.clone_from(&other.reason);
         }
         policy

@@ -68,7 +68,7 @@ impl Reason {
     ];
 
     /// The status, the `Courtesy-Reason`, and the error type of RFC 9209, section 2.3.
-    fn spelling(self) -> (u16, &'static str, &'static str) {
+    fn wire_form(self) -> (u16, &'static str, &'static str) {
         const POLICY: &str = "http_request_denied";
         match self {
             Self::BadRequest => (400, "bad_request", "http_request_error"),
@@ -99,11 +99,11 @@ impl Reason {
     }
 
     pub fn status(self) -> StatusCode {
-        StatusCode::from_u16(self.spelling().0).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
+        StatusCode::from_u16(self.wire_form().0).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
     }
 
     pub fn name(self) -> &'static str {
-        self.spelling().1
+        self.wire_form().1
     }
 
     pub fn because(self, detail: impl Into<String>) -> Refusal {
@@ -177,7 +177,8 @@ impl Refusal {
     }
 
     pub fn to_response(&self) -> Response<Bytes> {
-        let (status, (_, name, error)) = (self.reason.status(), self.reason.spelling());
+        let status = self.reason.status();
+        let (_, name, error) = self.reason.wire_form();
         let problem = ProblemDetails {
             title: status.canonical_reason().unwrap_or_default(),
             status: status.as_u16(),
@@ -191,19 +192,22 @@ impl Refusal {
         let mut response = Response::new(Bytes::from(body));
         *response.status_mut() = status;
         let headers = response.headers_mut();
-        let fixed = HeaderValue::from_static;
-        headers.insert(COURTESY_REASON, fixed(name));
+        let from_static = HeaderValue::from_static;
+        headers.insert(COURTESY_REASON, from_static(name));
         if let Ok(value) = format!("courtesy; error={error}").try_into() {
             headers.insert(PROXY_STATUS, value);
         }
-        headers.insert(header::CACHE_CONTROL, fixed("no-store"));
-        headers.insert(header::CONTENT_TYPE, fixed("application/problem+json"));
+        headers.insert(header::CACHE_CONTROL, from_static("no-store"));
+        headers.insert(
+            header::CONTENT_TYPE,
+            from_static("application/problem+json"),
+        );
         // A browser shows this on the site's own origin, and it quotes the site's text.
-        headers.insert(header::X_CONTENT_TYPE_OPTIONS, fixed("nosniff"));
+        headers.insert(header::X_CONTENT_TYPE_OPTIONS, from_static("nosniff"));
         if self.reason == Reason::AuthRequired {
             headers.insert(
                 header::PROXY_AUTHENTICATE,
-                fixed(r#"Basic realm="Courtesy", charset="UTF-8""#),
+                from_static(r#"Basic realm="Courtesy", charset="UTF-8""#),
             );
         }
         if matches!(status.as_u16(), 429 | 503) {
@@ -218,7 +222,8 @@ impl Refusal {
     /// The response as the last bytes of a connection that hyper no longer serves.
     pub fn to_wire(&self) -> Vec<u8> {
         let (head, body) = self.to_response().into_parts();
-        let (status, length) = (head.status, body.len());
+        let status = head.status;
+        let length = body.len();
         let mut wire =
             format!("HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {length}\r\n")
                 .into_bytes();

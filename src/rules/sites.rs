@@ -47,17 +47,19 @@ impl Sites {
 
     /// The policy of a host, or of a group by its name.
     pub fn policy_for_key(&self, pace_key: &PaceKey) -> Arc<SitePolicy> {
-        let is_its_entry = |entry: &&SiteEntry| matches!(&entry.policy.pace.group, Grouping::Shared(name) if name == pace_key);
+        let defines_group = |entry: &&SiteEntry| {
+            let group = &entry.policy.pace.group;
+            matches!(group, Grouping::Shared(name) if name == pace_key)
+        };
         if self.entries.is_empty() {
             return self.default.clone();
         }
-        match (
-            self.entries.iter().find(is_its_entry),
-            Host::parse(pace_key.as_str()),
-        ) {
-            (Some(entry), _) => entry.policy.clone(),
-            (None, Ok(host)) => self.policy(&host),
-            (None, Err(_)) => self.default.clone(),
+        if let Some(entry) = self.entries.iter().find(defines_group) {
+            return entry.policy.clone();
+        }
+        match Host::parse(pace_key.as_str()) {
+            Ok(host) => self.policy(&host),
+            Err(_) => self.default.clone(),
         }
     }
 

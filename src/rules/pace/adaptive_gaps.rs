@@ -25,12 +25,10 @@ pub struct AdaptiveGaps {
 impl AdaptiveGaps {
     /// The gap from `last`, which is the start or the end of a request that began at `start`.
     pub fn gap(&self, start: Moment, last: Moment) -> Gap {
+        let quota_gap = self.quota.interval(start).saturating_sub(last - start);
         let gaps = [
             (self.learned_gap.gap(last), GapSource::Learned),
-            (
-                self.quota.interval(start).saturating_sub(last - start),
-                GapSource::RateLimit,
-            ),
+            (quota_gap, GapSource::RateLimit),
             (self.latency.1, GapSource::Latency),
         ];
         gaps.into_iter()

@@ -85,8 +85,8 @@ impl Breaker {
         if self.failed.len() < policy.breaker_urls + MAX_FAILED_PROBES {
             self.failed.insert(url);
         }
-        let trips = is_probe || (!self.is_tripped() && self.failed.len() >= policy.breaker_urls);
-        trips.then(|| {
+        let opens = is_probe || (!self.is_tripped() && self.failed.len() >= policy.breaker_urls);
+        opens.then(|| {
             let longest = HOUR.max(policy.breaker_pause);
             let pause = doubled(policy.breaker_pause, self.trips).min(longest);
             self.trips = self.trips.saturating_add(1);

@@ -35,18 +35,20 @@ impl Denial {
                  Try again then, or raise pace.max_wait."
             )),
             DenialCause::Failing => Reason::HostFailing.because(format!(
-                "One URL after another has failed on {host}, so it is left alone {closed}. Try again then."
+                "One URL after another has failed on {host}, so it is left alone {closed}. \
+                 Try again then."
             )),
             DenialCause::WaitExceeded => Reason::WaitExceeded.because(format!(
                 "This request waited as long as it may for a turn on {host}. \
                  Try again in {wait}, send fewer requests at once, or raise pace.max_wait."
             )),
             DenialCause::StoreDown => Reason::StoreUnavailable.because(format!(
-                "The store through which the replicas agree on turns is down, so {host} can't be asked. \
-                 Try again later, or ask the operator to check it."
+                "The store through which the replicas agree on turns is down, \
+                 so {host} can't be asked. Try again later, or ask the operator to check it."
             )),
             DenialCause::QueueFull => Reason::QueueFull.because(format!(
-                "The queue for {host} is full. Send fewer requests at once, or raise pace.max_queue."
+                "The queue for {host} is full. \
+                 Send fewer requests at once, or raise pace.max_queue."
             )),
         };
         refusal.retry_after(self.retry_after)

@@ -31,10 +31,10 @@ pub struct AttemptContext {
     pub page: Option<UrlKey>,
     pub is_probe: bool,
     /// It went out before the latest pause began, and so belongs to that.
-    pub is_straggler: bool,
+    pub predates_pause: bool,
     pub sent: Option<Moment>,
     /// The gap that the settings and robots.txt gave it.
-    pub floor: Duration,
+    pub base_gap: Duration,
     /// Other requests that the site has yet to answer.
     pub unanswered: usize,
 }
@@ -66,7 +66,7 @@ impl History {
             };
             let observation = QuotaObservation {
                 allowance: allowance.map(bounded),
-                is_refusal: matches!(
+                is_429: matches!(
                     outcome,
                     Outcome::Throttled {
                         status: StatusCode::TOO_MANY_REQUESTS,
@@ -74,7 +74,7 @@ impl History {
                     }
                 ),
                 sent: attempt.sent.unwrap_or(now),
-                others: attempt.unanswered,
+                in_flight: attempt.unanswered,
             };
             self.adaptive_gaps
                 .get_or_insert_default()
@@ -82,15 +82,15 @@ impl History {
                 .observe(now, observation);
         }
         let requested_pause = self.requested_pause(now, feedback, attempt, &policy.backoff);
-        let mut events = HostEvents {
-            paused: requested_pause
-                .filter(|(cause, length)| self.close(now, *length, *cause, attempt.is_straggler)),
-            ..HostEvents::default()
-        };
+        let mut events = HostEvents::default();
+        if let Some((cause, length)) = requested_pause {
+            let is_notable = self.apply_pause(now, length, cause, attempt.predates_pause);
+            events.paused = is_notable.then_some((cause, length));
+        }
         let Some(url) = attempt.page else {
             return events;
         };
-        events.learned = self.learn(now, attempt, outcome, requested_pause, policy);
+        events.learned = self.adapt_gaps(now, attempt, outcome, requested_pause, policy);
 
         let failures = &mut self.failures;
         let is_forbidden = outcome == Outcome::Success(StatusCode::FORBIDDEN);
@@ -101,7 +101,7 @@ impl History {
         };
         events.forbidden_streak = failures.forbidden_streak == FORBIDDEN_STREAK;
         if let Outcome::Success(_) = outcome {
-            if !attempt.is_straggler {
+            if !attempt.predates_pause {
                 failures.strikes = [0; 2];
             }
             failures.breaker.succeed(attempt.is_probe);
@@ -130,17 +130,16 @@ impl History {
         } = outcome
         else {
             feedback.signals.allowance?.pause()?;
-            return Some((
-                PauseCause::RateLimit,
-                self.adaptive_gaps.as_ref()?.quota.resets() - now,
-            ));
+            let until_reset = self.adaptive_gaps.as_ref()?.quota.resets_at() - now;
+            return Some((PauseCause::RateLimit, until_reset));
         };
         let length = match retry_after {
             Some(asked) => asked.min(policy.max_pause),
             None if feedback.may_pause => {
-                let strikes = &mut self.failures.strikes[usize::from(outcome.is_failure())];
+                let is_503 = outcome.is_failure();
+                let strikes = &mut self.failures.strikes[usize::from(is_503)];
                 *strikes = strikes
-                    .saturating_add(u32::from(!attempt.is_straggler))
+                    .saturating_add(u32::from(!attempt.predates_pause))
                     .max(1);
                 outcome.backoff(policy, *strikes - 1, feedback.jitter)
             }
@@ -150,12 +149,12 @@ impl History {
     }
 
     /// Pauses the host, and says whether that is worth telling.
-    fn close(
+    fn apply_pause(
         &mut self,
         now: Moment,
         length: Duration,
         cause: PauseCause,
-        is_straggler: bool,
+        predates_pause: bool,
     ) -> bool {
         // Stragglers prolong a pause by moments; one that does so by much is news of its own.
         let extension = (now + length) - self.pause.until.max(now);
@@ -163,12 +162,12 @@ impl History {
         self.failures.incidents = self
             .failures
             .incidents
-            .saturating_add(u64::from(!is_straggler));
-        !extension.is_zero() && (!is_straggler || extension > length / 2)
+            .saturating_add(u64::from(!predates_pause));
+        !extension.is_zero() && (!predates_pause || extension > length / 2)
     }
 
     /// Returns the learnt gap, if the answer widened it.
-    fn learn(
+    fn adapt_gaps(
         &mut self,
         now: Moment,
         attempt: AttemptContext,
@@ -180,7 +179,7 @@ impl History {
             .sent
             .and_then(|sent| duration::scale(now - sent, policy.pace.latency_factor));
         let rate_limited = requested_pause.filter(|(cause, _)| {
-            *cause == PauseCause::Status(429) && policy.pace.learn && !attempt.is_straggler
+            *cause == PauseCause::Status(429) && policy.pace.learn && !attempt.predates_pause
         });
         if rate_limited.is_some() || latency_gap.is_some_and(|gap| !gap.is_zero()) {
             self.adaptive_gaps.get_or_insert_default();
@@ -193,10 +192,10 @@ impl History {
         if !policy.pace.learn {
             learned_gap.forget();
         } else if let Some((_, pause)) = rate_limited {
-            learned_gap.widen(now, attempt.floor.max(learned_gap.gap(now)), pause);
-            return Some(learned_gap.gap(now)).filter(|gap| *gap > attempt.floor);
-        } else if matches!(outcome, Outcome::Success(_)) && !attempt.is_straggler {
-            learned_gap.narrow(attempt.floor);
+            learned_gap.widen(now, attempt.base_gap.max(learned_gap.gap(now)), pause);
+            return Some(learned_gap.gap(now)).filter(|gap| *gap > attempt.base_gap);
+        } else if matches!(outcome, Outcome::Success(_)) && !attempt.predates_pause {
+            learned_gap.narrow(attempt.base_gap);
         }
         None
     }

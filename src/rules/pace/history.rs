@@ -161,8 +161,10 @@ impl History {
     }
 
     pub fn resume(&mut self, now: Moment) {
-        (self.pause, self.resumed) = (Pause::default(), now);
-        (self.failures.strikes, self.failures.revised) = ([0; 2], now);
+        self.pause = Pause::default();
+        self.resumed = now;
+        self.failures.strikes = [0; 2];
+        self.failures.revised = now;
         self.failures.breaker.reset();
         if let Some(adaptive_gaps) = &mut self.adaptive_gaps {
             adaptive_gaps.quota.forget(now);
@@ -173,8 +175,9 @@ impl History {
     /// operator has ended it since. Taking in the same account twice changes nothing.
     pub fn merge(&mut self, mut other: Self) {
         if other.last_end > self.last_end {
-            (self.last_end, self.last_gap, self.asked) =
-                (other.last_end, other.last_gap, other.asked);
+            self.last_end = other.last_end;
+            self.last_gap = other.last_gap;
+            self.asked = other.asked;
         } else if self.last_end == Moment::EPOCH {
             self.asked = self.asked.max(other.asked);
         }
@@ -182,10 +185,12 @@ impl History {
         self.unrecorded_until = self.unrecorded_until.max(other.unrecorded_until);
         self.resumed = self.resumed.max(other.resumed);
 
-        let standing = [other.pause, self.pause]
+        let unresumed_pauses = [other.pause, self.pause]
             .into_iter()
             .filter(|pause| pause.since >= self.resumed);
-        self.pause = standing.max_by_key(|pause| pause.until).unwrap_or_default();
+        self.pause = unresumed_pauses
+            .max_by_key(|pause| pause.until)
+            .unwrap_or_default();
 
         if let Some(adaptive_gaps) = &other.adaptive_gaps {
             self.adaptive_gaps
@@ -195,11 +200,13 @@ impl History {
         if other.failures.revised > self.failures.revised {
             std::mem::swap(&mut self.failures, &mut other.failures);
         }
-        let (newer, older) = (&mut self.failures, other.failures);
+        let newer = &mut self.failures;
+        let older = other.failures;
         newer.incidents = newer.incidents.max(older.incidents);
         // The newer answer came while the older breaker was open, so it was a straggler's.
-        let outlasts = older.breaker.open_until() > newer.revised.max(newer.breaker.open_until());
-        if outlasts && older.revised >= self.resumed {
+        let is_older_open_longer =
+            older.breaker.open_until() > newer.revised.max(newer.breaker.open_until());
+        if is_older_open_longer && older.revised >= self.resumed {
             newer.breaker = older.breaker;
         }
     }
@@ -255,23 +262,20 @@ mod tests {
     fn the_latest_closure_that_no_operator_has_ended_holds_in_any_order() {
         let mut resumed = History::default();
         resumed.resume(at(20));
-        for (replica_states, closed_until) in [
+        for (histories, closed_until) in [
             (vec![paused(10, 900), paused(30, 60)], 910),
             (vec![paused(10, 900), resumed.clone()], 0),
             (vec![paused(10, 900), resumed, paused(30, 60)], 90),
         ] {
-            let merged = |replica_states: &mut dyn Iterator<Item = &History>| {
-                replica_states.fold(History::default(), |mut sum, replica_state| {
-                    sum.merge(replica_state.clone());
+            let merged = |histories: &mut dyn Iterator<Item = &History>| {
+                histories.fold(History::default(), |mut sum, history| {
+                    sum.merge(history.clone());
                     sum
                 })
             };
-            let once = merged(&mut replica_states.iter());
+            let once = merged(&mut histories.iter());
             assert_eq!(once.closed_until(), at(closed_until));
-            assert_eq!(
-                once,
-                merged(&mut replica_states.iter().rev().chain(&replica_states))
-            );
+            assert_eq!(once, merged(&mut histories.iter().rev().chain(&histories)));
         }
     }
 }

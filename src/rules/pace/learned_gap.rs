@@ -11,25 +11,26 @@ use serde::{Deserialize, Serialize};
 use crate::support::duration::{DAY, MINUTE};
 use crate::support::time::Moment;
 
-const WIDEST: Duration = MINUTE;
+const MAX_GAP: Duration = MINUTE;
 /// What a gap of nothing widens to, and below which it is nothing again.
-const FIRST_STEP: Duration = Duration::from_millis(100);
-const NARROWEST: Duration = Duration::from_millis(1);
+const MIN_WIDENED_GAP: Duration = Duration::from_millis(100);
+const MIN_GAP: Duration = Duration::from_millis(1);
 /// A lesson lasts this long after the last 429, however few requests there are.
-const LIFE: Duration = DAY;
-const LEAST_WIDENING: f64 = 1.25;
-const MOST_WIDENING: f64 = 3.0;
+const LIFETIME: Duration = DAY;
+const MIN_WIDENING: f64 = 1.25;
+const MAX_WIDENING: f64 = 3.0;
+const WIDENING_EXPONENT: f64 = 0.75;
 /// A 429 that follows another says less about the pace than the first did.
-const REPEATED_FAILURE: f64 = 1.1;
-const CLEARANCE: f64 = 1.05;
+const REPEATED_429_FACTOR: f64 = 1.1;
+const SAFETY_FACTOR: f64 = 1.05;
 /// The part of the way to the pace that failed which one success goes.
-const NARROWING: f64 = 0.02;
+const NARROWING_RATE: f64 = 0.02;
 /// Successes before that pace is doubted: more where a 429 costs many turns.
-const LEAST_TRUST: u32 = 90;
-const MOST_TRUST: u32 = 200;
-const TRUST_A_LOST_TURN: u32 = 6;
-const DOUBT_A_SUCCESS: f64 = 0.0003;
-const MOST_DOUBT: f64 = 0.05;
+const MIN_SUCCESSES_BEFORE_DECAY: u32 = 90;
+const MAX_SUCCESSES_BEFORE_DECAY: u32 = 200;
+const SUCCESSES_PER_LOST_TURN: u32 = 6;
+const DECAY_STEP: f64 = 0.0003;
+const MAX_DECAY: f64 = 0.05;
 
 /// Part of a stored format.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -41,14 +42,14 @@ pub struct LearnedGap {
     failed_gap: Duration,
     /// The first and the last 429 of the latest run of them.
     #[serde(rename = "began")]
-    began: Moment,
+    first_429: Moment,
     #[serde(rename = "renewed")]
-    renewed: Moment,
+    last_429: Moment,
     /// Since then.
     #[serde(rename = "successes")]
     successes: u32,
     #[serde(rename = "trust")]
-    trust: u32,
+    successes_before_decay: u32,
 }
 
 impl LearnedGap {
@@ -65,54 +66,61 @@ impl LearnedGap {
         if self.gap.is_zero() {
             Moment::EPOCH
         } else {
-            self.renewed + LIFE
+            self.last_429 + LIFETIME
         }
     }
 
     /// Takes in a 429 that was drawn at `gap`, and that closes the host for `pause`.
     pub fn widen(&mut self, now: Moment, gap: Duration, pause: Duration) {
-        let is_known = now < self.expires();
-        let scaled =
-            |gap: Duration, factor| gap.min(WIDEST).mul_f64(factor).clamp(FIRST_STEP, WIDEST);
-        if is_known && self.successes == 0 {
+        let is_active = now < self.expires();
+        let scaled = |gap: Duration, factor| {
+            gap.min(MAX_GAP)
+                .mul_f64(factor)
+                .clamp(MIN_WIDENED_GAP, MAX_GAP)
+        };
+        if is_active && self.successes == 0 {
             // The site is still counting the requests that drew the last one.
-            self.gap = scaled(self.gap, LEAST_WIDENING);
-            self.failed_gap = self.failed_gap.min(WIDEST).mul_f64(REPEATED_FAILURE);
+            self.gap = scaled(self.gap, MIN_WIDENING);
+            self.failed_gap = self.failed_gap.min(MAX_GAP).mul_f64(REPEATED_429_FACTOR);
         } else {
-            let mut factor = MOST_WIDENING;
-            if is_known {
+            let mut factor = MAX_WIDENING;
+            if is_active {
                 // From one 429 to the next, the site gave about what it allows, less what the pause wasted.
-                let allowed = (now - self.began) / self.successes;
-                factor = allowed
-                    .div_duration_f64(gap.max(NARROWEST))
-                    .powf(0.75)
-                    .clamp(LEAST_WIDENING, MOST_WIDENING);
+                let achieved_gap = (now - self.first_429) / self.successes;
+                factor = achieved_gap
+                    .div_duration_f64(gap.max(MIN_GAP))
+                    .powf(WIDENING_EXPONENT)
+                    .clamp(MIN_WIDENING, MAX_WIDENING);
             }
-            (self.gap, self.failed_gap, self.began, self.successes) =
-                (scaled(gap, factor), gap, now, 0);
+            self.gap = scaled(gap, factor);
+            self.failed_gap = gap;
+            self.first_429 = now;
+            self.successes = 0;
             let lost_turns =
                 u32::try_from(pause.as_millis() / self.gap.as_millis()).unwrap_or(u32::MAX);
-            self.trust = lost_turns
-                .saturating_mul(TRUST_A_LOST_TURN)
-                .saturating_add(LEAST_TRUST)
-                .min(MOST_TRUST);
+            self.successes_before_decay = lost_turns
+                .saturating_mul(SUCCESSES_PER_LOST_TURN)
+                .saturating_add(MIN_SUCCESSES_BEFORE_DECAY)
+                .min(MAX_SUCCESSES_BEFORE_DECAY);
         }
-        self.renewed = now;
+        self.last_429 = now;
     }
 
     /// Takes in a success. `floor` is the gap that the host would have anyway.
-    pub fn narrow(&mut self, floor: Duration) {
+    pub fn narrow(&mut self, base_gap: Duration) {
         if self.gap.is_zero() {
             return;
         }
         self.successes = self.successes.saturating_add(1);
-        let doubt = (DOUBT_A_SUCCESS * f64::from(self.successes.saturating_sub(self.trust)))
-            .min(MOST_DOUBT);
-        [self.gap, self.failed_gap] =
-            [self.gap, self.failed_gap].map(|gap| gap.min(WIDEST).mul_f64(1.0 - doubt));
-        let room = self.gap.saturating_sub(self.failed_gap.mul_f64(CLEARANCE));
-        self.gap = self.gap.saturating_sub(room.mul_f64(NARROWING));
-        if self.gap <= floor.max(NARROWEST) {
+        let surplus_successes = self.successes.saturating_sub(self.successes_before_decay);
+        let decay = (DECAY_STEP * f64::from(surplus_successes)).min(MAX_DECAY);
+        let decayed = |gap: Duration| gap.min(MAX_GAP).mul_f64(1.0 - decay);
+        self.gap = decayed(self.gap);
+        self.failed_gap = decayed(self.failed_gap);
+        let target = self.failed_gap.mul_f64(SAFETY_FACTOR);
+        let excess = self.gap.saturating_sub(target);
+        self.gap = self.gap.saturating_sub(excess.mul_f64(NARROWING_RATE));
+        if self.gap <= base_gap.max(MIN_GAP) {
             self.forget();
         }
     }
@@ -123,10 +131,10 @@ impl LearnedGap {
 
     /// Of two accounts of a lesson, the one that has seen more has the greater progress.
     pub fn progress(&self) -> (Moment, u32, bool) {
-        (self.renewed, self.successes, self.gap.is_zero())
+        (self.last_429, self.successes, self.gap.is_zero())
     }
 
     pub fn moments(&mut self) -> [&mut Moment; 2] {
-        [&mut self.began, &mut self.renewed]
+        [&mut self.first_429, &mut self.last_429]
     }
 }

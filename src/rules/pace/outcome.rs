@@ -106,11 +106,11 @@ impl Outcome {
     }
 
     /// How long to wait when the site named no time and this has happened `before` times already.
-    pub fn backoff(self, policy: &BackoffPolicy, before: u32, jitter: Jitter) -> Duration {
+    pub fn backoff(self, policy: &BackoffPolicy, repeats: u32, jitter: Jitter) -> Duration {
         let wait = if self.is_failure() {
-            jitter.stretch(doubled(policy.initial, before))
+            jitter.stretch(doubled(policy.initial, repeats))
         } else {
-            doubled(policy.pause, before)
+            doubled(policy.pause, repeats)
         };
         wait.min(policy.max_pause)
     }

@@ -99,7 +99,7 @@ impl Deref for LazyQueue {
             priority: BTreeSet::new(),
             round_robin: RoundRobin::new(),
             deadlines: BTreeSet::new(),
-            has_fallback: BTreeSet::new(),
+            fallback_deadlines: BTreeSet::new(),
         };
         self.queue.as_deref().unwrap_or(EMPTY)
     }
@@ -119,7 +119,7 @@ pub struct Queue {
     priority: BTreeSet<(Rank, TicketId)>,
     round_robin: RoundRobin,
     deadlines: BTreeSet<(Moment, TicketId)>,
-    has_fallback: BTreeSet<(Moment, TicketId)>,
+    fallback_deadlines: BTreeSet<(Moment, TicketId)>,
 }
 
 impl Queue {
@@ -136,21 +136,21 @@ impl Queue {
         self.remove(id);
         self.deadlines.insert((waiter.deadline, id));
         if waiter.has_fallback {
-            self.has_fallback.insert((waiter.deadline, id));
+            self.fallback_deadlines.insert((waiter.deadline, id));
         }
         let not_before = waiter.not_before;
         self.waiters.insert(id, waiter);
         if not_before > now {
             self.delayed.insert((not_before, id));
         } else {
-            self.line_up(id);
+            self.mark_ready(id);
         }
     }
 
     pub fn remove(&mut self, id: TicketId) -> Option<Waiter> {
         let waiter = self.waiters.remove(&id)?;
         self.deadlines.remove(&(waiter.deadline, id));
-        self.has_fallback.remove(&(waiter.deadline, id));
+        self.fallback_deadlines.remove(&(waiter.deadline, id));
         if !self.delayed.remove(&(waiter.not_before, id))
             && !self.priority.remove(&(waiter.rank, id))
         {
@@ -175,13 +175,13 @@ impl Queue {
             .delayed
             .first()
             .copied()
-            .filter(|(wakes, _)| *wakes <= now)
+            .filter(|(not_before, _)| *not_before <= now)
         {
             self.delayed.pop_first();
-            self.line_up(id);
+            self.mark_ready(id);
         }
 
-        let turn_comes = loop {
+        let next_turn_at = loop {
             if let Some((id, waiter, lease)) = self.grant(now, host) {
                 decide(id, waiter, Ok(lease));
             } else if let Some(id) = self.next_to_refuse(now, host)
@@ -200,12 +200,18 @@ impl Queue {
         };
 
         let deadline = self.deadlines.first()?.0;
-        let wakes = self.delayed.first().map(|(wakes, _)| *wakes);
-        let dead = self.dead_host_deadline(now, host).map(|(moment, _)| moment);
-        [Some(deadline), turn_comes, wakes, dead, lease_expires]
-            .into_iter()
-            .flatten()
-            .min()
+        let delay_ends = self.delayed.first().map(|(not_before, _)| *not_before);
+        let dead_host_deadline = self.dead_host_deadline(now, host).map(|(moment, _)| moment);
+        [
+            Some(deadline),
+            next_turn_at,
+            delay_ends,
+            dead_host_deadline,
+            lease_expires,
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     fn grant(&mut self, now: Moment, host: &mut HostState) -> Option<(TicketId, Waiter, LeaseId)> {
@@ -224,29 +230,39 @@ impl Queue {
     }
 
     pub fn first_in_turn(&self, host: &HostState) -> Option<(TicketId, &Waiter)> {
-        let is_judged = |id| self.waiters[&id].gap.is_some();
-        let first = |wanted: &dyn Fn(TicketId) -> bool| {
+        let is_allowed = |id| self.waiters[&id].gap.is_some();
+        let first_where = |wanted: &dyn Fn(TicketId) -> bool| {
             let mut priority = self.priority.iter().map(|(_, id)| *id);
-            (priority.find(|id| is_judged(*id) && wanted(*id)))
-                .or_else(|| self.round_robin.next(is_judged, wanted))
+            priority
+                .find(|id| is_allowed(*id) && wanted(*id))
+                .or_else(|| self.round_robin.next(is_allowed, wanted))
         };
         // A URL that is broken in itself would keep a healthy host closed for ever.
-        let is_fair_probe = |id| match self.waiters[&id].purpose {
+        let is_good_probe = |id| match self.waiters[&id].purpose {
             Purpose::Robots => true,
             Purpose::Page(url) => !host.breaker().has_failed(url),
         };
-        let probe = host.breaker().is_tripped().then(|| first(&is_fair_probe));
-        let id = probe.flatten().or_else(|| first(&|_| true))?;
+        let probe = host
+            .breaker()
+            .is_tripped()
+            .then(|| first_where(&is_good_probe));
+        let id = probe.flatten().or_else(|| first_where(&|_| true))?;
         Some((id, &self.waiters[&id]))
     }
 
     /// A waiter that is to be turned away now.
     fn next_to_refuse(&self, now: Moment, host: &HostState) -> Option<TicketId> {
         let is_due = |(moment, _): &(Moment, TicketId)| *moment <= now;
-        let is_in_vain =
+        let cannot_make_deadline =
             |(deadline, id): &(Moment, TicketId)| self.waiters[id].earliest_start(host) > *deadline;
-        let found = (self.deadlines.first().copied().filter(is_due))
-            .or_else(|| self.has_fallback.first().copied().filter(is_in_vain))
+        let timed_out = self.deadlines.first().copied().filter(is_due);
+        let found = timed_out
+            .or_else(|| {
+                self.fallback_deadlines
+                    .first()
+                    .copied()
+                    .filter(cannot_make_deadline)
+            })
             .or_else(|| self.dead_host_deadline(now, host).filter(is_due));
         found.map(|(_, id)| id)
     }
@@ -279,15 +295,13 @@ impl Queue {
             let is_busy = host.in_flight() + host.peers.load.in_flight > 0;
             let ahead =
                 u32::try_from(self.waiters.len() + usize::from(is_busy)).unwrap_or(u32::MAX);
-            (
-                DenialCause::WaitExceeded,
-                opens_in.saturating_add(host.gap(waiter.pace()).saturating_mul(ahead)),
-            )
+            let backlog = host.gap(waiter.pace()).saturating_mul(ahead);
+            (DenialCause::WaitExceeded, opens_in.saturating_add(backlog))
         };
         Denial { cause, retry_after }
     }
 
-    fn line_up(&mut self, id: TicketId) {
+    fn mark_ready(&mut self, id: TicketId) {
         let waiter = &self.waiters[&id];
         if waiter.rank == Rank::InTurn {
             self.round_robin

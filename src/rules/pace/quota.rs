@@ -10,8 +10,8 @@ use crate::support::http::date;
 use crate::support::time::Moment;
 
 /// A reset of this much or more is a date, in seconds and in milliseconds since the epoch.
-const EPOCH_SECONDS: Duration = Duration::from_secs(1_000_000_000);
-const EPOCH_MILLIS: Duration = Duration::from_secs(1_000_000_000_000);
+const MIN_EPOCH_SECONDS: Duration = Duration::from_secs(1_000_000_000);
+const MIN_EPOCH_MILLIS: Duration = Duration::from_secs(1_000_000_000_000);
 /// Resets are mostly rounded to this.
 const ROUNDING: Duration = Duration::from_secs(1);
 
@@ -25,8 +25,12 @@ pub struct Allowance {
 impl Allowance {
     /// The strictest, in any dialect. `now` stands in for the response's Date when it has none.
     pub fn of(headers: &HeaderMap, now: SystemTime) -> Option<Self> {
-        let speaks_of_it = |name: &str| name.starts_with("ratelimit") || name.starts_with("x-rate");
-        if !headers.keys().any(|name| speaks_of_it(name.as_str())) {
+        let is_rate_limit_header =
+            |name: &str| name.starts_with("ratelimit") || name.starts_with("x-rate");
+        if !headers
+            .keys()
+            .any(|name| is_rate_limit_header(name.as_str()))
+        {
             return None;
         }
         let text = |name: &str| headers.get(name)?.to_str().ok();
@@ -40,8 +44,8 @@ impl Allowance {
         let now = date::site_time(headers, now);
         let read = |remaining: &str, reset: &str| {
             Some(Self {
-                remaining: count(remaining)?,
-                reset: wait(reset, now)?,
+                remaining: parse_remaining(remaining)?,
+                reset: parse_reset(reset, now)?,
             })
         };
 
@@ -100,20 +104,16 @@ fn parameter<'a>(text: &'a str, name: &str) -> Option<&'a str> {
 }
 
 /// Sites also write `598.0`, and `-1` for no limit.
-fn count(text: &str) -> Option<u32> {
-    Some(
-        duration::seconds(text.trim())?
-            .as_secs()
-            .try_into()
-            .unwrap_or(u32::MAX),
-    )
+fn parse_remaining(text: &str) -> Option<u32> {
+    let whole = duration::seconds(text.trim())?.as_secs();
+    Some(whole.try_into().unwrap_or(u32::MAX))
 }
 
-fn wait(text: &str, now: SystemTime) -> Option<Duration> {
+fn parse_reset(text: &str, now: SystemTime) -> Option<Duration> {
     let since_epoch = |time: SystemTime| time.duration_since(SystemTime::UNIX_EPOCH).ok();
     let date = match duration::parse(text) {
-        Ok(millis) if millis >= EPOCH_MILLIS => millis / 1000,
-        Ok(seconds) if seconds >= EPOCH_SECONDS => seconds,
+        Ok(millis) if millis >= MIN_EPOCH_MILLIS => millis / 1000,
+        Ok(seconds) if seconds >= MIN_EPOCH_SECONDS => seconds,
         Ok(wait) => return Some(wait),
         Err(_) => since_epoch(date::parse(text.trim())?)?,
     };
@@ -141,11 +141,11 @@ enum Rounding {
 #[derive(Debug, Clone, Copy)]
 pub struct QuotaObservation {
     pub allowance: Option<Allowance>,
-    pub is_refusal: bool,
+    pub is_429: bool,
     /// When its request went out.
     pub sent: Moment,
     /// Requests in flight, which the site may have yet to count.
-    pub others: usize,
+    pub in_flight: usize,
 }
 
 /// What the responses so far add up to. Part of a stored format.
@@ -180,28 +180,27 @@ impl Quota {
         self.until != Moment::EPOCH && last >= self.until
     }
 
-    pub fn resets(&self) -> Moment {
+    pub fn resets_at(&self) -> Moment {
         self.until
     }
 
     pub fn spend(&mut self, now: Moment) {
         if now < self.until {
-            (self.left, self.revised) = (self.left.saturating_sub(1), now.max(self.revised));
+            self.left = self.left.saturating_sub(1);
+            self.revised = now.max(self.revised);
         }
     }
 
-    pub fn observe(
-        &mut self,
-        now: Moment,
-        QuotaObservation {
+    pub fn observe(&mut self, now: Moment, observation: QuotaObservation) {
+        let QuotaObservation {
             allowance,
-            is_refusal,
+            is_429,
             sent,
-            others,
-        }: QuotaObservation,
-    ) {
-        if self.has_lapsed(sent) && sent < self.until + ROUNDING {
-            if is_refusal || allowance.is_some_and(|allowance| allowance.remaining < self.left) {
+            in_flight,
+        } = observation;
+        let was_sent_at_reset = self.has_lapsed(sent) && sent < self.until + ROUNDING;
+        if was_sent_at_reset {
+            if is_429 || allowance.is_some_and(|allowance| allowance.remaining < self.left) {
                 self.rounding = Rounding::Down;
             } else if self.rounding == Rounding::Unknown {
                 self.rounding = Rounding::Up;
@@ -216,29 +215,28 @@ impl Quota {
         if reset.is_zero() && remaining == 0 {
             self.rounding = Rounding::Down;
         }
-        let mut until = now
-            + reset
-            + if self.rounding == Rounding::Down {
-                ROUNDING
-            } else {
-                Duration::ZERO
-            };
-        let is_same_period = now < self.until
+        let margin = if self.rounding == Rounding::Down {
+            ROUNDING
+        } else {
+            Duration::ZERO
+        };
+        let mut until = now + reset + margin;
+        let is_same_window = now < self.until
             && until <= self.until + ROUNDING
-            && remaining as usize <= others.saturating_add(self.left as usize);
-        if is_same_period && !is_refusal {
+            && remaining as usize <= in_flight.saturating_add(self.left as usize);
+        if is_same_window && !is_429 {
             // Each is rounded up by now, so the earliest is nearest to the truth.
             until = until.min(self.until);
         }
-        (self.left, self.until, self.revised) = (
-            remaining.saturating_sub(others.try_into().unwrap_or(u32::MAX)),
-            until,
-            now,
-        );
+        self.left = remaining.saturating_sub(in_flight.try_into().unwrap_or(u32::MAX));
+        self.until = until;
+        self.revised = now;
     }
 
     pub fn forget(&mut self, now: Moment) {
-        (self.left, self.until, self.revised) = (0, Moment::EPOCH, now);
+        self.left = 0;
+        self.until = Moment::EPOCH;
+        self.revised = now;
     }
 
     pub fn moments(&mut self) -> [&mut Moment; 2] {

@@ -17,7 +17,10 @@ pub fn parse(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
     let wait = |value: &HeaderValue| match date::parse(value.to_str().ok()?) {
         Some(date) => Some(date.duration_since(now).unwrap_or_default()),
         // Proxies join repeated headers with commas.
-        None => (value.to_str().ok()?.split(','))
+        None => value
+            .to_str()
+            .ok()?
+            .split(',')
             .map(|number| duration::seconds(number.trim()))
             .try_fold(Duration::ZERO, |longest, wait| Some(longest.max(wait?))),
     };

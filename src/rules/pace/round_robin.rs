@@ -17,7 +17,7 @@ pub struct RoundRobin {
 
 #[derive(Debug)]
 struct ClientQueue {
-    name: Arc<str>,
+    fairness_key: Arc<str>,
     endpoints: BTreeMap<Endpoint, BTreeSet<TicketId>>,
 }
 
@@ -28,10 +28,10 @@ impl RoundRobin {
         }
     }
 
-    pub fn insert(&mut self, name: &Arc<str>, endpoint: Endpoint, ticket: TicketId) {
-        let position = self.position(name).unwrap_or_else(|| {
+    pub fn insert(&mut self, fairness_key: &Arc<str>, endpoint: Endpoint, ticket: TicketId) {
+        let position = self.position(fairness_key).unwrap_or_else(|| {
             self.clients.push_back(ClientQueue {
-                name: name.clone(),
+                fairness_key: fairness_key.clone(),
                 endpoints: BTreeMap::new(),
             });
             self.clients.len() - 1
@@ -43,8 +43,8 @@ impl RoundRobin {
             .insert(ticket);
     }
 
-    pub fn remove(&mut self, name: &str, endpoint: Endpoint, ticket: TicketId) {
-        let Some(position) = self.position(name) else {
+    pub fn remove(&mut self, fairness_key: &str, endpoint: Endpoint, ticket: TicketId) {
+        let Some(position) = self.position(fairness_key) else {
             return;
         };
         let endpoints = &mut self.clients[position].endpoints;
@@ -60,9 +60,9 @@ impl RoundRobin {
     }
 
     /// Sends a client that has had its turn to the back.
-    pub fn served(&mut self, name: &str) {
+    pub fn served(&mut self, fairness_key: &str) {
         let client = self
-            .position(name)
+            .position(fairness_key)
             .and_then(|position| self.clients.remove(position));
         self.clients.extend(client);
     }
@@ -77,10 +77,14 @@ impl RoundRobin {
             let mut reachable = tickets.iter().copied().take_while(|ticket| ready(*ticket));
             reachable.find(|ticket| wanted(*ticket))
         };
-        (self.clients.iter()).find_map(|client| client.endpoints.values().filter_map(first).min())
+        self.clients
+            .iter()
+            .find_map(|client| client.endpoints.values().filter_map(first).min())
     }
 
-    fn position(&self, name: &str) -> Option<usize> {
-        self.clients.iter().position(|client| *client.name == *name)
+    fn position(&self, fairness_key: &str) -> Option<usize> {
+        self.clients
+            .iter()
+            .position(|client| *client.fairness_key == *fairness_key)
     }
 }

@@ -50,10 +50,10 @@ struct LeaseState {
     stage: Stage,
     is_probe: bool,
     /// The count of incidents when its request went out.
-    incident: u64,
+    incidents_at_send: u64,
     sent: Option<Moment>,
     /// The gap that the settings and robots.txt gave it.
-    floor: Duration,
+    base_gap: Duration,
 }
 
 /// The requests that are out. Replicas share it, so it is a stored format.
@@ -136,7 +136,7 @@ impl HostState {
         };
         pace.gap
             .max(self.history.adaptive_gap(last).length)
-            .saturating_mul(self.sharers())
+            .saturating_mul(self.share_count())
     }
 
     /// No request starts before this. Requests in flight may push it further.
@@ -156,7 +156,7 @@ impl HostState {
     /// Whether the requests in flight, and the replicas that go before us, leave room for another.
     fn has_room(&self, pace: Pace, purpose: Purpose) -> bool {
         let Peers {
-            load: theirs,
+            load: peer_load,
             ahead,
         } = self.peers;
         // Until the site has named its next quota, one request finds out what it is.
@@ -168,28 +168,27 @@ impl HostState {
         let concurrency = if awaits_new_quota {
             1
         } else {
-            (pace.concurrency / self.sharers() as usize).max(1)
+            (pace.concurrency / self.share_count() as usize).max(1)
         };
-        if self.share == Share::Nothing
-            || self
-                .leases
-                .len()
-                .saturating_add(theirs.in_flight)
-                .saturating_add(ahead)
-                >= concurrency
-        {
+        let occupied = self
+            .leases
+            .len()
+            .saturating_add(peer_load.in_flight)
+            .saturating_add(ahead);
+        if self.share == Share::Nothing || occupied >= concurrency {
             return false;
         }
         // The gap must hold at the site, so it can't be measured until the last request is out.
-        let keeps_gap = self.gap(pace).is_zero()
-            || !(ahead > 0 || theirs.has_unwritten || self.load().has_unwritten);
-        let is_probing = self.breaker().is_tripped() && (theirs.has_probe || self.load().has_probe);
+        let is_start_pending = || ahead > 0 || peer_load.has_unwritten || self.load().has_unwritten;
+        let keeps_gap = self.gap(pace).is_zero() || !is_start_pending();
+        let is_probing =
+            self.breaker().is_tripped() && (peer_load.has_probe || self.load().has_probe);
         // Another replica may be fetching the very file.
-        let is_needless = purpose == Purpose::Robots && theirs.has_robots;
-        keeps_gap && !is_probing && !is_needless
+        let is_duplicate_fetch = purpose == Purpose::Robots && peer_load.has_robots;
+        keeps_gap && !is_probing && !is_duplicate_fetch
     }
 
-    fn sharers(&self) -> u32 {
+    fn share_count(&self) -> u32 {
         match self.share {
             Share::OneOf(count) => count,
             Share::Agreed | Share::Nothing => 1,
@@ -225,30 +224,34 @@ impl HostState {
             purpose,
             stage: Stage::Granted,
             is_probe: self.breaker().is_tripped() && purpose != Purpose::Robots,
-            incident: self.history.failures.incidents,
+            incidents_at_send: self.history.failures.incidents,
             sent: None,
-            floor: pace.gap,
+            base_gap: pace.gap,
         });
         Some(id)
     }
 
     pub fn dial(&mut self, id: LeaseId) {
-        if let Some(lease) = self.lease(id) {
+        if let Some(lease) = self.lease_mut(id) {
             lease.stage = Stage::Dialling;
         }
     }
 
     /// Whether the request may still go: the host may have closed while it was dialling.
     pub fn confirm(&mut self, now: Moment, id: LeaseId) -> bool {
-        let incident = self.history.failures.incidents;
-        if let Some(lease) = self.lease(id) {
-            (lease.incident, lease.sent) = (incident, Some(now));
+        let incidents = self.history.failures.incidents;
+        if let Some(lease) = self.lease_mut(id) {
+            lease.incidents_at_send = incidents;
+            lease.sent = Some(now);
         }
         now >= self.closed_until()
     }
 
     pub fn written(&mut self, now: Moment, id: LeaseId) {
-        if let Some(lease) = self.lease(id).filter(|lease| lease.stage < Stage::Written) {
+        if let Some(lease) = self
+            .lease_mut(id)
+            .filter(|lease| lease.stage < Stage::Written)
+        {
             lease.stage = Stage::Written;
             if lease.purpose != Purpose::Robots {
                 self.history.last_start = self.history.last_start.max(now);
@@ -270,10 +273,10 @@ impl HostState {
         let mut attempt = AttemptContext::default();
         if let Some(id) = id {
             // Unless its writing was watched, it counts from when it was handed over.
-            let sent = self.lease(id).and_then(|lease| lease.sent);
+            let sent = self.lease_mut(id).and_then(|lease| lease.sent);
             self.written(sent.unwrap_or(now), id);
             let incidents = self.history.failures.incidents;
-            if let Some(lease) = self.lease(id) {
+            if let Some(lease) = self.lease_mut(id) {
                 lease.stage = Stage::Streaming {
                     expires: now + STREAMING_LIMIT,
                 };
@@ -284,9 +287,9 @@ impl HostState {
                         None
                     },
                     is_probe: lease.is_probe,
-                    is_straggler: lease.incident < incidents,
+                    predates_pause: lease.incidents_at_send < incidents,
                     sent: lease.sent,
-                    floor: lease.floor,
+                    base_gap: lease.base_gap,
                     unanswered: 0,
                 };
             }
@@ -348,11 +351,12 @@ impl HostState {
 
     /// Whether the site may be working on a page for us.
     pub fn has_page_out(&self) -> bool {
-        (self.leases.iter())
+        self.leases
+            .iter()
             .any(|lease| lease.purpose != Purpose::Robots && lease.stage > Stage::Granted)
     }
 
-    fn lease(&mut self, id: LeaseId) -> Option<&mut LeaseState> {
+    fn lease_mut(&mut self, id: LeaseId) -> Option<&mut LeaseState> {
         self.leases.iter_mut().find(|lease| lease.id == id)
     }
 }

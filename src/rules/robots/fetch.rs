@@ -86,7 +86,8 @@ pub fn unreachable(
 ) -> Refusal {
     let url = origin.robots_txt();
     let refusal = Reason::RobotsUnreachable.because(format!(
-        "{url} can't be fetched: {cause}. Without it the site's rules are unknown; try again later."
+        "{url} can't be fetched: {cause}. \
+         Without it the site's rules are unknown; try again later."
     ));
     refusal
         .retry_after(paused_for.max(policy.backoff.initial))
@@ -117,7 +118,7 @@ mod tests {
     #[test]
     fn each_status_has_its_meaning() {
         use FetchAnswer::{Final, NotModified, Redirect, Unreachable};
-        let rest = Outcome::Throttled {
+        let throttled = Outcome::Throttled {
             status: StatusCode::TOO_MANY_REQUESTS,
             retry_after: Some(Duration::from_secs(7)),
         };
@@ -128,7 +129,7 @@ mod tests {
             (301, "Location: /moved", Redirect(Some(url("/moved")))),
             (302, "Location: ftp://shop.test/", Redirect(None)),
             (302, "", Redirect(None)),
-            (429, "Retry-After: 7", Unreachable(rest)),
+            (429, "Retry-After: 7", Unreachable(throttled)),
             (500, "", Unreachable(Outcome::Transient)),
             (501, "", Unreachable(Outcome::Transient)),
             (200, "cf-mitigated: challenge", Final(StatusCode::FORBIDDEN)),

@@ -116,7 +116,8 @@ impl<C: Deref<Target = RobotsResponse>> RobotsState<C> {
 
     /// With `on_unreachable = "allow"`: serves `stand_in` as if it were a last good copy.
     pub fn use_stand_in(&mut self, now: Moment, stand_in: Arc<C>) {
-        (self.copy, self.confirmed) = (Some(stand_in), now);
+        self.copy = Some(stand_in);
+        self.confirmed = now;
     }
 
     pub fn fail(&mut self, now: Moment, policy: &SitePolicy) {
@@ -127,7 +128,8 @@ impl<C: Deref<Target = RobotsResponse>> RobotsState<C> {
         } else {
             0
         };
-        self.next_attempt = now + doubled(initial, doublings).min(policy.robots.ttl.max(initial));
+        let longest = policy.robots.ttl.max(initial);
+        self.next_attempt = now + doubled(initial, doublings).min(longest);
         self.failures = self.failures.saturating_add(1);
     }
 }
@@ -155,7 +157,8 @@ mod tests {
 
     #[test]
     fn the_last_good_copy_serves_for_thirty_days_of_failure() {
-        let (policy, start) = (SitePolicy::default(), Moment::EPOCH + DAY);
+        let policy = SitePolicy::default();
+        let start = Moment::EPOCH + DAY;
         let mut state = RobotsState::default();
         state.confirm(start, copy(200, ""));
         assert!(matches!(

@@ -77,9 +77,12 @@ impl<'a> Verdict<'a> {
         match self {
             Self::Allowed(_) | Self::Permitted => None,
             Self::Disallowed(rule) => {
-                let (url, line, path) = (robots_url(), rule.line(), target.path.path());
+                let url = robots_url();
+                let line = rule.line();
+                let path = target.path.path();
                 let refusal = Reason::RobotsDisallowed.because(format!(
-                    "{url} forbids {path} to {agent}: line {line} says \"{rule}\". Leave it out of the crawl. \
+                    "{url} forbids {path} to {agent}: line {line} says \"{rule}\". \
+                     Leave it out of the crawl. \
                      If it is an API that the owner documents for bots, list it under permit \
                      in a [[site]] entry, with the reason."
                 ));
@@ -90,11 +93,12 @@ impl<'a> Verdict<'a> {
                 }))
             }
             Self::PurposeRefused(signal, purpose) => {
-                let (url, line) = (robots_url(), signal.line);
+                let url = robots_url();
+                let line = signal.line;
                 let refusal = Reason::PurposeDisallowed.because(format!(
-        "{url} says no to {purpose}, which is one of identity.purposes: line {line} says \"{signal}\". \
-         Leave it out of the crawl, or ask its owner."
-    ));
+                    "{url} says no to {purpose}, which is one of identity.purposes: \
+                     line {line} says \"{signal}\". Leave it out of the crawl, or ask its owner."
+                ));
                 Some(refusal.citing(Citation {
                     rule: Some(signal.to_string()),
                     line: Some(line),

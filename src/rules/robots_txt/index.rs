@@ -46,8 +46,8 @@ impl BigramFilter {
     fn of(text: &[u8]) -> Self {
         let mut bits = [0; 2];
         for pair in text.windows(2).filter(|pair| !pattern::has_wildcard(pair)) {
-            let hash =
-                u32::from(u16::from_le_bytes([pair[0], pair[1]])).wrapping_mul(0x9E37_79B1) >> 25;
+            let bigram = u32::from(u16::from_le_bytes([pair[0], pair[1]]));
+            let hash = bigram.wrapping_mul(0x9E37_79B1) >> 25;
             bits[(hash / 64) as usize] |= 1 << (hash % 64);
         }
         Self(bits)
@@ -72,24 +72,23 @@ pub struct RuleIndex {
 impl RuleIndex {
     pub fn new(lines: &[RuleLine<'_>]) -> Self {
         let mut arena = Vec::new();
-        let entries: Vec<CompiledRule> =
-            lines.iter().map(|line| compile(line, &mut arena)).collect();
-        let normal = |entry: &CompiledRule| slice(&arena, &entry.normal);
-        let (mut globs, mut prefixes): (Vec<_>, Vec<_>) = entries
+        let rules: Vec<CompiledRule> = lines.iter().map(|line| compile(line, &mut arena)).collect();
+        let normal = |rule: &CompiledRule| slice(&arena, &rule.normal);
+        let (mut globs, mut prefixes): (Vec<_>, Vec<_>) = rules
             .into_iter()
-            .partition(|entry| entry.anchored || pattern::has_wildcard(normal(entry)));
+            .partition(|rule| rule.anchored || pattern::has_wildcard(normal(rule)));
 
-        globs.sort_unstable_by_key(|entry| Reverse(entry.precedence()));
-        prefixes.sort_unstable_by_key(|entry| (normal(entry), Reverse(entry.precedence())));
-        prefixes.dedup_by_key(|entry| normal(entry));
+        globs.sort_unstable_by_key(|rule| Reverse(rule.precedence()));
+        prefixes.sort_unstable_by_key(|rule| (normal(rule), Reverse(rule.precedence())));
+        prefixes.dedup_by_key(|rule| normal(rule));
         let mut ancestors: Vec<(u32, &[u8])> = Vec::new();
-        for (position, entry) in (0..).zip(&mut prefixes) {
-            let own = normal(entry);
+        for (position, rule) in (0..).zip(&mut prefixes) {
+            let own = normal(rule);
             while ancestors
                 .pop_if(|(_, other)| !own.starts_with(other))
                 .is_some()
             {}
-            entry.parent = ancestors.last().map(|(parent, _)| *parent);
+            rule.parent = ancestors.last().map(|(parent, _)| *parent);
             ancestors.push((position, own));
         }
 
@@ -108,35 +107,39 @@ impl RuleIndex {
         let path = path.as_bytes();
         let prefix = self.longest_prefix(path);
         let to_beat = prefix.map(CompiledRule::precedence);
-        let whole = BigramFilter::of(if self.filters.is_empty() { b"" } else { path });
+        let path_filter = BigramFilter::of(if self.filters.is_empty() { b"" } else { path });
         let may_match = |index| {
             self.filters
                 .get(index)
-                .is_none_or(|filter: &BigramFilter| filter.is_within(whole))
+                .is_none_or(|filter: &BigramFilter| filter.is_within(path_filter))
         };
-        let glob = ((0..self.globs.len())
+        let candidates = (0..self.globs.len())
             .filter(|index| may_match(*index))
-            .map(|index| &self.globs[index]))
-        .take_while(|glob| Some(glob.precedence()) > to_beat)
-        .find(|glob| pattern::matches(slice(&self.arena, &glob.normal), glob.anchored, path));
-        glob.or(prefix).map(|entry| RuleLine {
-            allow: entry.allow,
-            pattern: slice(&self.arena, &entry.written),
-            number: entry.line,
+            .map(|index| &self.globs[index]);
+        let glob = candidates
+            .take_while(|glob| Some(glob.precedence()) > to_beat)
+            .find(|glob| pattern::matches(slice(&self.arena, &glob.normal), glob.anchored, path));
+        glob.or(prefix).map(|rule| RuleLine {
+            allow: rule.allow,
+            pattern: slice(&self.arena, &rule.written),
+            number: rule.line,
         })
     }
 
     /// Every prefix of a path is also a prefix of the last pattern that sorts before that path.
     fn longest_prefix(&self, path: &[u8]) -> Option<&CompiledRule> {
-        let normal = |entry: &CompiledRule| slice(&self.arena, &entry.normal);
-        let after = self.prefixes.partition_point(|entry| normal(entry) <= path);
-        let mut entry = self.prefixes.get(after.checked_sub(1)?)?;
-        let shared = normal(entry).iter().zip(path);
-        let shared = shared.take_while(|(ours, theirs)| ours == theirs).count();
-        while entry.normal.len() > shared {
-            entry = self.prefixes.get(entry.parent? as usize)?;
+        let normal = |rule: &CompiledRule| slice(&self.arena, &rule.normal);
+        let after = self.prefixes.partition_point(|rule| normal(rule) <= path);
+        let mut rule = self.prefixes.get(after.checked_sub(1)?)?;
+        let common_length = normal(rule)
+            .iter()
+            .zip(path)
+            .take_while(|(ours, theirs)| ours == theirs)
+            .count();
+        while rule.normal.len() > common_length {
+            rule = self.prefixes.get(rule.parent? as usize)?;
         }
-        Some(entry)
+        Some(rule)
     }
 }
 

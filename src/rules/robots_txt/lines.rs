@@ -46,7 +46,7 @@ const SPELLINGS: &[(&str, DirectiveKind)] = &[
 pub struct Directive<'a> {
     /// Counted from 1, as an editor does.
     pub line: u32,
-    pub key: DirectiveKind,
+    pub kind: DirectiveKind,
     pub value: &'a [u8],
 }
 
@@ -64,11 +64,8 @@ pub fn clip(file: &Bytes) -> Bytes {
     // The code unit just past the limit counts too: if it ends a line, that line is whole.
     let mut units = file.chunks_exact(width).take(MAX_SIZE / width + 1);
     let last_line_end = units.rposition(|unit| unit == cr || unit == lf);
-    file.slice(
-        ..last_line_end
-            .map_or(0, |index| width * (index + 1))
-            .min(MAX_SIZE),
-    )
+    let end = last_line_end.map_or(0, |index| width * (index + 1));
+    file.slice(..end.min(MAX_SIZE))
 }
 
 /// The part of a file that counts, without its byte order mark.
@@ -82,7 +79,8 @@ pub fn readable(file: &Bytes) -> Bytes {
     }
     // Some sites send only the first byte or two of UTF-8's mark.
     let mark = file.iter().zip(b"\xEF\xBB\xBF");
-    file.slice(mark.take_while(|(found, wanted)| found == wanted).count()..)
+    let mark_length = mark.take_while(|(found, wanted)| found == wanted).count();
+    file.slice(mark_length..)
 }
 
 /// A line ends in CR, LF or both.
@@ -97,23 +95,23 @@ pub fn split_lines(source: &[u8]) -> impl Iterator<Item = &[u8]> {
 pub fn directives(source: &[u8]) -> impl Iterator<Item = Directive<'_>> {
     split_lines(source).zip(1..).filter_map(|(text, line)| {
         let text = text.split(|byte| *byte == b'#').next()?.trim_ascii();
-        let (key, value) = split(text).unwrap_or((DirectiveKind::Unknown, text));
-        (!text.is_empty()).then_some(Directive { line, key, value })
+        let (kind, value) = split_directive(text).unwrap_or((DirectiveKind::Unknown, text));
+        (!text.is_empty()).then_some(Directive { line, kind, value })
     })
 }
 
-fn split(line: &[u8]) -> Option<(DirectiveKind, &[u8])> {
-    let (key, rest) = SPELLINGS.iter().find_map(|(spelling, key)| {
+fn split_directive(line: &[u8]) -> Option<(DirectiveKind, &[u8])> {
+    let (kind, rest) = SPELLINGS.iter().find_map(|(spelling, kind)| {
         let (start, rest) = line.split_at_checked(spelling.len())?;
         let is_spelled = start.eq_ignore_ascii_case(spelling.as_bytes());
-        is_spelled.then_some((*key, rest))
+        is_spelled.then_some((*kind, rest))
     })?;
     // Without its colon a line is believed only if one word follows, so that prose stays prose.
     let word = rest.trim_ascii_start();
-    let stands_apart = word.len() < rest.len() || word.starts_with(b"/");
-    if stands_apart && !word.starts_with(b":") && !word.iter().any(u8::is_ascii_whitespace) {
-        return Some((key, word));
+    let is_separated = word.len() < rest.len() || word.starts_with(b"/");
+    if is_separated && !word.starts_with(b":") && !word.iter().any(u8::is_ascii_whitespace) {
+        return Some((kind, word));
     }
     let value = rest.splitn(2, |byte| *byte == b':').nth(1)?;
-    Some((key, value.trim_ascii()))
+    Some((kind, value.trim_ascii()))
 }

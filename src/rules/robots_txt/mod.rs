@@ -36,7 +36,7 @@ pub struct RobotsRules {
 
 impl RobotsRules {
     pub fn parse(file: &Bytes, agent: &str) -> Self {
-        Parser::over(&lines::readable(file), agent).finish()
+        Parser::run(&lines::readable(file), agent).finish()
     }
 
     /// The rule that decides a path. Where there is none, the path is allowed.
@@ -84,23 +84,24 @@ impl fmt::Display for Rule<'_> {
 pub fn annotated(file: &Bytes, agent: &str) -> Vec<(String, bool)> {
     let source = lines::readable(file);
     let Parser {
-        is_named,
+        has_named_group,
         ours,
-        everyones,
+        wildcard,
         ..
-    } = Parser::over(&source, agent);
-    let Group { rules, signals, .. } = if is_named { &ours } else { &everyones };
-    let own_keys: HashSet<DirectiveKind> = ours.timing_lines.iter().map(|(key, _)| *key).collect();
-    let inherited = everyones
+    } = Parser::run(&source, agent);
+    let Group { rules, signals, .. } = if has_named_group { &ours } else { &wildcard };
+    let own_kinds: HashSet<DirectiveKind> =
+        ours.timing_lines.iter().map(|(kind, _)| *kind).collect();
+    let inherited = wildcard
         .timing_lines
         .iter()
-        .filter(|(key, _)| !own_keys.contains(key));
+        .filter(|(kind, _)| !own_kinds.contains(kind));
     let timing = ours
         .timing_lines
         .iter()
         .chain(inherited)
         .map(|(_, line)| *line);
-    let binding: HashSet<u32> = rules
+    let applying_lines: HashSet<u32> = rules
         .iter()
         .map(|rule| rule.number)
         .chain(signals.iter().map(|signal| signal.line))
@@ -111,7 +112,7 @@ pub fn annotated(file: &Bytes, agent: &str) -> Vec<(String, bool)> {
         .map(|(text, line)| {
             (
                 String::from_utf8_lossy(text).into_owned(),
-                binding.contains(&line),
+                applying_lines.contains(&line),
             )
         })
         .collect()
@@ -130,7 +131,7 @@ pub fn matcher(file: &[u8], agent: &str) -> impl Fn(&str) -> bool + use<> {
 /// The Sitemap lines of a file, wherever they stand.
 pub fn sitemaps(file: &Bytes) -> Vec<String> {
     lines::directives(&lines::readable(file))
-        .filter(|directive| directive.key == DirectiveKind::Sitemap && !directive.value.is_empty())
+        .filter(|directive| directive.kind == DirectiveKind::Sitemap && !directive.value.is_empty())
         .map(|directive| String::from_utf8_lossy(directive.value).into_owned())
         .collect()
 }
@@ -138,11 +139,11 @@ pub fn sitemaps(file: &Bytes) -> Vec<String> {
 /// Whether a file asks anything of any crawler.
 pub fn has_rules(file: &Bytes) -> bool {
     lines::directives(&lines::readable(file)).any(|directive| {
-        let asks = !matches!(
-            directive.key,
+        let is_instruction = !matches!(
+            directive.kind,
             DirectiveKind::UserAgent | DirectiveKind::Sitemap | DirectiveKind::Unknown
         );
-        asks && !directive.value.is_empty()
+        is_instruction && !directive.value.is_empty()
     })
 }
 
@@ -181,9 +182,9 @@ struct Group<'a> {
 
 struct Parser<'a> {
     agent: &'a str,
-    is_named: bool,
+    has_named_group: bool,
     ours: Group<'a>,
-    everyones: Group<'a>,
+    wildcard: Group<'a>,
     /// Whom Allow and Disallow bind. Only they end its run of User-agent lines.
     rule_audience: Audience,
     rule_run_is_open: bool,
@@ -194,12 +195,12 @@ struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    fn over(source: &'a [u8], agent: &'a str) -> Self {
+    fn run(source: &'a [u8], agent: &'a str) -> Self {
         let mut parser = Self {
             agent,
-            is_named: false,
+            has_named_group: false,
             ours: Group::default(),
-            everyones: Group::default(),
+            wildcard: Group::default(),
             rule_audience: Audience::default(),
             rule_run_is_open: false,
             timing_audience: Audience {
@@ -214,14 +215,15 @@ impl<'a> Parser<'a> {
         parser
     }
 
-    fn read(&mut self, lines::Directive { line, key, value }: lines::Directive<'a>) {
+    fn read(&mut self, directive: lines::Directive<'a>) {
+        let lines::Directive { line, kind, value } = directive;
         let text = || String::from_utf8_lossy(value);
-        match key {
+        match kind {
             DirectiveKind::UserAgent => self.read_agent(value),
             DirectiveKind::Allow | DirectiveKind::Disallow => {
                 self.rule_run_is_open = false;
                 let rule = (!value.is_empty()).then_some(RuleLine {
-                    allow: key == DirectiveKind::Allow,
+                    allow: kind == DirectiveKind::Allow,
                     pattern: value,
                     number: line,
                 });
@@ -244,14 +246,14 @@ impl<'a> Parser<'a> {
             DirectiveKind::Sitemap | DirectiveKind::Unknown => {}
         }
         if matches!(
-            key,
+            kind,
             DirectiveKind::CrawlDelay | DirectiveKind::RequestRate | DirectiveKind::VisitTime
         ) {
             self.update(self.timing_audience, |group| {
-                group.timing_lines.push((key, line));
+                group.timing_lines.push((kind, line));
             });
         }
-        self.timing_run_is_open = key == DirectiveKind::UserAgent;
+        self.timing_run_is_open = kind == DirectiveKind::UserAgent;
     }
 
     fn read_agent(&mut self, value: &[u8]) {
@@ -264,7 +266,7 @@ impl<'a> Parser<'a> {
         self.rule_run_is_open = true;
         self.rule_audience.add(value, self.agent);
         self.timing_audience.add(value, self.agent);
-        self.is_named |= self.rule_audience.us;
+        self.has_named_group |= self.rule_audience.us;
     }
 
     fn update(&mut self, audience: Audience, change: impl Fn(&mut Group<'a>)) {
@@ -272,26 +274,26 @@ impl<'a> Parser<'a> {
             change(&mut self.ours);
         }
         if audience.everyone {
-            change(&mut self.everyones);
+            change(&mut self.wildcard);
         }
     }
 
     fn finish(self) -> RobotsRules {
-        let (ours, everyones) = (self.ours, self.everyones);
-        let (rules, signals) = if self.is_named {
+        let Self { ours, wildcard, .. } = self;
+        let (rules, signals) = if self.has_named_group {
             (ours.rules, ours.signals)
         } else {
-            (everyones.rules, everyones.signals)
+            (wildcard.rules, wildcard.signals)
         };
         let windows = if ours.windows.is_empty() {
-            everyones.windows
+            wildcard.windows
         } else {
             ours.windows
         };
         RobotsRules {
             index: RuleIndex::new(&rules),
-            crawl_delay: ours.crawl_delay.or(everyones.crawl_delay),
-            request_interval: ours.request_interval.or(everyones.request_interval),
+            crawl_delay: ours.crawl_delay.or(wildcard.crawl_delay),
+            request_interval: ours.request_interval.or(wildcard.request_interval),
             windows: windows.into(),
             signals: signals.into(),
         }

@@ -14,7 +14,10 @@ pub struct MatchPath<'a>(Cow<'a, [u8]>);
 impl<'a> MatchPath<'a> {
     pub fn new(path_and_query: &'a str) -> Self {
         let bytes = path_and_query.as_bytes();
-        let normal = if bytes.iter().all(|byte| may_be_bare(*byte) && *byte != b'%') {
+        let normal = if bytes
+            .iter()
+            .all(|byte| may_be_unencoded(*byte) && *byte != b'%')
+        {
             Cow::Borrowed(bytes)
         } else {
             let mut normal = Vec::with_capacity(bytes.len());
@@ -90,22 +93,28 @@ pub(super) fn matches(normal: &[u8], anchored: bool, path: &[u8]) -> bool {
             [byte] => memchr::memchr(*byte, rest),
             _ => memmem::find(rest, literal),
         };
-        found.map(|at| rest = &rest[at + literal.len()..]).is_some()
+        if let Some(at) = found {
+            rest = &rest[at + literal.len()..];
+        }
+        found.is_some()
     })
 }
 
 fn normalise(mut text: &[u8], out: &mut Vec<u8>) {
     const HEX: &[u8; 16] = b"0123456789ABCDEF";
     while let [first, rest @ ..] = text {
-        let (byte, stays_bare);
-        if let Some((decoded, after)) = escape(text) {
-            (byte, text) = (decoded, after);
-            stays_bare = byte.is_ascii_alphanumeric() || b"-._~*$".contains(&byte);
+        let byte;
+        let stays_unencoded;
+        if let Some((decoded, after)) = decode_escape(text) {
+            byte = decoded;
+            text = after;
+            stays_unencoded = byte.is_ascii_alphanumeric() || b"-._~*$".contains(&byte);
         } else {
-            (byte, text) = (*first, rest);
-            stays_bare = may_be_bare(byte);
+            byte = *first;
+            text = rest;
+            stays_unencoded = may_be_unencoded(byte);
         }
-        if stays_bare {
+        if stays_unencoded {
             out.push(byte);
         } else {
             out.extend([
@@ -118,12 +127,12 @@ fn normalise(mut text: &[u8], out: &mut Vec<u8>) {
 }
 
 /// Like a space, an angle bracket reaches us only encoded, so a pattern's must match that.
-fn may_be_bare(byte: u8) -> bool {
+fn may_be_unencoded(byte: u8) -> bool {
     byte.is_ascii_graphic() && !matches!(byte, b'<' | b'>')
 }
 
 /// The byte of a leading `%XX`, and what follows it.
-fn escape(text: &[u8]) -> Option<(u8, &[u8])> {
+fn decode_escape(text: &[u8]) -> Option<(u8, &[u8])> {
     let [b'%', high, low, rest @ ..] = text else {
         return None;
     };
@@ -133,7 +142,8 @@ fn escape(text: &[u8]) -> Option<(u8, &[u8])> {
 
 /// RFC 3986, section 5.2.4. The query is left alone.
 fn resolve_dot_segments(target: &[u8]) -> Vec<u8> {
-    let (path, query) = target.split_at(memchr::memchr(b'?', target).unwrap_or(target.len()));
+    let query_start = memchr::memchr(b'?', target).unwrap_or(target.len());
+    let (path, query) = target.split_at(query_start);
     let mut resolved = Vec::with_capacity(target.len());
     let mut segments = path.split(|byte| *byte == b'/').skip(1).peekable();
     while let Some(segment) = segments.next() {

@@ -36,15 +36,15 @@ impl ContentSignal {
             .split(is_separator)
             .filter(|word| !word.is_empty())
             .collect();
-        let answers = words
+        let values = words
             .windows(2)
-            .filter(|pair| pair[0].eq_ignore_ascii_case(purpose));
-        let refusals = answers.filter_map(|pair| {
-            ["yes", "no"]
-                .iter()
-                .position(|word| pair[1].eq_ignore_ascii_case(word))
+            .filter(|pair| pair[0].eq_ignore_ascii_case(purpose))
+            .map(|pair| pair[1]);
+        let refusals = values.filter_map(|value| {
+            let is_no = value.eq_ignore_ascii_case("no");
+            (is_no || value.eq_ignore_ascii_case("yes")).then_some(is_no)
         });
-        refusals.max().map(|answer| answer == 1)
+        refusals.max()
     }
 
     fn scope_length(&self) -> usize {

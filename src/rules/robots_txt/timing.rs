@@ -43,8 +43,10 @@ impl Window {
     /// `0400-0845` or `04:00 - 08:45 UTC`.
     pub fn parse(value: &str) -> Option<Self> {
         let (opens, closes) = value.split_once('-')?;
-        let (opens, closes) = (time_of_day(opens)?, time_of_day(closes)?);
-        Some(Self { opens, closes })
+        Some(Self {
+            opens: time_of_day(opens)?,
+            closes: time_of_day(closes)?,
+        })
     }
 
     /// How long until the window opens; zero while it is open.
@@ -64,6 +66,8 @@ fn time_of_day(text: &str) -> Option<u64> {
     let text = text.trim().replace(':', "");
     let digits = split_while(&text, |c| c.is_ascii_digit()).0;
     let number: u64 = digits.parse().ok()?;
-    let is_time = matches!(digits.len(), 3 | 4) && number <= 2400 && number % 100 < 60;
-    is_time.then(|| (number / 100 % 24) * 3600 + number % 100 * 60)
+    let hours = number / 100 % 24;
+    let minutes = number % 100;
+    let is_time = matches!(digits.len(), 3 | 4) && number <= 2400 && minutes < 60;
+    is_time.then(|| hours * 3600 + minutes * 60)
 }

@@ -22,13 +22,13 @@ pub struct FleetMember {
     published_at: Moment,
     in_line_since: Option<Moment>,
     /// The others' places in it.
-    line: Vec<Moment>,
+    peer_places: Vec<Moment>,
     /// When the others last did anything.
     peers_last_active: Moment,
     /// Until then the others respect our leases.
     leases_valid_until: Moment,
     /// The host's closure and last resumption, as the store is known to have them.
-    closure: (Moment, Moment),
+    stored_closure: Closure,
     is_spaced_by_start: bool,
 }
 
@@ -36,7 +36,7 @@ struct Claim {
     ticket: TicketId,
     waiter: Waiter,
     lease: LeaseId,
-    made: Moment,
+    granted_at: Moment,
     place: Moment,
     is_published: bool,
 }
@@ -54,14 +54,23 @@ struct PublishedSummary {
 struct Watermarks {
     last_end: Moment,
     /// When the host reopens, and when an operator last reopened it.
-    closure: (Moment, Moment),
+    closure: Closure,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Closure {
+    until: Moment,
+    resumed: Moment,
 }
 
 impl Watermarks {
     fn of(state: &HostState) -> Self {
         Self {
             last_end: state.history.last_end,
-            closure: (state.closed_until(), state.history.resumed),
+            closure: Closure {
+                until: state.closed_until(),
+                resumed: state.history.resumed,
+            },
         }
     }
 }
@@ -70,7 +79,7 @@ impl FleetMember {
     /// Tells the state how many replicas go before us.
     pub fn update_peers(&self, state: &mut HostState) {
         let is_ahead = |theirs: &&Moment| self.in_line_since.is_none_or(|ours| **theirs < ours);
-        state.peers.ahead = self.line.iter().filter(is_ahead).count();
+        state.peers.ahead = self.peer_places.iter().filter(is_ahead).count();
     }
 
     pub fn claim(&mut self, now: Moment, ticket: TicketId, waiter: Waiter, lease: LeaseId) {
@@ -80,7 +89,7 @@ impl FleetMember {
             ticket,
             waiter,
             lease,
-            made: now,
+            granted_at: now,
             place,
             is_published: false,
         });
@@ -108,7 +117,7 @@ impl FleetMember {
 
     /// Whether the others have yet to hear that the host is closed, or open again.
     pub fn has_unpublished_closure(&self, state: &HostState) -> bool {
-        Watermarks::of(state).closure != self.closure
+        Watermarks::of(state).closure != self.stored_closure
     }
 
     pub fn leases_are_valid(&self, now: Moment) -> bool {
@@ -117,21 +126,24 @@ impl FleetMember {
 
     /// When to hear from the others again, without news of our own. None if nothing is going on.
     pub fn next_exchange(&self, state: &HostState, queue: &Queue) -> Option<Moment> {
-        let renewal = self.published_at + PUBLISH_INTERVAL;
+        let heartbeat = self.published_at + PUBLISH_INTERVAL;
         match queue.first_in_turn(state).map(|(_, waiter)| waiter.pace()) {
             // Twice in a gap is soon enough to start on time after another replica's request.
             Some(pace) if state.peers.load.in_flight + state.peers.ahead > 0 => {
-                let poll = (state.gap(pace) / 2)
+                let peers_quiet_for = self.published_at - self.peers_last_active;
+                let poll_interval = (state.gap(pace) / 2)
                     .max(SHORTEST_POLL)
-                    .max((self.published_at - self.peers_last_active) / 16);
-                Some(renewal.min(self.published_at.max(state.earliest_start(pace)) + poll))
+                    .max(peers_quiet_for / 16);
+                let poll_from = self.published_at.max(state.earliest_start(pace));
+                Some(heartbeat.min(poll_from + poll_interval))
             }
-            _ => (!queue.is_empty() || state.in_flight() > 0).then_some(renewal),
+            _ => (!queue.is_empty() || state.in_flight() > 0).then_some(heartbeat),
         }
     }
 
     pub fn publish(&mut self, now: Moment, state: &HostState, queue: &Queue) -> ReplicaState {
-        (self.published, self.published_at) = (self.summary(state, queue), now);
+        self.published = self.summary(state, queue);
+        self.published_at = now;
         for claim in &mut self.claims {
             claim.is_published = true;
         }
@@ -150,7 +162,7 @@ impl FleetMember {
     pub fn apply_peer_states(
         &mut self,
         now: Moment,
-        others: Option<PeerStates>,
+        peers: Option<PeerStates>,
         state: &mut HostState,
         queue: &mut Queue,
     ) -> Vec<(TicketId, LeaseId)> {
@@ -159,56 +171,53 @@ impl FleetMember {
             state.release(now, claim.lease);
         }
         let was_tripped = state.breaker().is_tripped();
+        let has_reply = peers.is_some();
+        if let Some(peers) = peers {
+            self.merge_peers(now, peers, state);
+        }
         // A claim that has become a probe was not filed as one.
-        let may_hold = others
-            .map(|others| self.merge_peers(now, others, state))
-            .is_some()
-            && state.breaker().is_tripped() == was_tripped;
+        let may_confirm = has_reply && state.breaker().is_tripped() == was_tripped;
 
-        let (mut held, mut place) = (Vec::new(), self.in_line_since);
-        for Claim {
-            ticket,
-            mut waiter,
-            made,
-            place: claimed_from,
-            is_published,
-            ..
-        } in claims
-        {
-            self.in_line_since = Some(claimed_from);
+        let mut confirmed = Vec::new();
+        let mut place = self.in_line_since;
+        for mut claim in claims {
+            self.in_line_since = Some(claim.place);
             self.update_peers(state);
-            if may_hold
-                && is_published
-                && let Some(lease) = state.acquire(made, waiter.pace(), waiter.purpose)
+            if may_confirm
+                && claim.is_published
+                && let Some(lease) =
+                    state.acquire(claim.granted_at, claim.waiter.pace(), claim.waiter.purpose)
             {
-                held.push((ticket, lease));
+                confirmed.push((claim.ticket, lease));
             } else {
-                place = Some(claimed_from.min(place.unwrap_or(now)));
-                waiter.rank = waiter.rank.min(Rank::First);
-                queue.hold(now, ticket, waiter);
+                place = Some(claim.place.min(place.unwrap_or(now)));
+                claim.waiter.rank = claim.waiter.rank.min(Rank::First);
+                queue.hold(now, claim.ticket, claim.waiter);
             }
         }
         self.in_line_since = place;
-        held
+        confirmed
     }
 
     /// What we heard goes stale once we stop listening.
     pub fn forget_others(&mut self, state: &mut HostState) {
-        (self.line, state.peers) = (Vec::new(), Peers::default());
+        self.peer_places = Vec::new();
+        state.peers = Peers::default();
     }
 
-    fn merge_peers(&mut self, now: Moment, others: PeerStates, state: &mut HostState) {
-        if (others.load, &others.line) != (state.peers.load, &self.line) {
+    fn merge_peers(&mut self, now: Moment, peers: PeerStates, state: &mut HostState) {
+        if peers.load != state.peers.load || peers.places != self.peer_places {
             self.peers_last_active = now;
         }
         // What came from the others is no news to them.
         let was_published = Watermarks::of(state) == self.published.watermarks;
-        state.history.merge(others.history);
+        state.history.merge(peers.history);
         if was_published {
             self.published.watermarks = Watermarks::of(state);
         }
-        self.closure = self.published.watermarks.closure;
-        (self.line, state.peers.load) = (others.line, others.load);
+        self.stored_closure = self.published.watermarks.closure;
+        self.peer_places = peers.places;
+        state.peers.load = peers.load;
         self.leases_valid_until =
             self.published_at + REPLICA_TIMEOUT.saturating_sub(PUBLISH_INTERVAL);
     }

@@ -51,7 +51,7 @@ impl ReplicaState {
 pub struct PeerStates {
     pub history: History,
     pub load: Load,
-    pub line: Vec<Moment>,
+    pub places: Vec<Moment>,
     pub waiting: usize,
     pub origins: Vec<String>,
     /// Accounts that say nothing beyond their history, and so can go once ours has that.
@@ -66,7 +66,7 @@ impl PeerStates {
         now: Moment,
         offset: ClockOffset,
     ) -> Self {
-        let mut others = Self::default();
+        let mut peers = Self::default();
         for (name, text) in replica_states {
             let mut replica_state = serde_json::from_slice::<ReplicaState>(&text)
                 .unwrap_or_default()
@@ -76,23 +76,21 @@ impl PeerStates {
                 // It may remember more than we do, if the host was dropped from memory.
             } else if expires <= now {
                 if replica_state.load.in_flight > 0 {
-                    (
-                        replica_state.history.last_start,
-                        replica_state.history.last_end,
-                    ) = (expires, expires);
+                    replica_state.history.last_start = expires;
+                    replica_state.history.last_end = expires;
                 }
-                others.spent.push((name, text));
+                peers.spent.push((name, text));
             } else {
-                others.load += replica_state.load;
+                peers.load += replica_state.load;
                 if now < replica_state.written + PLACE_TIMEOUT {
-                    others.line.extend(replica_state.in_line_since);
-                    others.waiting = others.waiting.saturating_add(replica_state.waiting);
+                    peers.places.extend(replica_state.in_line_since);
+                    peers.waiting = peers.waiting.saturating_add(replica_state.waiting);
                 }
             }
-            others.history.merge(replica_state.history);
-            others.origins.append(&mut replica_state.origins);
+            peers.history.merge(replica_state.history);
+            peers.origins.append(&mut replica_state.origins);
         }
-        others
+        peers
     }
 }
 
@@ -128,13 +126,13 @@ mod tests {
 
     #[test]
     fn a_silent_replica_loses_its_place_and_then_its_lease() {
-        let seen = |others: PeerStates| {
+        let seen = |peers: PeerStates| {
             (
-                others.line,
-                others.waiting,
-                others.load.in_flight,
-                others.history.last_end,
-                others.spent.len(),
+                peers.places,
+                peers.waiting,
+                peers.load.in_flight,
+                peers.history.last_end,
+                peers.spent.len(),
             )
         };
         assert_eq!(seen(read_at(1002)), (vec![at(990)], 5, 1, Moment::EPOCH, 1));

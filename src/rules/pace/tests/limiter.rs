@@ -43,9 +43,9 @@ impl Limiter {
         let window = interval * self.burst;
         let round = self.round;
         let rounded = |wait: Duration| Duration::from_secs_f64(round(wait.as_secs_f64()));
-        let answer = |is_in, remaining, reset| {
+        let answer = |is_admitted, remaining, reset| {
             (
-                is_in,
+                is_admitted,
                 Allowance {
                     remaining,
                     reset: rounded(reset),

@@ -43,7 +43,8 @@ fn real_files_get_the_reference_verdicts() {
     let (folder, cases) = cases("site-cases.jsonl");
     let mut wrong = Vec::new();
     for case in &cases {
-        let (site, agent) = (text(case, "file"), text(case, "agent"));
+        let site = text(case, "file");
+        let agent = text(case, "agent");
         let rules = rules(
             std::fs::read(folder.join("sites").join(site)).unwrap(),
             agent,

@@ -175,7 +175,8 @@ fn files_are_read_as_people_save_them() {
 #[test]
 fn a_line_cut_by_the_size_limit_is_dropped() {
     let file = |rule_ends_at: usize| {
-        let (head, rule) = ("User-agent: *\nDisallow: /\n#", "\nAllow: /public");
+        let head = "User-agent: *\nDisallow: /\n#";
+        let rule = "\nAllow: /public";
         let padding = "x".repeat(rule_ends_at - head.len() - rule.len());
         format!("{head}{padding}{rule}\nAllow: /later\n")
     };
