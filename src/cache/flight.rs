@@ -50,7 +50,7 @@ impl Flights {
 
 impl Flight {
     /// Tells the followers that the head of the site's response has arrived.
-    pub fn answered(&self) {
+    pub fn mark_answered(&self) {
         if let Some(flight) = self.flights.0.get(&self.key) {
             flight.send_replace(true);
         }

@@ -75,7 +75,7 @@ impl CacheIndex<'_> {
                    WHERE url = ? AND owner = ? ORDER BY received DESC";
         self.connection
             .prepare_cached(sql)?
-            .query_map([key.url, key.owner], entry)?
+            .query_map([key.url, key.owner], read_entry)?
             .collect()
     }
 
@@ -122,8 +122,9 @@ impl CacheIndex<'_> {
             params![key.url, key.owner, MAX_VARIANTS - 1],
         )?;
         let headers = encode(&entry.head.headers);
-        let room = entry.length.next_multiple_of(BLOCK) + headers.len() as u64 + ROW_OVERHEAD;
-        self.shrink_to(max_size.saturating_sub(room))?;
+        let size_on_disk =
+            entry.length.next_multiple_of(BLOCK) + headers.len() as u64 + ROW_OVERHEAD;
+        self.shrink_to(max_size.saturating_sub(size_on_disk))?;
         self.connection
             .prepare_cached("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?
             .execute(params![
@@ -137,7 +138,7 @@ impl CacheIndex<'_> {
                 micros(entry.head.received),
                 entry.length.cast_signed(),
                 micros(clock::since_epoch()),
-                room.cast_signed()
+                size_on_disk.cast_signed()
             ])?;
         // Reading the size updates its metric.
         self.size().map(drop)
@@ -181,7 +182,7 @@ impl CacheIndex<'_> {
 }
 
 /// Reads a row with the columns that [`CacheIndex::entries`] selects.
-fn entry(row: &Row<'_>) -> Result<CacheEntry> {
+fn read_entry(row: &Row<'_>) -> Result<CacheEntry> {
     let count = |column| {
         row.get::<_, i64>(column)
             .map(|count| count.try_into().unwrap_or(0))

@@ -35,15 +35,12 @@ impl CacheKey {
     /// under.
     pub fn new(client: Option<&str>, agent: &str, target: &Target, request: &HeaderMap) -> Self {
         let names = [client.unwrap_or_default(), agent].map(str::as_bytes);
+        let credentials = CREDENTIALS
+            .into_iter()
+            .flat_map(|name| field(request, name));
         Self {
             url: hash([target.to_string().as_bytes()]),
-            owner: hash(
-                names.into_iter().chain(
-                    CREDENTIALS
-                        .into_iter()
-                        .flat_map(|name| field(request, name)),
-                ),
-            ),
+            owner: hash(names.into_iter().chain(credentials)),
             cookies: hash(values(request, header::COOKIE.as_str())),
         }
     }

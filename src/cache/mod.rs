@@ -47,7 +47,7 @@ pub struct Cache {
     /// The folder for bodies that are still being received.
     incoming: Box<Path>,
     /// The total bytes in `incoming`.
-    arriving: AtomicU64,
+    incoming_bytes: AtomicU64,
     log_throttle: LogThrottle,
 }
 
@@ -66,7 +66,8 @@ impl Cache {
     /// Opens or creates the cache, and evicts entries until it fits in `max_size`.
     pub fn open(state_dir: &Path, max_size: u64) -> Result<Self, CacheError> {
         let folder = state_dir.join("cache");
-        let [bodies, incoming] = ["bodies", "incoming"].map(|name| folder.join(name));
+        let bodies = folder.join("bodies");
+        let incoming = folder.join("incoming");
         let create = |path| {
             DirBuilder::new()
                 .recursive(true)
@@ -87,11 +88,9 @@ impl Cache {
             })?;
         // Delete files that the index doesn't list: downloads that a kill cut short, and, if the
         // index is empty, any bodies left from an index that was lost.
-        for unlisted in [Some(&incoming), (size == 0).then_some(&bodies)]
-            .into_iter()
-            .flatten()
-        {
-            fs::remove_dir_all(unlisted).ok();
+        fs::remove_dir_all(&incoming).ok();
+        if size == 0 {
+            fs::remove_dir_all(&bodies).ok();
         }
         create(&incoming)?;
         Ok(Self {
@@ -99,7 +98,7 @@ impl Cache {
             database,
             bodies: bodies.into(),
             incoming: incoming.into(),
-            arriving: AtomicU64::new(0),
+            incoming_bytes: AtomicU64::new(0),
             log_throttle: LogThrottle::default(),
         })
     }
@@ -193,15 +192,16 @@ impl Cache {
     /// Logs and counts a disk error, and then discards it, because a page that can't be stored is
     /// still delivered.
     fn log_failure<T>(&self, result: io::Result<T>) -> Option<T> {
-        let complain = |error: &io::Error| {
+        let log = |error: &io::Error| {
             METRICS.store_errors.inc();
             if self.log_throttle.allow(error.kind()) {
                 error!(
-                    "pages go uncached: {}: {error}. Check the free space, or lower cache.max_size",
+                    "pages go uncached: {}: {error}. \
+                     Check the free space, or lower cache.max_size",
                     self.incoming.display()
                 );
             }
         };
-        result.inspect_err(complain).ok()
+        result.inspect_err(log).ok()
     }
 }

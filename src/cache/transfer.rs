@@ -15,13 +15,13 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::flight::Flight;
-use super::index::{self, CacheEntry};
+use super::index::{self, CacheEntry, CacheIndex};
 use super::{Cache, CacheKey};
 use crate::support::http::body::{self, Body, BodyError};
 use crate::upstream::Unframed;
 
 /// How many bytes of a stored body are read at a time.
-const PIECE: usize = 64 * 1024;
+const CHUNK_SIZE: usize = 64 * 1024;
 /// The time limit for each file operation.
 const DISK_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -29,7 +29,7 @@ const DISK_TIMEOUT: Duration = Duration::from_secs(10);
 /// requests aren't held up by a slow reader.
 const SLOW_READER_TIMEOUT: Duration = Duration::from_secs(1);
 
-async fn in_time<T>(step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+async fn with_timeout<T>(step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
     timeout(DISK_TIMEOUT, step).await?
 }
 
@@ -71,11 +71,8 @@ impl EntryWriter {
     /// Whether `length` more bytes may be written. All the bodies that are still being received may
     /// together take half of the cache's size.
     pub fn has_room_for(&self, length: u64) -> bool {
-        self.cache
-            .arriving
-            .load(Ordering::Relaxed)
-            .saturating_add(length)
-            <= self.max_size / 2
+        let incoming_bytes = self.cache.incoming_bytes.load(Ordering::Relaxed);
+        incoming_bytes.saturating_add(length) <= self.max_size / 2
     }
 
     /// Returns a body that yields the same frames as `body`, and stores them as they pass.
@@ -126,31 +123,34 @@ impl EntryWriter {
         if !self.has_room_for(length) {
             return None;
         }
-        self.cache.arriving.fetch_add(length, Ordering::Relaxed);
+        self.cache
+            .incoming_bytes
+            .fetch_add(length, Ordering::Relaxed);
         self.entry.length += length;
-        let written = in_time(async { self.file().await?.write_all(data).await }).await;
+        let written = with_timeout(async { self.file().await?.write_all(data).await }).await;
         self.cache.log_failure(written).map(|()| self)
     }
 
     /// Adds the entry to the index, and then moves its file into place. In that order, a kill can't
     /// leave a file that the index doesn't list.
     async fn finish(mut self) {
-        let flushed = in_time(async { self.file().await?.flush().await }).await;
-        let (key, entry, max_size) = (self.key, self.entry.clone(), self.max_size);
-        if self.cache.log_failure(flushed).is_some()
-            && self
-                .cache
-                .query(move |index| index.insert(key, &entry, max_size))
-                .await
-                .is_some()
-        {
-            let path = index::body_path(&self.cache.bodies, &self.entry.file);
-            let moved = async {
-                fs::create_dir_all(path.parent().unwrap_or(&path)).await?;
-                fs::rename(&self.path, &path).await
-            };
-            self.cache.log_failure(in_time(moved).await);
+        let flushed = with_timeout(async { self.file().await?.flush().await }).await;
+        if self.cache.log_failure(flushed).is_none() {
+            return;
         }
+        let key = self.key;
+        let entry = self.entry.clone();
+        let max_size = self.max_size;
+        let insert = move |index: CacheIndex<'_>| index.insert(key, &entry, max_size);
+        if self.cache.query(insert).await.is_none() {
+            return;
+        }
+        let path = index::body_path(&self.cache.bodies, &self.entry.file);
+        let moved = async {
+            fs::create_dir_all(path.parent().unwrap_or(&path)).await?;
+            fs::rename(&self.path, &path).await
+        };
+        self.cache.log_failure(with_timeout(moved).await);
     }
 
     async fn file(&mut self) -> io::Result<&mut File> {
@@ -165,7 +165,7 @@ impl EntryWriter {
 impl Drop for EntryWriter {
     fn drop(&mut self) {
         self.cache
-            .arriving
+            .incoming_bytes
             .fetch_sub(self.entry.length, Ordering::Relaxed);
         // If the entry was finished, the file has been moved and this does nothing.
         std::fs::remove_file(&self.path).ok();
@@ -176,20 +176,22 @@ impl Cache {
     /// Streams an entry's body. None if its file has been evicted since the lookup, or has the
     /// wrong length.
     pub async fn body(&self, entry: &CacheEntry) -> Option<Body> {
-        let mut file = in_time(File::open(index::body_path(&self.bodies, &entry.file)))
+        let mut file = with_timeout(File::open(index::body_path(&self.bodies, &entry.file)))
             .await
             .ok()?;
-        let mut left = Some(in_time(file.metadata()).await.ok()?.len())
-            .filter(|length| *length == entry.length)?;
+        let mut left = with_timeout(file.metadata()).await.ok()?.len();
+        if left != entry.length {
+            return None;
+        }
         let (feed, body) = body::channel();
         tokio::spawn(async move {
             while left > 0 {
-                let mut piece =
-                    BytesMut::zeroed(usize::try_from(left).map_or(PIECE, |left| left.min(PIECE)));
-                left -= piece.len() as u64;
-                let read = in_time(file.read_exact(&mut piece)).await;
+                let size = usize::try_from(left).map_or(CHUNK_SIZE, |left| left.min(CHUNK_SIZE));
+                let mut chunk = BytesMut::zeroed(size);
+                left -= chunk.len() as u64;
+                let read = with_timeout(file.read_exact(&mut chunk)).await;
                 feed.send(
-                    read.map(|_| Frame::data(piece.freeze()))
+                    read.map(|_| Frame::data(chunk.freeze()))
                         .map_err(BodyError::Unreadable),
                 )
                 .await?;

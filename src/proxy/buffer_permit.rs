@@ -30,7 +30,8 @@ impl BufferPermit {
             .and_then(|bytes| FREE.try_acquire_many(bytes).ok());
         permit.map(Self).ok_or_else(|| {
             Reason::Overloaded.because(format!(
-                "Held requests fill the {} MiB that they may take. Try again later, or send fewer uploads at once.",
+                "Held requests fill the {} MiB that they may take. \
+                 Try again later, or send fewer uploads at once.",
                 BUDGET >> 20
             ))
         })
@@ -38,21 +39,19 @@ impl BufferPermit {
 
     /// Ties the reservation to `data`, so that it lasts until the last clone of the result is
     /// dropped. Whatever was reserved beyond the length of `data` is given back at once.
-    pub fn fill(mut self, data: Bytes) -> Bytes {
-        struct Filled {
+    pub fn attach_to(mut self, data: Bytes) -> Bytes {
+        struct PermittedBytes {
             data: Bytes,
             _permit: BufferPermit,
         }
-        impl AsRef<[u8]> for Filled {
+        impl AsRef<[u8]> for PermittedBytes {
             fn as_ref(&self) -> &[u8] {
                 &self.data
             }
         }
-        drop(
-            self.0
-                .split(self.0.num_permits().saturating_sub(data.len())),
-        );
-        Bytes::from_owner(Filled {
+        let surplus = self.0.num_permits().saturating_sub(data.len());
+        drop(self.0.split(surplus));
+        Bytes::from_owner(PermittedBytes {
             data,
             _permit: self,
         })

@@ -80,7 +80,7 @@ pub async fn look_up<'a>(
         context,
         cache,
         key: CacheKey::new(
-            client.proven_name(),
+            client.authenticated_name(),
             client.identity.name(),
             &context.target,
             &head.headers,
@@ -88,7 +88,7 @@ pub async fn look_up<'a>(
         head,
         rules: CacheRules {
             keep: site.policy.cache.keep,
-            is_shared: settings.serves_strangers,
+            is_shared: settings.allows_anonymous,
         },
     };
     // Boxed, so that this large future doesn't add to the size of requests for uncached sites.
@@ -127,7 +127,7 @@ impl<'a> CachedRequest<'a> {
         let mut may_follow = true;
         let (found, flight) = loop {
             // Subscribe before the lookup, so that a flight that finishes in between isn't missed.
-            let ahead = flights.follow(flight_key);
+            let subscription = flights.follow(flight_key);
             let mut found = self
                 .cache
                 .find(self.key, self.headers(), ignores_cookies)
@@ -149,7 +149,8 @@ impl<'a> CachedRequest<'a> {
                 return Err(Reason::UpstreamTimeout
                     .because("The cache has no fresh copy of this. Ask without only-if-cached."));
             }
-            let follower = match ahead.map_or_else(|| flights.lead(flight_key), Err) {
+            // Follow the flight that we subscribed to. If there was none, try to lead one.
+            let follower = match subscription.map_or_else(|| flights.lead(flight_key), Err) {
                 Ok(flight) => break (found, Some(flight)),
                 Err(_) if !may_follow => break (found, None),
                 Err(follower) => follower,
@@ -246,7 +247,7 @@ impl<'a> CachedRequest<'a> {
 
     /// Refreshes `entry`, which the site has revalidated with a 304, and answers from it. None if
     /// the entry's body is gone.
-    async fn confirm(
+    async fn serve_revalidated(
         &self,
         mut entry: CacheEntry,
         mut not_modified: Response<Body>,
@@ -339,8 +340,8 @@ impl Miss<'_> {
         }
         if let Some(entry) = self.stale {
             if self.is_revalidating && response.status() == StatusCode::NOT_MODIFIED {
-                if let Some(response) = request.confirm(entry, response).await {
-                    flight.inspect(Flight::answered);
+                if let Some(response) = request.serve_revalidated(entry, response).await {
+                    flight.inspect(Flight::mark_answered);
                     return Ok(with_cache_status(
                         response,
                         &format!("{cause}; fwd-status=304"),
@@ -354,7 +355,7 @@ impl Miss<'_> {
                 request.cache.remove(entry).await;
             }
         }
-        flight.as_ref().inspect(|flight| flight.answered());
+        flight.as_ref().inspect(|flight| flight.mark_answered());
         let (response, is_stored) = request.tee(response, flight).await;
         let stored = if is_stored { "; stored" } else { "" };
         Ok(with_cache_status(response, &format!("{cause}{stored}")))

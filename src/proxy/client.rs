@@ -76,13 +76,14 @@ impl Client {
             identity: Identity::from_settings(&settings.identity)?,
             has_token: true,
             allow_hosts: settings.allow_hosts.clone(),
-            rate: (settings.requests_per_second)
+            rate: settings
+                .requests_per_second
                 .and_then(|rate| Some((rate, RateLimiter::direct(quota(rate)?)))),
         })
     }
 
     /// The client's name, if it had to authenticate with a token.
-    pub fn proven_name(&self) -> Option<&str> {
+    pub fn authenticated_name(&self) -> Option<&str> {
         self.has_token.then_some(&self.name)
     }
 
@@ -104,12 +105,13 @@ impl Client {
         let Some((rate, limiter)) = &self.rate else {
             return Ok(());
         };
-        limiter.check().map_err(|later| {
+        limiter.check().map_err(|not_until| {
             let refusal = Reason::ClientRateExceeded.because(format!(
-                "The client {} may send {rate} requests a second. Slow down, or ask the operator to raise requests_per_second.",
+                "The client {} may send {rate} requests a second. \
+                 Slow down, or ask the operator to raise requests_per_second.",
                 self.name
             ));
-            refusal.retry_after(later.wait_time_from(limiter.clock().now()))
+            refusal.retry_after(not_until.wait_time_from(limiter.clock().now()))
         })
     }
 }
@@ -174,18 +176,19 @@ impl Clients {
             Self::Anyone(client) => return Ok(client),
             Self::Listed(listed) => listed,
         };
-        let mend = "Put them in the proxy's URL, like http://NAME:TOKEN@gateway:3128.";
+        let advice = "Put them in the proxy's URL, like http://NAME:TOKEN@gateway:3128.";
         let Some(Credentials { name, token }) = credentials else {
             return Err(Reason::AuthRequired
-                .because(format!("This gateway needs a name and a token. {mend}")));
+                .because(format!("This gateway needs a name and a token. {advice}")));
         };
         // An unknown name also goes through a comparison, and gets the same answer as a wrong
         // token, so that neither the timing nor the message shows which names exist.
         let entry = listed.get(name);
-        let matches = entry.map_or_else(Sha256::default, |(hash, _)| *hash) == *token;
+        let expected = entry.map_or_else(Sha256::default, |(hash, _)| *hash);
+        let matches = expected == *token;
         let wrong = || {
             Reason::AuthRequired.because(format!(
-                "The name or the token is wrong, or has been revoked. {mend}"
+                "The name or the token is wrong, or has been revoked. {advice}"
             ))
         };
         entry

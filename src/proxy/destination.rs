@@ -17,15 +17,15 @@ pub fn resolve(head: &mut Parts, tunnel: Option<&Origin>) -> Result<Target, Refu
             "A tunnel can't be opened inside a tunnel. Send the request itself.",
         ));
     }
-    let named = host_header(&head.headers)?;
-    let is_named = |origin: &Origin, any_port: bool| {
-        let unsaid = if any_port {
+    let header_authority = host_header(&head.headers)?;
+    let header_matches = |origin: &Origin, port_is_optional: bool| {
+        let implied_port = if port_is_optional {
             origin.port
         } else {
             origin.scheme.default_port()
         };
-        (named.as_ref()).is_some_and(|(host, port)| {
-            *host == origin.host && port.unwrap_or(unsaid) == origin.port
+        header_authority.as_ref().is_some_and(|(host, port)| {
+            *host == origin.host && port.unwrap_or(implied_port) == origin.port
         })
     };
     let absolute = head
@@ -34,9 +34,8 @@ pub fn resolve(head: &mut Parts, tunnel: Option<&Origin>) -> Result<Target, Refu
         .map(|_| Origin::of(&head.uri))
         .transpose()?;
     if absolute.is_none() && head.uri.authority().is_some() {
-        return Err(bad(
-            "The request's target is neither a path nor a URL. Write it like https://shop.example/page.",
-        ));
+        return Err(bad("The request's target is neither a path nor a URL. \
+             Write it like https://shop.example/page."));
     }
 
     let origin = match (tunnel, absolute) {
@@ -45,12 +44,13 @@ pub fn resolve(head: &mut Parts, tunnel: Option<&Origin>) -> Result<Target, Refu
             return Err(bad("This port is a proxy, and the request names no site. \
                  Set it as HTTP_PROXY and HTTPS_PROXY instead of opening it directly."));
         }
-        (Some(_), None) if named.is_none() && head.version == Version::HTTP_11 => {
+        (Some(_), None) if header_authority.is_none() && head.version == Version::HTTP_11 => {
             return Err(bad("The request has no Host header. Add one."));
         }
         (Some(tunnel), absolute) => {
-            let strays = absolute.is_some_and(|origin| origin != *tunnel);
-            if strays || (named.is_some() && !is_named(tunnel, true)) {
+            let uri_differs = absolute.is_some_and(|origin| origin != *tunnel);
+            let header_differs = header_authority.is_some() && !header_matches(tunnel, true);
+            if uri_differs || header_differs {
                 return Err(Reason::HostMismatch.because(format!(
                     "This tunnel leads to {}:{}, but the request names another host or port. \
                      Open a tunnel for that one.",
@@ -61,7 +61,7 @@ pub fn resolve(head: &mut Parts, tunnel: Option<&Origin>) -> Result<Target, Refu
         }
     };
     // An absolute target overrules the Host header (RFC 9112, section 3.2.2).
-    if !is_named(&origin, tunnel.is_some()) {
+    if !header_matches(&origin, tunnel.is_some()) {
         head.headers.insert(header::HOST, origin.host_header());
     }
     let target = Target::new(origin, &head.uri);

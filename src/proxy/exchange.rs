@@ -30,7 +30,7 @@ use crate::upstream::ConnectionKind;
 /// comes.
 const MAX_KEPT_PAGE: usize = 256 * 1024;
 /// How long such an error page may take to arrive.
-const KEEP_TIMEOUT: Duration = Duration::from_secs(5);
+const KEPT_PAGE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The state that lasts from a request's first attempt to its last.
 pub struct Exchange<'a> {
@@ -60,7 +60,7 @@ impl<'a> Exchange<'a> {
         )?;
         Ok(Self {
             context,
-            connection_kind: outgoing.connection(),
+            connection_kind: outgoing.connection_kind(),
             outgoing,
             ticket,
             admission,
@@ -145,7 +145,7 @@ impl<'a> Exchange<'a> {
                 self.last_result = Some(Err(failure.refusal(origin)));
             }
             (AttemptResult::Answered(response, _), Some(_)) => {
-                self.last_result = Some(Ok(Box::pin(keep(response)).await));
+                self.last_result = Some(Ok(Box::pin(buffer_error_page(response)).await));
             }
         }
         Ok(None)
@@ -175,15 +175,15 @@ impl<'a> Exchange<'a> {
 }
 
 /// Reads an error page into memory. If it is too large or too slow, only its head is kept.
-async fn keep(response: Response<Body>) -> Response<Body> {
+async fn buffer_error_page(response: Response<Body>) -> Response<Body> {
     let (mut head, mut body) = response.into_parts();
     let read = async {
         let permit = BufferPermit::reserve(body.size_hint(), MAX_KEPT_PAGE).ok()?;
         let mut page = Buffered::read(&mut body, MAX_KEPT_PAGE).await.ok()?;
-        page.data = permit.fill(page.data);
+        page.data = permit.attach_to(page.data);
         page.is_whole.then_some(page)
     };
-    let page = timeout(KEEP_TIMEOUT, read)
+    let page = timeout(KEPT_PAGE_TIMEOUT, read)
         .await
         .ok()
         .flatten()

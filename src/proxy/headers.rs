@@ -33,37 +33,37 @@ pub fn max_wait(headers: &HeaderMap, limit: Duration) -> Result<Duration, Refusa
 /// Prepares a request's headers for a site. Removes those that are addressed to the proxy, and
 /// those that would contradict our identity, such as a browser's client hints.
 pub fn clean_request(headers: &mut HeaderMap) {
-    cross(headers, |name| {
+    clean_request_with(headers, |name| {
         name.starts_with("sec-ch-ua") || matches!(name, "from" | "forwarded" | "x-forwarded-for")
     });
 }
 
 /// Prepares a request's headers for a passthrough host. That is the client's own service, so the
 /// headers that identify the client stay.
-pub fn clean_own_request(headers: &mut HeaderMap) {
-    cross(headers, |_| false);
+pub fn clean_passthrough_request(headers: &mut HeaderMap) {
+    clean_request_with(headers, |_| false);
 }
 
-/// Removes hop-by-hop headers, `Proxy-*` headers and those that `is_private` selects. The two
+/// Removes hop-by-hop headers, `Proxy-*` headers and those that `is_dropped` selects. The two
 /// hop-by-hop requests that we support are then put back: `TE: trailers` and a WebSocket upgrade.
-fn cross(headers: &mut HeaderMap, is_private: impl Fn(&str) -> bool) {
-    let takes_trailers = has_token(headers, &header::TE, "trailers");
+fn clean_request_with(headers: &mut HeaderMap, is_dropped: impl Fn(&str) -> bool) {
+    let accepts_trailers = has_token(headers, &header::TE, "trailers");
     // No other upgrade is forwarded: after an upgrade to `h2c`, requests would reach the site
     // without being checked or paced.
     let wants_websocket = has_token(headers, &header::CONNECTION, "upgrade")
         && has_token(headers, &header::UPGRADE, "websocket");
     clean(headers, |name| {
-        name.starts_with("proxy-") || is_private(name)
+        name.starts_with("proxy-") || is_dropped(name)
     });
-    if takes_trailers {
+    if accepts_trailers {
         headers.insert(header::TE, HeaderValue::from_static("trailers"));
     }
     if wants_websocket {
-        name_websocket(headers);
+        set_websocket_upgrade(headers);
     }
 }
 
-fn name_websocket(headers: &mut HeaderMap) {
+fn set_websocket_upgrade(headers: &mut HeaderMap) {
     headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
     headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
 }
@@ -80,10 +80,10 @@ pub fn clean_request_trailers(trailers: &mut HeaderMap) {
 
 /// Makes a site's response fit for a client that speaks HTTP/1.1.
 pub fn clean_response(mut response: Response<Body>) -> Response<Body> {
-    let is_private = |name: &str| name.starts_with("proxy-") && name != "proxy-status";
-    clean(response.headers_mut(), is_private);
+    let is_dropped = |name: &str| name.starts_with("proxy-") && name != "proxy-status";
+    clean(response.headers_mut(), is_dropped);
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-        name_websocket(response.headers_mut());
+        set_websocket_upgrade(response.headers_mut());
     }
     let was_http2 = std::mem::replace(response.version_mut(), Version::HTTP_11) == Version::HTTP_2;
     if !response.headers().contains_key(header::TRAILER) || response.body().is_end_stream() {
@@ -94,25 +94,24 @@ pub fn clean_response(mut response: Response<Body>) -> Response<Body> {
     if was_http2 {
         response.headers_mut().remove(header::CONTENT_LENGTH);
     }
-    response.map(|body| body::edit_trailers(body, move |trailers| clean(trailers, is_private)))
+    response.map(|body| body::edit_trailers(body, move |trailers| clean(trailers, is_dropped)))
 }
 
 /// Sets `Courtesy-Waited` and `Courtesy-Attempts`. Their most common values need no allocation.
 pub fn add_wait_headers(headers: &mut HeaderMap, waited: Duration, attempts: u32) {
-    let (seconds, millis) = (waited.as_secs(), waited.subsec_millis());
+    let seconds = waited.as_secs();
+    let millis = waited.subsec_millis();
     if waited.is_zero() {
         headers.insert(WAITED, HeaderValue::from_static("0.000"));
     } else if let Ok(value) = format!("{seconds}.{millis:03}").try_into() {
         headers.insert(WAITED, value);
     }
-    headers.insert(
-        ATTEMPTS,
-        if attempts == 1 {
-            HeaderValue::from_static("1")
-        } else {
-            attempts.into()
-        },
-    );
+    let attempts = if attempts == 1 {
+        HeaderValue::from_static("1")
+    } else {
+        attempts.into()
+    };
+    headers.insert(ATTEMPTS, attempts);
 }
 
 /// Removes the headers that [`add_wait_headers`] sets, and returns them.
@@ -122,8 +121,8 @@ pub fn take_wait_headers(headers: &mut HeaderMap) -> HeaderMap {
 }
 
 /// Removes hop-by-hop headers (RFC 9110, section 7.6.1), `Courtesy-*` headers, and those that
-/// `is_private` selects.
-fn clean(headers: &mut HeaderMap, is_private: impl Fn(&str) -> bool) {
+/// `is_dropped` selects.
+fn clean(headers: &mut HeaderMap, is_dropped: impl Fn(&str) -> bool) {
     // Any header that Connection lists is hop-by-hop. It usually lists only Keep-Alive, and then we
     // can skip searching it for each header's name.
     let connection = headers.get_all(header::CONNECTION);
@@ -137,7 +136,7 @@ fn clean(headers: &mut HeaderMap, is_private: impl Fn(&str) -> bool) {
         "content-length" => headers.contains_key(header::TRANSFER_ENCODING),
         name => {
             name.starts_with("courtesy-")
-                || is_private(name)
+                || is_dropped(name)
                 || (names_headers && has_token(headers, &header::CONNECTION, name))
         }
     };

@@ -20,7 +20,7 @@ use crate::upstream::{ConnectionKind, Failure};
 const REPLAY_BUFFER: usize = 1024 * 1024;
 /// A head up to this size needs no [`BufferPermit`], because the limit on connections already
 /// bounds the memory that such heads take.
-const ORDINARY_HEAD: usize = 8 * 1024;
+const MAX_UNCOUNTED_HEAD: usize = 8 * 1024;
 /// The longest that a client may fall silent inside its request's body.
 const UPLOAD_IDLE_TIMEOUT: Duration = Duration::from_mins(1);
 
@@ -31,7 +31,7 @@ pub struct Outgoing {
     start: Buffered,
     /// The part of a large body that is still with the client. It can be sent only once.
     rest: Option<Body>,
-    /// Counts a head larger than [`ORDINARY_HEAD`] against the memory budget.
+    /// Counts a head larger than [`MAX_UNCOUNTED_HEAD`] against the memory budget.
     _large_head: Option<BufferPermit>,
 }
 
@@ -53,22 +53,22 @@ impl Outgoing {
                 "The only Transfer-Encoding supported is chunked. Compress with Content-Encoding.";
             return Err(Reason::BadRequest.because(detail));
         }
-        let head_size = target.path.as_str().len()
-            + (head.headers.iter())
-                .map(|(name, value)| name.as_str().len() + value.len())
-                .sum::<usize>();
-        let large_head = (head_size > ORDINARY_HEAD)
+        let headers_size: usize = head
+            .headers
+            .iter()
+            .map(|(name, value)| name.as_str().len() + value.len())
+            .sum();
+        let head_size = target.path.as_str().len() + headers_size;
+        let large_head = (head_size > MAX_UNCOUNTED_HEAD)
             .then(|| BufferPermit::take(head_size))
             .transpose()?;
         let was_chunked = body.size_hint().exact().is_none();
         let (start, rest) = if body.is_end_stream() {
-            (
-                Buffered {
-                    is_whole: true,
-                    ..Buffered::default()
-                },
-                None,
-            )
+            let empty = Buffered {
+                is_whole: true,
+                ..Buffered::default()
+            };
+            (empty, None)
         } else {
             Box::pin(read_body(body, was_chunked, target)).await?
         };
@@ -78,7 +78,7 @@ impl Outgoing {
             headers::clean_request(&mut head.headers);
             identity.stamp(&mut head.headers);
         } else {
-            headers::clean_own_request(&mut head.headers);
+            headers::clean_passthrough_request(&mut head.headers);
         }
         head.headers
             .entry(header::HOST)
@@ -118,7 +118,7 @@ impl Outgoing {
 
     /// The kind of connection that the request needs. One that can be sent only once must not risk
     /// a pooled connection that the site has closed.
-    pub fn connection(&self) -> ConnectionKind {
+    pub fn connection_kind(&self) -> ConnectionKind {
         if self.head.headers.contains_key(header::UPGRADE) {
             ConnectionKind::Upgradable
         } else if self.start.is_whole {
@@ -164,7 +164,7 @@ async fn read_body(
     let start = Buffered::read(&mut body, REPLAY_BUFFER).await;
     let mut start =
         start.map_err(|error| Failure::Upload(error.to_string()).refusal(&target.origin))?;
-    start.data = permit.fill(start.data);
+    start.data = permit.attach_to(start.data);
     let rest = (!start.is_whole).then_some(body);
     Ok((start, rest))
 }

@@ -23,7 +23,7 @@ pub async fn forward(
 ) -> Result<Response<Body>, Refusal> {
     let mut outgoing = Outgoing::read(head, body, target, None).await?;
     // There is no second attempt, so it can't risk a pooled connection that the site has closed.
-    let kind = match outgoing.connection() {
+    let kind = match outgoing.connection_kind() {
         ConnectionKind::Any => ConnectionKind::Fresh,
         kind => kind,
     };

@@ -25,7 +25,7 @@ pub struct SettingsSnapshot {
     /// Whether the clients of held requests are sent heartbeats, to keep them from timing out.
     pub heartbeat: bool,
     /// Whether anyone may use the proxy without a name, so that all users look like one client.
-    pub serves_strangers: bool,
+    pub allows_anonymous: bool,
 }
 
 /// The credentials and origin that a tunnel or a WebSocket was opened with.
@@ -62,7 +62,7 @@ impl SettingsSnapshot {
             clients: Clients::new(settings)?,
             admin_token: settings.server.admin_token,
             heartbeat: settings.server.heartbeat,
-            serves_strangers: settings.server.anonymous && settings.clients.is_empty(),
+            allows_anonymous: settings.server.anonymous && settings.clients.is_empty(),
         })
     }
 

@@ -10,14 +10,14 @@ use super::fetcher::FetchProgress;
 use super::{RobotsCopy, stored};
 use crate::rules::robots::state::RobotsState;
 use crate::rules::target::Origin;
-use crate::store::{Link, Store, Valkey};
+use crate::store::{Link, Store, StoredValue, Valkey};
 use crate::support::clock;
 use crate::support::time::Moment;
 
 /// The memory limit for copies. An evicted copy is read from the store again, which is quick.
 const MAX_BYTES: u64 = 192 * 1024 * 1024;
 /// The least that a copy counts towards [`MAX_BYTES`], which limits their number to 12,288.
-const LEAST_WEIGHT: usize = 16 * 1024;
+const MIN_WEIGHT: usize = 16 * 1024;
 
 /// What the process knows of each origin's robots.txt. All listeners share it.
 pub struct RobotsCache {
@@ -33,7 +33,7 @@ impl RobotsCache {
         let weigh = |_: &Origin, state: &RobotsState<RobotsCopy>| {
             let file = state.copy().map_or(0, |copy| copy.bytes.len());
             // The rules compiled from a file take about as much again.
-            u32::try_from(LEAST_WEIGHT.max(2 * file)).unwrap_or(u32::MAX)
+            u32::try_from(MIN_WEIGHT.max(2 * file)).unwrap_or(u32::MAX)
         };
         let robots = Self {
             states: moka::sync::Cache::builder()
@@ -65,11 +65,10 @@ impl RobotsCache {
 
     /// The copy in the store, and when it was last fetched or revalidated.
     pub(super) async fn stored(&self, origin: &Origin) -> Option<(Moment, Arc<RobotsCopy>)> {
-        let kept = self.store.load_robots(origin).await?;
-        Some((
-            clock::ago(kept.age),
-            RobotsCopy::new(stored::decode(&kept.value)?),
-        ))
+        let StoredValue { value, age } = self.store.load_robots(origin).await?;
+        let confirmed = clock::ago(age);
+        let copy = RobotsCopy::new(stored::decode(&value)?);
+        Some((confirmed, copy))
     }
 
     pub(super) fn remember(&self, origin: &Origin, state: &RobotsState<RobotsCopy>) {
@@ -84,8 +83,9 @@ async fn refill_when_emptied(
     states: moka::sync::Cache<Origin, RobotsState<RobotsCopy>>,
     valkey: Arc<Valkey>,
 ) {
-    let (mut links, mut known_epoch) = (valkey.links(), None);
-    while links.changed().await.is_ok() {
+    let mut link_changes = valkey.link_changes();
+    let mut known_epoch = None;
+    while link_changes.changed().await.is_ok() {
         let Link::Up(session) = valkey.link() else {
             continue;
         };

@@ -22,7 +22,7 @@ const MAX_ERROR_PAGE: usize = 64 * 1024;
 const MAX_COMPRESSED: usize = MAX_SIZE + 64 * 1024;
 
 /// Builds the GET for `url`. If we have a copy from that URL, the request is conditional on it.
-pub fn request(url: &Target, identity: &Identity, held: Option<&RobotsCopy>) -> Request<Body> {
+pub fn request(url: &Target, identity: &Identity, cached: Option<&RobotsCopy>) -> Request<Body> {
     let mut request = Request::new(body::full(""));
     *request.uri_mut() = url.path.clone().into();
     let headers = request.headers_mut();
@@ -31,7 +31,7 @@ pub fn request(url: &Target, identity: &Identity, held: Option<&RobotsCopy>) -> 
     identity.sign(headers, url.origin.scheme);
     headers.insert(header::ACCEPT, HeaderValue::from_static("text/plain, */*"));
     headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
-    if let Some(copy) = held {
+    if let Some(copy) = cached {
         copy.add_validators(headers);
     }
     request

@@ -76,7 +76,7 @@ impl Fetch {
         let result = loop {
             let (refusal, outcome) = match self.attempt().await {
                 Ok(Obtained::Stored(copy)) => break Ok(copy),
-                Ok(Obtained::Fetched(copy)) => break Ok(self.succeed(copy).await),
+                Ok(Obtained::Fetched(copy)) => break Ok(self.record_success(copy).await),
                 Err(FetchError::Abandoned) => return,
                 Err(FetchError::NoTurn(refusal)) => break Err(refusal),
                 Err(FetchError::Failure(refusal)) => (refusal, None),
@@ -85,7 +85,7 @@ impl Fetch {
                     Some(outcome),
                 ),
             };
-            let fallback = self.fail(&refusal);
+            let fallback = self.record_failure(&refusal);
             self.site.scheduler.stored().await;
             let mut retry = |outcome| {
                 self.ticket
@@ -120,10 +120,8 @@ impl Fetch {
             policy,
             scheduler,
         } = &self.site;
-        scheduler.note_robots(
-            origin,
-            verdict::asked_gap(&copy.rules(self.fetcher.identity.name()), policy),
-        );
+        let rules = copy.rules(self.fetcher.identity.name());
+        scheduler.note_robots_gap(origin, verdict::asked_gap(&rules, policy));
         self.fetcher.cache.remember(origin, &self.state);
     }
 
@@ -140,7 +138,12 @@ impl Fetch {
             }
             let turn = tokio::select! {
                 biased;
-                () = abandoned(&self.fetcher.cache, &self.site.origin, &self.progress, self.in_background) => return Err(FetchError::Abandoned),
+                () = abandoned(
+                    &self.fetcher.cache,
+                    &self.site.origin,
+                    &self.progress,
+                    self.in_background,
+                ) => return Err(FetchError::Abandoned),
                 turn = self.ticket.turn() => turn,
                 () = sleep(poll_interval), if is_shared => {
                     poll_interval = MAX_POLL_INTERVAL.min(2 * poll_interval);
@@ -168,17 +171,19 @@ impl Fetch {
         loop {
             let limit = self.site.policy.robots.timeout;
             let hop = self.wait_for_host(&url).await?;
-            let step = timeout(limit, self.step(&hop, &url)).await.map_err(|_| {
-                FetchError::Failure(Reason::UpstreamTimeout.because(format!(
-                    "{} did not arrive within {}. Try again later, or raise robots.timeout.",
-                    self.site.origin.robots_txt(),
-                    Human(limit)
-                )))
-            });
-            let next = match step?? {
-                Step::Arrived(copy) => return Ok(Obtained::Fetched(copy)),
-                Step::Redirected(next) => next,
-                Step::Interrupted => continue,
+            let result = timeout(limit, self.fetch_hop(&hop, &url))
+                .await
+                .map_err(|_| {
+                    FetchError::Failure(Reason::UpstreamTimeout.because(format!(
+                        "{} did not arrive within {}. Try again later, or raise robots.timeout.",
+                        self.site.origin.robots_txt(),
+                        Human(limit)
+                    )))
+                });
+            let next = match result?? {
+                HopResult::Arrived(copy) => return Ok(Obtained::Fetched(copy)),
+                HopResult::Redirected(next) => next,
+                HopResult::Interrupted => continue,
             };
             url = match redirects.follow(&self.site.origin, url, next) {
                 Ok(next) => next,
@@ -206,7 +211,7 @@ impl Fetch {
                 ))),
                 _ => FetchError::Failure(refusal),
             })?;
-        let gives_up = clock::now() + self.site.policy.pace.max_wait;
+        let deadline = clock::now() + self.site.policy.pace.max_wait;
         loop {
             hop.scheduler.sync_with_fleet().await;
             let until = hop.scheduler.paused_until();
@@ -217,7 +222,7 @@ impl Fetch {
             self.lease = None;
             let refusal = self.unreachable(&format!("it leads to {host}, which is paused"));
             let refusal = refusal.retry_after(until - clock::now());
-            if until > gives_up && self.state.fallback(clock::now()).is_some() {
+            if until > deadline && self.state.fallback(clock::now()).is_some() {
                 return Err(FetchError::Failure(refusal));
             }
             self.progress.send_replace(FetchProgress::Retrying(refusal));
@@ -225,7 +230,12 @@ impl Fetch {
                 // Wake early to check again: an operator may end the pause, or another replica
                 // extend it.
                 () = clock::sleep_until(until.min(clock::now() + MAX_POLL_INTERVAL)) => {}
-                () = abandoned(&self.fetcher.cache, &self.site.origin, &self.progress, self.in_background) => {
+                () = abandoned(
+                    &self.fetcher.cache,
+                    &self.site.origin,
+                    &self.progress,
+                    self.in_background,
+                ) => {
                     self.state.fail(clock::now(), &self.site.policy);
                     self.fetcher.cache.remember(&self.site.origin, &self.state);
                     return Err(FetchError::Abandoned);
@@ -236,13 +246,13 @@ impl Fetch {
 
     /// Sends one GET of the redirect chain to `hop`, the site of `url`, and interprets the
     /// response.
-    async fn step(&self, hop: &Site, url: &Target) -> Result<Step, FetchError> {
+    async fn fetch_hop(&self, hop: &Site, url: &Target) -> Result<HopResult, FetchError> {
         let failed = |failure: Failure| FetchError::Failure(failure.refusal(&url.origin));
 
-        let held = self.state.copy().filter(|copy| copy.url == *url);
+        let cached = self.state.copy().filter(|copy| copy.url == *url);
         let is_open = || hop.scheduler.paused_until() <= clock::now();
-        let Some(response) = self.get(url, held, is_open).await.map_err(failed)? else {
-            return Ok(Step::Interrupted);
+        let Some(response) = self.get(url, cached, is_open).await.map_err(failed)? else {
+            return Ok(HopResult::Interrupted);
         };
 
         let status = response.status();
@@ -259,16 +269,18 @@ impl Fetch {
             FetchAnswer::Unreachable(outcome) => Err(FetchError::Answer(status, outcome)),
             FetchAnswer::NotModified => {
                 let unasked = || failed(Failure::Protocol("it is a 304 to a plain request".into()));
-                held.cloned().map(Step::Arrived).ok_or_else(unasked)
+                cached.cloned().map(HopResult::Arrived).ok_or_else(unasked)
             }
             FetchAnswer::Redirect(next) => {
                 // The body is read only so that the connection can be used again.
                 download::read(url.clone(), status, response).await.ok();
-                Ok(Step::Redirected(next))
+                Ok(HopResult::Redirected(next))
             }
             FetchAnswer::Final(status) => {
                 let response = download::read(url.clone(), status, response).await;
-                Ok(Step::Arrived(RobotsCopy::new(response.map_err(failed)?)))
+                Ok(HopResult::Arrived(RobotsCopy::new(
+                    response.map_err(failed)?,
+                )))
             }
         }
     }
@@ -278,16 +290,17 @@ impl Fetch {
     async fn get(
         &self,
         url: &Target,
-        held: Option<&Arc<RobotsCopy>>,
+        cached: Option<&Arc<RobotsCopy>>,
         is_open: impl Fn() -> bool,
     ) -> Result<Option<Response<Body>>, Failure> {
-        let (upstream, mut connection_kind) = (&self.fetcher.upstream, ConnectionKind::Any);
+        let upstream = &self.fetcher.upstream;
+        let mut connection_kind = ConnectionKind::Any;
         loop {
             let connection = upstream.connect(&url.origin, connection_kind).await?;
             if !is_open() {
                 return Ok(None);
             }
-            let request = download::request(url, &self.fetcher.identity, held.map(Arc::as_ref));
+            let request = download::request(url, &self.fetcher.identity, cached.map(Arc::as_ref));
             match upstream.send(connection, request, None::<fn()>).await {
                 Err(Failure::Stale { .. }) => connection_kind = ConnectionKind::Fresh,
                 result => return result.map(Some),
@@ -297,8 +310,9 @@ impl Fetch {
 
     /// Records, saves and publishes a fetched copy. Returns the copy that applies from here on,
     /// which is the old one if the site has begun to deny us the file.
-    async fn succeed(&mut self, fetched: Arc<RobotsCopy>) -> Arc<RobotsCopy> {
-        let (origin, name) = (&self.site.origin, self.fetcher.identity.name());
+    async fn record_success(&mut self, fetched: Arc<RobotsCopy>) -> Arc<RobotsCopy> {
+        let origin = &self.site.origin;
+        let name = self.fetcher.identity.name();
         if self.state.is_failing() {
             info!("{origin}/robots.txt can be fetched again");
         }
@@ -329,7 +343,7 @@ impl Fetch {
     }
 
     /// Records a failed attempt, and returns the last good copy if it may still be used.
-    fn fail(&mut self, refusal: &Refusal) -> Option<Arc<RobotsCopy>> {
+    fn record_failure(&mut self, refusal: &Refusal) -> Option<Arc<RobotsCopy>> {
         let now = clock::now();
         METRICS.count_robots_fetch("failed");
         let fallback = self.state.fallback(now).cloned();
@@ -352,11 +366,8 @@ impl Fetch {
 
     /// Switches to crawling without rules, if the settings allow that after `refusal`.
     fn stand_in(&mut self, refusal: &Refusal) -> Option<Arc<RobotsCopy>> {
-        let copy = RobotsCopy::new(fetch::stand_in(
-            &self.site.origin,
-            refusal,
-            &self.site.policy,
-        )?);
+        let response = fetch::stand_in(&self.site.origin, refusal, &self.site.policy)?;
+        let copy = RobotsCopy::new(response);
         self.state.use_stand_in(clock::now(), copy.clone());
         self.fetcher.cache.remember(&self.site.origin, &self.state);
         Some(copy)
@@ -370,7 +381,7 @@ impl Fetch {
 }
 
 /// The result of one GET in a redirect chain.
-enum Step {
+enum HopResult {
     Arrived(Arc<RobotsCopy>),
     /// The redirect's target. None if the Location is missing or is not an HTTP URL.
     Redirected(Option<Target>),

@@ -88,14 +88,12 @@ impl CheckReport {
 impl fmt::Display for CheckReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut row = |label: &str, text: &str| writeln!(f, "{label:<10}{}", printable(text));
-        row(
-            if self.allowed == Some(true) {
-                "allowed"
-            } else {
-                "denied"
-            },
-            &self.url,
-        )?;
+        let verdict = if self.allowed == Some(true) {
+            "allowed"
+        } else {
+            "denied"
+        };
+        row(verdict, &self.url)?;
         match (&self.detail, self.rule.as_ref().zip(self.line)) {
             (Some(detail), _) => row("  why", detail)?,
             (None, Some((rule, line))) => row("  rule", &format!("{rule} (line {line})"))?,

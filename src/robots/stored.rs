@@ -29,12 +29,8 @@ pub fn encode(copy: &RobotsResponse) -> Vec<u8> {
         status: copy.status.as_u16(),
         headers: response.headers().iter().filter_map(as_text).collect(),
     };
-    [
-        &serde_json::to_vec(&metadata).unwrap_or_default()[..],
-        b"\n",
-        &copy.bytes,
-    ]
-    .concat()
+    let json = serde_json::to_vec(&metadata).unwrap_or_default();
+    [&json[..], b"\n", &copy.bytes].concat()
 }
 
 /// None if `value` is not in the format that [`encode`] writes.
@@ -44,9 +40,7 @@ pub fn decode(value: &[u8]) -> Option<RobotsResponse> {
     let as_header =
         |(name, value): (String, String)| Some((name.parse().ok()?, value.parse().ok()?));
     let headers: HeaderMap = metadata.headers.into_iter().filter_map(as_header).collect();
-    let (url, status) = (
-        Target::parse(&metadata.url).ok()?,
-        StatusCode::from_u16(metadata.status).ok()?,
-    );
+    let url = Target::parse(&metadata.url).ok()?;
+    let status = StatusCode::from_u16(metadata.status).ok()?;
     Some(RobotsResponse::new(url, status, &headers, file))
 }

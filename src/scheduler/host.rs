@@ -129,7 +129,7 @@ impl HostScheduler {
 
     /// Remembers the gap that an origin's robots.txt asks for. This is only for display: each
     /// request brings its own timing to the queue.
-    pub fn note_robots(&self, origin: &Origin, asked: Gap) {
+    pub fn note_robots_gap(&self, origin: &Origin, asked: Gap) {
         let Inner { origins, state, .. } = &mut *self.inner.lock();
         origins.retain(|(known, _)| known != origin);
         origins.truncate(MAX_ORIGINS - 1);
@@ -170,27 +170,29 @@ impl HostScheduler {
         {
             warn!("{} is still paused {}", self.pace_key, clock::until(left));
         }
-        let unrecorded_until =
-            std::mem::replace(&mut inner.state.history, history).unrecorded_until;
-        inner.state.history.unrecorded_until = unrecorded_until;
+        // `unrecorded_until` describes the start of this process, so the stored value is ignored.
+        inner.state.history = History {
+            unrecorded_until: inner.state.history.unrecorded_until,
+            ..history
+        };
     }
 
     /// Waits until the host's durable state, such as a pause, is on disk and in the fleet's store,
     /// so that a crash can't lose it. It gives up if a store fails or is too slow.
     pub async fn stored(self: &Arc<Self>) {
-        let (commit, has_changes) = self.inspect(|inner| {
-            let has_changes =
-                |fleet_sync: &FleetSync| fleet_sync.member.has_unpublished_closure(&inner.state);
-            (
-                inner.journal.pending(),
-                inner.fleet_sync.as_deref().is_some_and(has_changes),
-            )
+        let (commit, needs_sync) = self.inspect(|inner| {
+            let commit = inner.journal.pending();
+            let needs_sync = inner
+                .fleet_sync
+                .as_deref()
+                .is_some_and(|sync| sync.member.has_unpublished_closure(&inner.state));
+            (commit, needs_sync)
         });
-        if has_changes {
+        if needs_sync {
             self.sync_with_fleet().await;
         }
         if let Some(commit) = commit {
-            Box::pin(commit.settled()).await;
+            Box::pin(commit.wait()).await;
         }
     }
 
@@ -223,16 +225,18 @@ impl HostScheduler {
             may_pause,
             jitter: random_jitter(),
         };
-        let (events, now) =
-            self.change(|inner, now| (inner.state.record(now, lease, feedback, policy), now));
+        let (events, now) = self.change(|inner, now| {
+            let events = inner.state.record(now, lease, feedback, policy);
+            (events, now)
+        });
         self.log_events(events);
         events.paused.map(|(_, pause)| now + pause)
     }
 
-    /// Runs `look` under the lock, without dispatching the queue afterwards. Use [`Self::change`]
+    /// Runs `action` under the lock, without dispatching the queue afterwards. Use [`Self::change`]
     /// for anything that can affect whose turn it is.
-    pub(super) fn inspect<T>(&self, look: impl FnOnce(&mut Inner) -> T) -> T {
-        look(&mut self.inner.lock())
+    pub(super) fn inspect<T>(&self, action: impl FnOnce(&mut Inner) -> T) -> T {
+        action(&mut self.inner.lock())
     }
 
     /// Runs `change` under the lock, and then acts on the new state: grants or denies the turns
@@ -325,7 +329,8 @@ impl HostScheduler {
         }
         if events.forbidden_streak {
             warn!(
-                "{host} answered 403 to {FORBIDDEN_STREAK} requests in a row: it may want us to stop"
+                "{host} answered 403 to {FORBIDDEN_STREAK} requests in a row: \
+                 it may want us to stop"
             );
         }
     }

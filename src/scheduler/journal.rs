@@ -54,13 +54,14 @@ impl Journal {
                 .then(|| (history.last_end, state.has_page_out())),
         };
         if durable != self.written {
-            (self.written, self.commit) = (durable, Some(write(disk, pace_key, state)));
+            self.commit = Some(write(disk, pace_key, state));
+            self.written = durable;
         }
     }
 
     /// The last write, if it has not finished yet.
     pub fn pending(&mut self) -> Option<Commit> {
-        self.commit.take_if(|commit| commit.has_settled());
+        self.commit.take_if(|commit| commit.is_finished());
         self.commit.clone()
     }
 
@@ -70,7 +71,8 @@ impl Journal {
         let mut history = row.history.shifted(-clock::wall_offset());
         // The page that was in flight ended at an unknown time, so its gap is counted from now.
         if row.has_page_out {
-            (history.last_start, history.last_end) = (clock::now(), clock::now());
+            history.last_start = clock::now();
+            history.last_end = clock::now();
         }
         self.written.paused_until = history.pause.until;
         self.written.breaker_open_until = history.failures.breaker.open_until();

@@ -40,7 +40,7 @@ use crate::telemetry::Usage;
 /// How often idle hosts are removed from memory.
 const SWEEP_INTERVAL: Duration = Duration::from_mins(5);
 /// After a sweep has failed to free a place in a full table, the next one waits this long.
-const CROWDED_SWEEP_INTERVAL: Duration = Duration::from_millis(100);
+const FULL_TABLE_SWEEP_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The table of all hosts' schedulers, which every listener shares.
 pub struct Pacer {
@@ -53,7 +53,7 @@ pub struct Pacer {
     count: AtomicUsize,
     max_hosts: usize,
     /// The earliest time at which a full table may be swept again.
-    next_crowded_sweep: Mutex<Moment>,
+    next_full_table_sweep: Mutex<Moment>,
     /// The usage of hosts that were removed from memory before the metrics had collected it.
     forgotten_usage: Mutex<Usage>,
 }
@@ -67,7 +67,7 @@ impl Pacer {
             unrecorded_until: restored.unclean_start.map(clock::ago).unwrap_or_default(),
             count: AtomicUsize::new(0),
             max_hosts,
-            next_crowded_sweep: Mutex::default(),
+            next_full_table_sweep: Mutex::default(),
             forgotten_usage: Mutex::default(),
         });
         for (pace_key, row) in restored.hosts {
@@ -119,12 +119,15 @@ impl Pacer {
         let Some(disk) = &self.store.disk else {
             return;
         };
-        let (now, mut live) = (clock::now(), Vec::new());
+        let now = clock::now();
+        let mut live = Vec::new();
         for scheduler in &self.schedulers {
             let is_live = scheduler.inspect(|inner| {
                 inner.state.in_flight() > 0 || inner.state.history.worth_keeping_until() > now
             });
-            live.extend(is_live.then(|| scheduler.clone()));
+            if is_live {
+                live.push(scheduler.clone());
+            }
         }
         // Write in batches, since the database's queue is bounded. Writes are done in order, so it
         // is enough to wait for the last of each batch.
@@ -133,7 +136,7 @@ impl Pacer {
                 scheduler.inspect(|inner| journal::write(disk, &scheduler.pace_key, &inner.state))
             };
             if let Some(commit) = batch.iter().map(write).collect::<Vec<_>>().pop() {
-                commit.settled().await;
+                commit.wait().await;
             }
         }
         disk.close().await;
@@ -155,16 +158,17 @@ impl Pacer {
 
     /// Removes every idle host from a full table, and refuses the request if it is still full.
     fn make_room(&self) -> Result<(), Refusal> {
-        let mut next_sweep = self.next_crowded_sweep.lock();
+        let mut next_sweep = self.next_full_table_sweep.lock();
         if clock::now() >= *next_sweep {
             self.forget_idle_for(Duration::ZERO);
             if self.is_full() {
-                *next_sweep = clock::now() + CROWDED_SWEEP_INTERVAL;
+                *next_sweep = clock::now() + FULL_TABLE_SWEEP_INTERVAL;
             }
         }
         if self.is_full() {
             return Err(Reason::Overloaded.because(format!(
-                "All {} hosts in memory are busy or paused. Try again later, or raise server.max_hosts.",
+                "All {} hosts in memory are busy or paused. \
+                 Try again later, or raise server.max_hosts.",
                 self.max_hosts
             )));
         }
@@ -174,21 +178,20 @@ impl Pacer {
     /// Removes the hosts that have been idle for at least `idle`. A host with a learned gap is
     /// removed only if `idle` is zero, which means that the table is full.
     fn forget_idle_for(&self, idle: Duration) {
-        let (now, keeps_learned_gaps) = (clock::now(), !idle.is_zero());
+        let now = clock::now();
+        let keeps_learned_gaps = !idle.is_zero();
         self.schedulers.retain(|_, scheduler| {
             // Every ticket, lease and timer holds a reference to its scheduler, so a count of one
             // means that it is unused. `retain` holds the shard's lock, so no new reference can
             // appear.
-            let idle_from = (Arc::strong_count(scheduler) == 1)
-                .then(|| {
-                    scheduler.inspect(|inner| {
-                        inner.state.idle_from().filter(|_| {
-                            !keeps_learned_gaps || inner.state.history.learned_gap_expires() <= now
-                        })
-                    })
-                })
-                .flatten();
-            let is_idle = idle_from.is_some_and(|from| from + idle <= now);
+            let is_unused = Arc::strong_count(scheduler) == 1;
+            let is_idle = is_unused
+                && scheduler.inspect(|inner| {
+                    let keeps_gap =
+                        keeps_learned_gaps && inner.state.history.learned_gap_expires() > now;
+                    let idle_from = inner.state.idle_from();
+                    !keeps_gap && idle_from.is_some_and(|from| from + idle <= now)
+                });
             if is_idle {
                 self.count.fetch_sub(1, Ordering::Relaxed);
                 *self.forgotten_usage.lock() += scheduler.take_unreported_usage();

@@ -34,11 +34,13 @@ const MAX_CHECKED_SIZE: u64 = 256 * 1024 * 1024;
 #[derive(Debug, thiserror::Error)]
 pub enum DatabaseError {
     #[error(
-        "{path} is in format {found}, from a newer Courtesy, and is left as it is; upgrade, or use another --state-dir"
+        "{path} is in format {found}, from a newer Courtesy, and is left as it is; \
+         upgrade, or use another --state-dir"
     )]
     Newer { path: PathBuf, found: u32 },
     #[error(
-        "can't open {path}: {cause}; check its permissions and the free space, or use another --state-dir"
+        "can't open {path}: {cause}; check its permissions and the free space, \
+         or use another --state-dir"
     )]
     Unusable { path: PathBuf, cause: String },
 }
@@ -74,12 +76,12 @@ pub struct Commit(CancellationToken);
 
 impl Commit {
     /// Whether the write has been committed or has failed.
-    pub fn has_settled(&self) -> bool {
+    pub fn is_finished(&self) -> bool {
         self.0.is_cancelled()
     }
 
     /// Waits until the write has been committed or has failed, but at most [`DISK_TIMEOUT`].
-    pub async fn settled(&self) {
+    pub async fn wait(&self) {
         timeout(DISK_TIMEOUT, self.0.cancelled()).await.ok();
     }
 }
@@ -91,18 +93,18 @@ pub struct Database {
 }
 
 impl Database {
-    /// Opens or creates the file, and runs `first` on it before any other job. A corrupt file is
+    /// Opens or creates the file, and runs `init` on it before any other job. A corrupt file is
     /// renamed, and a new one is created in its place.
     pub fn open<T>(
         path: &Path,
         format: &Format,
-        first: impl Fn(&Connection) -> rusqlite::Result<T>,
+        init: impl Fn(&Connection) -> rusqlite::Result<T>,
     ) -> Result<(Self, T), DatabaseError> {
         let unusable = |cause: &dyn ToString| DatabaseError::Unusable {
             path: path.to_owned(),
             cause: cause.to_string(),
         };
-        let found = stated_version(path).map_err(|error| unusable(&error))?;
+        let found = read_version(path).map_err(|error| unusable(&error))?;
         if found > format.version {
             return Err(DatabaseError::Newer {
                 path: path.to_owned(),
@@ -110,12 +112,13 @@ impl Database {
             });
         }
         let open =
-            || connect(path, format).and_then(|connection| Ok((first(&connection)?, connection)));
+            || connect(path, format).and_then(|connection| Ok((init(&connection)?, connection)));
         let (value, connection) = match open() {
             Err(error) if is_corrupt(&error) => {
                 let aside = set_aside(path).map_err(|error| unusable(&error))?;
                 warn!(
-                    "{} is corrupt ({error}). It is set aside as {}, and what it held is forgotten",
+                    "{} is corrupt ({error}). It is set aside as {}, \
+                     and what it held is forgotten",
                     path.display(),
                     aside.display()
                 );
@@ -126,17 +129,15 @@ impl Database {
         .map_err(|error| unusable(&error))?;
 
         let (jobs, inbox) = mpsc::sync_channel(MAX_WAITING_JOBS);
-        let (thread, name) = (
-            std::thread::Builder::new().name("database".into()),
-            path.to_owned(),
-        );
+        let thread_path = path.to_owned();
         let database = Self {
             jobs,
             is_healthy: Arc::new(true.into()),
         };
         let is_healthy = database.is_healthy.clone();
-        thread
-            .spawn(move || work(&connection, &inbox, &name, &is_healthy))
+        std::thread::Builder::new()
+            .name("database".into())
+            .spawn(move || run_jobs(&connection, &inbox, &thread_path, &is_healthy))
             .map_err(|error| unusable(&error))?;
         Ok((database, value))
     }
@@ -173,7 +174,7 @@ impl Database {
         let (sender, mut answer) = oneshot::channel();
         let work =
             move |connection: &Connection| work(connection).map(|value| drop(sender.send(value)));
-        self.write(Durability::ProcessCrash, work).settled().await;
+        self.write(Durability::ProcessCrash, work).wait().await;
         answer.try_recv().ok()
     }
 }
@@ -183,7 +184,7 @@ impl Database {
 ///
 /// The header is read directly, because SQLite may write to a file that it merely opens, and a file
 /// from a newer version must be left untouched.
-fn stated_version(path: &Path) -> io::Result<u32> {
+fn read_version(path: &Path) -> io::Result<u32> {
     // The field's offset in SQLite's file header.
     const USER_VERSION: usize = 60;
     let file = File::options()
@@ -216,7 +217,7 @@ fn connect(path: &Path, format: &Format) -> rusqlite::Result<Connection> {
         }
     }
     // This comes before the write-ahead log is switched on, so that the version is written to the
-    // main file's header, where `stated_version` reads it.
+    // main file's header, where `read_version` reads it.
     if connection.query_row("PRAGMA user_version", [], |row| row.get::<_, u32>(0))? == 0 {
         let Format { version, tables } = format;
         connection.execute_batch(&format!(
@@ -236,32 +237,34 @@ fn is_corrupt(error: &rusqlite::Error) -> bool {
 
 /// Renames a corrupt database, creates an empty file in its place, and returns the new name.
 fn set_aside(path: &Path) -> io::Result<PathBuf> {
-    let with = |path: &Path, suffix: &str| {
+    let with_suffix = |path: &Path, suffix: &str| {
         PathBuf::from([path.as_os_str(), suffix.as_ref()].join("".as_ref()))
     };
-    let aside = with(
+    let aside = with_suffix(
         path,
         &format!(".corrupt-{}", clock::since_epoch().as_millis()),
     );
     fs::rename(path, &aside)?;
     for companion in ["-wal", "-shm"] {
         // These files exist only after a crash.
-        fs::rename(with(path, companion), with(&aside, companion)).ok();
+        fs::rename(with_suffix(path, companion), with_suffix(&aside, companion)).ok();
     }
-    stated_version(path).map(|_| aside)
+    read_version(path).map(|_| aside)
 }
 
 /// The database thread's loop. All the jobs that are waiting run in one transaction (group commit),
 /// so that they share the cost of a slow disk.
-fn work(connection: &Connection, inbox: &Receiver<Job>, path: &Path, is_healthy: &AtomicBool) {
-    let (log_throttle, has_failed) = (LogThrottle::default(), Cell::new(false));
+fn run_jobs(connection: &Connection, inbox: &Receiver<Job>, path: &Path, is_healthy: &AtomicBool) {
+    let log_throttle = LogThrottle::default();
+    let has_failed = Cell::new(false);
     let check = |result: rusqlite::Result<()>| {
         if let Err(error) = result {
             METRICS.store_errors.inc();
             has_failed.set(true);
             if log_throttle.allow(error.sqlite_error().map(|error| error.extended_code)) {
                 error!(
-                    "{}: {error}. Courtesy goes on, but a restart would forget what it can't store",
+                    "{}: {error}. Courtesy goes on, \
+                     but a restart would forget what it can't store",
                     path.display()
                 );
             }

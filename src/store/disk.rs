@@ -46,7 +46,8 @@ impl Disk {
         folder: &Path,
         max_hosts: usize,
     ) -> Result<(Arc<Self>, RestoredState), DatabaseError> {
-        let (database, restored) = Database::open(&folder.join("state.db"), &FORMAT, begin)?;
+        let (database, restored) =
+            Database::open(&folder.join("state.db"), &FORMAT, start_and_restore)?;
         let disk = Arc::new(Self {
             database,
             max_copies: max_hosts.try_into().unwrap_or(i64::MAX),
@@ -112,7 +113,7 @@ impl Disk {
             |connection: &Connection| connection.execute_batch("UPDATE process SET is_running = 0");
         self.database
             .write(Durability::PowerLoss, mark)
-            .settled()
+            .wait()
             .await;
     }
 
@@ -132,7 +133,7 @@ impl Disk {
 }
 
 /// Marks this process as running, notes whether the last one crashed, and reads the saved hosts.
-fn begin(connection: &Connection) -> rusqlite::Result<RestoredState> {
+fn start_and_restore(connection: &Connection) -> rusqlite::Result<RestoredState> {
     let sql = "UPDATE process SET last_unclean_start = iif(is_running, ?, last_unclean_start), is_running = 1
         RETURNING last_unclean_start";
     // The time is rounded up, because a gap is counted from it and must not end early.

@@ -43,10 +43,11 @@ impl Store {
             .is_some_and(|valkey| !valkey.is_up() && valkey.settings.on_outage == OnOutage::Hold)
     }
 
-    /// In a fleet, waits until the shared store can be relied on. See [`Valkey::settled`].
+    /// In a fleet, waits until the shared store can be relied on. See
+    /// [`Valkey::wait_until_trusted`].
     pub async fn settled(&self) {
         if let Some(valkey) = &self.valkey {
-            valkey.settled().await;
+            valkey.wait_until_trusted().await;
         }
     }
 
@@ -69,7 +70,7 @@ impl Store {
         if let Some(valkey) = self.working_valkey() {
             Box::pin(valkey.save_robots(&origin.to_string(), &value())).await;
         } else if let Some(disk) = &self.disk {
-            disk.save_robots(origin.to_string(), value).settled().await;
+            disk.save_robots(origin.to_string(), value).wait().await;
         }
     }
 

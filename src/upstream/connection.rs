@@ -76,10 +76,8 @@ impl Connection {
                 .ignore_invalid_headers_in_responses(true)
                 .handshake(stream)
                 .await?;
-            (
-                Sender::Http1(sender),
-                tokio::spawn(driver.with_upgrades()).abort_handle(),
-            )
+            let task = tokio::spawn(driver.with_upgrades());
+            (Sender::Http1(sender), task.abort_handle())
         };
         Ok(Self {
             origin,
@@ -119,7 +117,7 @@ impl Connection {
         // Clear the flag, so that it shows only reads that come after this request.
         probe.take_has_read();
         let wrote = probe.wrote.notified();
-        let tell_written = async {
+        let report_written = async {
             if let Some(on_written) = on_written {
                 wrote.await;
                 on_written();
@@ -140,7 +138,7 @@ impl Connection {
         tokio::select! {
             biased;
             result = exchange => result,
-            never = tell_written => never,
+            never = report_written => never,
             timeout = idle_timeout => timeout,
         }
     }
@@ -168,7 +166,7 @@ impl Connection {
                     .await
             }
         };
-        let mut response = result.map_err(|error| self.diagnose(error))?;
+        let mut response = result.map_err(|error| self.classify_error(error))?;
         match response.status() {
             // This 407 is the parent's. Mistaken for the site's answer to a fetch of robots.txt, it
             // would mean that the site has no rules.
@@ -181,11 +179,7 @@ impl Connection {
             _ => {}
         }
         let mut codings = response.headers().get_all(header::TRANSFER_ENCODING).iter();
-        if codings.any(|coding| {
-            !["chunked", "identity"]
-                .iter()
-                .any(|known| coding.as_bytes().eq_ignore_ascii_case(known.as_bytes()))
-        }) {
+        if codings.any(|coding| !is_known_coding(coding)) {
             return Err(Failure::Protocol(
                 "it has a Transfer-Encoding that was not asked for".into(),
             ));
@@ -208,8 +202,8 @@ impl Connection {
     }
 
     /// Classifies an error from hyper, which determines whether the request may be retried.
-    fn diagnose(&self, mut error: TrySendError<Request<Body>>) -> Failure {
-        let never_left = error.take_message().is_some();
+    fn classify_error(&self, mut error: TrySendError<Request<Body>>) -> Failure {
+        let was_never_sent = error.take_message().is_some();
         let error = error.into_error();
         let cause = error.source();
         if let Some(upload) = cause.and_then(|cause| cause.downcast_ref::<BodyError>()) {
@@ -227,7 +221,7 @@ impl Connection {
             Sender::Http2(_) => http2.is_some_and(h2::Error::is_library),
         };
         let description = cause.map_or_else(|| error.to_string(), ToString::to_string);
-        if self.is_reused && (never_left || was_declined) {
+        if self.is_reused && (was_never_sent || was_declined) {
             Failure::Stale {
                 maybe_processed: false,
             }
@@ -248,6 +242,13 @@ impl Connection {
     }
 }
 
+/// Whether a Transfer-Encoding leaves nothing for us to decode once hyper has read the body.
+fn is_known_coding(coding: &HeaderValue) -> bool {
+    ["chunked", "identity"]
+        .iter()
+        .any(|known| coding.as_bytes().eq_ignore_ascii_case(known.as_bytes()))
+}
+
 /// For a body of unknown length, tracks when its last frame was sent. A site that is still
 /// accepting an upload must not time out for not having answered.
 fn watch_upload(request: Request<Body>) -> (Request<Body>, Option<Arc<Mutex<Moment>>>) {
@@ -255,9 +256,9 @@ fn watch_upload(request: Request<Body>) -> (Request<Body>, Option<Arc<Mutex<Mome
         return (request, None);
     }
     let progress = Arc::new(Mutex::new(clock::now()));
-    let stamp = progress.clone();
+    let last_progress = progress.clone();
     let watched = |body: Body| {
-        body.inspect_frame(move |_| *stamp.lock() = clock::now())
+        body.inspect_frame(move |_| *last_progress.lock() = clock::now())
             .boxed_unsync()
     };
     (request.map(watched), Some(progress))

@@ -92,10 +92,10 @@ impl Dialler {
 
     /// Connects to `origin`, with TLS if its scheme is https.
     pub async fn dial(&self, origin: &Origin, offer_http2: bool) -> Result<Dialled, Failure> {
-        self.in_time(async {
+        self.with_timeout(async {
             if origin.scheme == Scheme::Https {
                 return self
-                    .handshake(origin, self.reach(origin).await?, offer_http2)
+                    .handshake(origin, self.open_stream(origin).await?, offer_http2)
                     .await;
             }
             // Parent proxies commonly allow CONNECT only to port 443, so plain HTTP requests are
@@ -111,12 +111,12 @@ impl Dialler {
 
     /// Opens a raw stream to the origin's host and port, without TLS.
     pub async fn tunnel(&self, origin: &Origin) -> Result<Box<dyn Stream>, Failure> {
-        self.in_time(self.reach(origin)).await
+        self.with_timeout(self.open_stream(origin)).await
     }
 
     /// Runs `work` under `connect_timeout`. Running out of file descriptors is reported as a
     /// failure of its own, so that it doesn't count against the site.
-    async fn in_time<T>(
+    async fn with_timeout<T>(
         &self,
         work: impl Future<Output = Result<T, Failure>>,
     ) -> Result<T, Failure> {
@@ -133,7 +133,7 @@ impl Dialler {
     }
 
     /// Opens a stream that ends at the site, through a CONNECT tunnel if there is a parent proxy.
-    async fn reach(&self, origin: &Origin) -> Result<Box<dyn Stream>, Failure> {
+    async fn open_stream(&self, origin: &Origin) -> Result<Box<dyn Stream>, Failure> {
         let tcp = self.first_hop(origin).await?;
         match &self.settings.proxy {
             Some(parent) => parent::tunnel(tcp, parent, origin).await,
@@ -146,7 +146,7 @@ impl Dialler {
     async fn first_hop(&self, origin: &Origin) -> Result<TcpStream, Failure> {
         let addresses = self.addresses(origin, AddressGuard::check).await?;
         let Some(parent) = &self.settings.proxy else {
-            return race(addresses).await.map_err(Failure::Connect);
+            return connect_to_first(addresses).await.map_err(Failure::Connect);
         };
         let unreachable = |cause: &dyn std::fmt::Display| {
             let at = parent.origin.authority();
@@ -159,7 +159,9 @@ impl Dialler {
             .await;
         let addresses =
             addresses.map_err(|failure| unreachable(&failure.refusal(&parent.origin)))?;
-        race(addresses).await.map_err(|error| unreachable(&error))
+        connect_to_first(addresses)
+            .await
+            .map_err(|error| unreachable(&error))
     }
 
     /// The host's addresses: from the `resolve` setting, from an IP literal, or else from DNS.
@@ -228,7 +230,7 @@ impl Dialler {
 }
 
 /// Connects to whichever address answers first, so that one dead address costs only a moment.
-async fn race(mut addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
+async fn connect_to_first(mut addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
     // Try the other address family second, because if IPv6 is broken, all its addresses will fail.
     let first_is_v4 = addresses.first().is_some_and(SocketAddr::is_ipv4);
     if let Some(other) = addresses

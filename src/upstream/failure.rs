@@ -83,7 +83,8 @@ impl Failure {
                  Reach it without the proxy."
             )),
             Self::OutOfFiles => Reason::Overloaded.because(
-                "Courtesy has run out of open files. Try again later, or raise its hard limit (ulimit -Hn).",
+                "Courtesy has run out of open files. \
+                 Try again later, or raise its hard limit (ulimit -Hn).",
             ),
             Self::Dns(error) => Reason::UpstreamDns.because(format!(
                 "The name {host} did not resolve: {error}. Check its spelling, or try again later."
@@ -92,7 +93,8 @@ impl Failure {
                 "No connection to {origin} could be made: {error}. Try again later."
             )),
             Self::Parent(status) => Reason::UpstreamConnect.because(format!(
-                "The parent proxy answered {status} for {origin}. Check upstream.proxy and its password."
+                "The parent proxy answered {status} for {origin}. \
+                 Check upstream.proxy and its password."
             )),
             Self::Tls(error) => Reason::UpstreamTls.because(format!(
                 "TLS with {origin} failed: {error}. {}",

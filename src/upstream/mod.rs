@@ -127,7 +127,7 @@ impl Upstream {
     /// Sends a request whose URI is in origin form (path and query only), and returns once the head
     /// of the response has arrived. The connection returns to the pool when the body has been read.
     ///
-    /// `on_written` is called when the request's first bytes have been written to the connection.
+    /// `on_written` is called at the connection's first write after the request is handed to it.
     pub async fn send(
         &self,
         mut connection: Connection,

@@ -47,7 +47,8 @@ impl Pool {
 
     /// Takes the most recently used connection, which is the least likely to have been closed.
     pub fn take(&self, origin: &Origin) -> Option<Connection> {
-        let (mut idle, now) = (self.idle.get_mut(origin)?, clock::now());
+        let mut idle = self.idle.get_mut(origin)?;
+        let now = clock::now();
         let usable = std::iter::from_fn(|| idle.pop()).find(|idle| idle.is_usable(now));
         usable.map(|idle| idle.connection)
     }
@@ -55,10 +56,11 @@ impl Pool {
     /// Adds a connection that has finished its request. A full pool first drops its oldest ones.
     pub fn put(&self, mut connection: Connection) {
         let take_slot = || self.slots.clone().try_acquire_owned();
-        let Ok(slot) = take_slot().or_else(|_| {
+        let slot = take_slot().or_else(|_| {
             self.drop_oldest();
             take_slot()
-        }) else {
+        });
+        let Ok(slot) = slot else {
             return;
         };
         connection.is_reused = true;
@@ -82,13 +84,13 @@ impl Pool {
     /// Without eviction, hosts that a crawl has finished with would fill the pool, and the hosts
     /// that it is working on would need a handshake for each request.
     fn drop_oldest(&self) {
-        let mut ends = Vec::new();
+        let mut expiries = Vec::new();
         for idle in &self.idle {
-            ends.extend(idle.iter().map(|idle| idle.expires));
+            expiries.extend(idle.iter().map(|idle| idle.expires));
         }
-        ends.sort_unstable();
-        if let Some(end) = ends.get(ends.len() / 4) {
-            self.keep_those_usable_at(*end);
+        expiries.sort_unstable();
+        if let Some(cutoff) = expiries.get(expiries.len() / 4) {
+            self.keep_those_usable_at(*cutoff);
         }
     }
 

@@ -32,7 +32,7 @@ impl Pacer {
         let known = own.or_else(|| {
             (!replica_states.is_empty()).then(|| HostStatus::empty(pace_key.clone()))
         })?;
-        Some(self.with_others(known, Some(replica_states)))
+        Some(self.with_peers(known, Some(replica_states)))
     }
 
     /// Reads the hosts' states from the shared store, for [`Self::each_status`].
@@ -58,18 +58,18 @@ impl Pacer {
     ) {
         self.each_scheduler(|scheduler| {
             if wanted(&scheduler.pace_key) {
-                visit(self.with_others(scheduler.status(), hosts.remove(&scheduler.pace_key)));
+                visit(self.with_peers(scheduler.status(), hosts.remove(&scheduler.pace_key)));
             }
         });
         for (pace_key, replica_states) in hosts.into_iter().filter(|(pace_key, _)| wanted(pace_key))
         {
-            visit(self.with_others(HostStatus::empty(pace_key), Some(replica_states)));
+            visit(self.with_peers(HostStatus::empty(pace_key), Some(replica_states)));
         }
     }
 
     /// Adds the other replicas' history, queues, requests in flight and origins to our own
     /// `status`.
-    fn with_others(
+    fn with_peers(
         &self,
         mut status: HostStatus,
         replica_states: Option<ReplicaStates>,
@@ -77,11 +77,11 @@ impl Pacer {
         let Some((valkey, replica_states)) = self.store.valkey.as_ref().zip(replica_states) else {
             return status;
         };
-        let others = PeerStates::read(replica_states, &valkey.name, clock::now(), -valkey.offset());
-        status.history.merge(others.history);
-        status.waiting = status.waiting.saturating_add(others.waiting);
-        status.in_flight = status.in_flight.saturating_add(others.load.in_flight);
-        for Target { origin, .. } in others
+        let peers = PeerStates::read(replica_states, &valkey.name, clock::now(), -valkey.offset());
+        status.history.merge(peers.history);
+        status.waiting = status.waiting.saturating_add(peers.waiting);
+        status.in_flight = status.in_flight.saturating_add(peers.load.in_flight);
+        for Target { origin, .. } in peers
             .origins
             .iter()
             .filter_map(|origin| Target::parse(origin).ok())
@@ -95,19 +95,23 @@ impl Pacer {
 
     /// Publishes our state again for every host that [needs it](HostScheduler::needs_publishing).
     pub(super) async fn publish_to_fleet(&self) {
-        let (now, mut schedulers) = (clock::now(), Vec::<Arc<HostScheduler>>::new());
+        let now = clock::now();
+        let mut schedulers = Vec::new();
         for scheduler in &self.schedulers {
-            schedulers.extend(scheduler.needs_publishing(now).then(|| scheduler.clone()));
+            if scheduler.needs_publishing(now) {
+                schedulers.push(scheduler.clone());
+            }
         }
         // Closed hosts go first, because after an outage the other replicas wait only a few seconds
         // for our states before they send again.
         schedulers.sort_by_cached_key(|scheduler| scheduler.closed_until() <= now);
         for batch in schedulers.chunks(1000) {
-            for done in batch
+            // Start every exchange of the batch before waiting for any.
+            let exchanges: Vec<_> = batch
                 .iter()
                 .filter_map(HostScheduler::request_sync)
-                .collect::<Vec<_>>()
-            {
+                .collect();
+            for done in exchanges {
                 done.await.ok();
             }
         }
@@ -116,9 +120,9 @@ impl Pacer {
 
 /// Republishes our hosts each time the store comes up, because it may have lost its data.
 pub(super) async fn refill_after_outages(pacer: Weak<Pacer>, valkey: Arc<Valkey>) {
-    let mut links = valkey.links();
-    links.mark_changed();
-    while links.changed().await.is_ok()
+    let mut link_changes = valkey.link_changes();
+    link_changes.mark_changed();
+    while link_changes.changed().await.is_ok()
         && let Some(pacer) = pacer.upgrade()
     {
         if matches!(valkey.link(), Link::Up(_)) {

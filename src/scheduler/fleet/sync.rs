@@ -24,9 +24,9 @@ pub struct FleetSync {
     task: Option<Arc<Notify>>,
     /// One for each caller that waits for the next exchange, and is woken by the drop of its sender
     /// afterwards. An exchange is due whenever this is not empty.
-    listeners: Vec<oneshot::Sender<()>>,
+    waiters: Vec<oneshot::Sender<()>>,
     /// Whether the last exchange failed.
-    is_behind: bool,
+    last_exchange_failed: bool,
 }
 
 /// What the sync task does next.
@@ -45,8 +45,8 @@ impl FleetSync {
             member: FleetMember::default(),
             valkey,
             task: None,
-            listeners: Vec::new(),
-            is_behind: false,
+            waiters: Vec::new(),
+            last_exchange_failed: false,
         })
     }
 
@@ -55,7 +55,7 @@ impl FleetSync {
     pub fn update_peers(&mut self, now: Moment, state: &mut HostState) {
         let settings = &self.valkey.settings;
         let (share, unrecorded_until) = match self.valkey.link() {
-            Link::Up(session) if now >= session.trusted_from && !self.is_behind => {
+            Link::Up(session) if now >= session.trusted_from && !self.last_exchange_failed => {
                 (Share::Agreed, session.unrecorded_until)
             }
             Link::Down { since } if settings.on_outage == OnOutage::Local => {
@@ -84,7 +84,7 @@ impl HostScheduler {
             return;
         };
         fleet_sync.member.line_up(now, state, queue);
-        if !fleet_sync.member.has_changes(state, queue) && fleet_sync.listeners.is_empty() {
+        if !fleet_sync.member.has_changes(state, queue) && fleet_sync.waiters.is_empty() {
             return;
         }
         if let Some(task) = &fleet_sync.task {
@@ -106,12 +106,11 @@ impl HostScheduler {
     /// Asks for an exchange, and returns a channel that closes after it. None outside a fleet.
     pub(in crate::scheduler) fn request_sync(self: &Arc<Self>) -> Option<oneshot::Receiver<()>> {
         self.store.valkey.as_ref()?;
-        let (listener, done) = oneshot::channel();
+        let (waiter, done) = oneshot::channel();
         self.change(|inner, _| {
-            inner
-                .fleet_sync
-                .as_mut()
-                .map(|fleet_sync| fleet_sync.listeners.push(listener))
+            if let Some(fleet_sync) = &mut inner.fleet_sync {
+                fleet_sync.waiters.push(waiter);
+            }
         });
         Some(done)
     }
@@ -121,8 +120,9 @@ impl HostScheduler {
     /// history still matters.
     pub(in crate::scheduler) fn needs_publishing(&self, now: Moment) -> bool {
         self.inspect(|inner| {
-            let is_unpublished =
-                |fleet_sync: &FleetSync| fleet_sync.is_behind || fleet_sync.task.is_some();
+            let is_unpublished = |fleet_sync: &FleetSync| {
+                fleet_sync.last_exchange_failed || fleet_sync.task.is_some()
+            };
             inner.fleet_sync.as_deref().is_some_and(is_unpublished)
                 || inner.state.history.worth_keeping_until() > now
         })
@@ -130,18 +130,19 @@ impl HostScheduler {
 
     /// The sync task, which runs one exchange at a time until the host has no work.
     async fn run_sync(self: Arc<Self>, valkey: Arc<Valkey>, wake: Arc<Notify>) {
-        let (mut links, mut taken_over) = (valkey.links(), ReplicaStates::new());
+        let mut link_changes = valkey.link_changes();
+        let mut dead_states = ReplicaStates::new();
         loop {
             match self.inspect(|inner| next_sync_step(inner, clock::now())) {
                 SyncStep::End => return,
-                SyncStep::Exchange(replica_state, _listeners) => {
-                    self.exchange(&valkey, *replica_state, &mut taken_over)
+                SyncStep::Exchange(replica_state, _waiters) => {
+                    self.exchange(&valkey, *replica_state, &mut dead_states)
                         .await;
                 }
                 SyncStep::WaitUntil(due) => tokio::select! {
                     () = clock::sleep_until(due) => {}
                     () = wake.notified() => {}
-                    _ = links.changed() => self.change(|_, _| ()),
+                    _ = link_changes.changed() => self.change(|_, _| ()),
                 },
             }
         }
@@ -150,37 +151,37 @@ impl HostScheduler {
     /// Publishes `replica_state`, merges the other replicas' states, and grants the claims that
     /// hold.
     ///
-    /// `taken_over` carries the states of dead replicas from one exchange to the next. They are
+    /// `dead_states` carries the states of dead replicas from one exchange to the next. They are
     /// merged into ours in the first, so the second can delete them from the store.
     async fn exchange(
         self: &Arc<Self>,
         valkey: &Valkey,
         replica_state: ReplicaState,
-        taken_over: &mut ReplicaStates,
+        dead_states: &mut ReplicaStates,
     ) {
         let keep = replica_state.history.keep_for(replica_state.written);
-        let text = serde_json::to_vec(&replica_state.shifted(valkey.offset())).unwrap_or_default();
+        let json = serde_json::to_vec(&replica_state.shifted(valkey.offset())).unwrap_or_default();
         let replica_states = valkey
-            .exchange(self.pace_key.as_str(), &text, keep, taken_over)
+            .exchange(self.pace_key.as_str(), &json, keep, dead_states)
             .await;
-        let mut others = replica_states.map(|replica_states| {
+        let mut peers = replica_states.map(|replica_states| {
             PeerStates::read(replica_states, &valkey.name, clock::now(), -valkey.offset())
         });
-        *taken_over = others
+        *dead_states = peers
             .as_mut()
-            .map(|others| std::mem::take(&mut others.spent))
+            .map(|peers| std::mem::take(&mut peers.spent))
             .unwrap_or_default();
         self.change(|inner, now| {
             let Some(fleet_sync) = &mut inner.fleet_sync else {
                 return;
             };
-            fleet_sync.is_behind = others.is_none();
+            fleet_sync.last_exchange_failed = peers.is_none();
             fleet_sync.update_peers(now, &mut inner.state);
-            for (ticket, lease) in
+            let confirmed =
                 fleet_sync
                     .member
-                    .apply_peer_states(now, others, &mut inner.state, &mut inner.queue)
-            {
+                    .apply_peer_states(now, peers, &mut inner.state, &mut inner.queue);
+            for (ticket, lease) in confirmed {
                 inner.grants.deliver(ticket, Ok(lease));
             }
         });
@@ -200,7 +201,7 @@ fn next_sync_step(inner: &mut Inner, now: Moment) -> SyncStep {
         return SyncStep::End;
     };
     state.expire(now);
-    if fleet_sync.listeners.is_empty() && !fleet_sync.member.has_changes(state, queue) {
+    if fleet_sync.waiters.is_empty() && !fleet_sync.member.has_changes(state, queue) {
         let Some(mut due) = fleet_sync.member.next_exchange(state, queue) else {
             fleet_sync.member.forget_others(state);
             fleet_sync.task = None;
@@ -209,7 +210,7 @@ fn next_sync_step(inner: &mut Inner, now: Moment) -> SyncStep {
         // Requests that are held only until the store can be trusted must not wait any longer.
         if let Link::Up(session) = fleet_sync.valkey.link()
             && state.share == Share::Nothing
-            && !fleet_sync.is_behind
+            && !fleet_sync.last_exchange_failed
             && !queue.is_empty()
         {
             due = due.min(session.trusted_from);
@@ -227,6 +228,6 @@ fn next_sync_step(inner: &mut Inner, now: Moment) -> SyncStep {
     };
     SyncStep::Exchange(
         replica_state.into(),
-        std::mem::take(&mut fleet_sync.listeners),
+        std::mem::take(&mut fleet_sync.waiters),
     )
 }

@@ -142,7 +142,10 @@ fn a_retry_leaves_as_soon_as_another_pause_outlasts_it() {
 #[test]
 fn bare_429s_double_the_pause_until_a_success() {
     let bare = throttled(429, None);
-    let policy = policy(|p| (p.backoff.retries, p.pace.max_wait) = (0, HOUR));
+    let policy = policy(|p| {
+        p.backoff.retries = 0;
+        p.pace.max_wait = HOUR;
+    });
     let scripts = [
         at(0, &[bare]),
         at(1, &[bare]),
@@ -164,7 +167,10 @@ fn answers_already_in_flight_are_one_incident() {
         latency: 100,
         ..at(arrives, &[throttled(429, None)])
     };
-    let policy = policy(|p| (p.pace.concurrency, p.pace.delay) = (3, Duration::ZERO));
+    let policy = policy(|p| {
+        p.pace.concurrency = 3;
+        p.pace.delay = Duration::ZERO;
+    });
     assert_eq!(
         run(policy, &[slow(0), slow(1), slow(2)]).hits[3].sent,
         MINUTE + 102
@@ -199,7 +205,10 @@ fn one_broken_url_never_closes_a_host() {
 
 #[test]
 fn the_breaker_holds_requests_and_probes_with_a_fresh_url() {
-    let policy = policy(|p| (p.backoff.breaker_urls, p.pace.max_wait) = (2, HOUR));
+    let policy = policy(|p| {
+        p.backoff.breaker_urls = 2;
+        p.pace.max_wait = HOUR;
+    });
     let again = Script {
         url: 1,
         ..at(3, &[])
@@ -237,11 +246,9 @@ fn a_host_that_never_answered_is_soon_taken_for_dead() {
 #[test]
 fn a_host_that_has_failed_for_fifteen_minutes_is_taken_for_dead() {
     let policy = policy(|p| {
-        (
-            p.backoff.breaker_urls,
-            p.backoff.breaker_pause,
-            p.pace.max_wait,
-        ) = (1, HOUR, HOUR);
+        p.backoff.breaker_urls = 1;
+        p.backoff.breaker_pause = HOUR;
+        p.pace.max_wait = HOUR;
     });
     let record = run(
         policy,
@@ -260,11 +267,9 @@ fn a_host_that_has_failed_for_fifteen_minutes_is_taken_for_dead() {
 #[test]
 fn a_dead_host_that_is_also_paused_holds_its_requests() {
     let policy = policy(|p| {
-        (
-            p.backoff.breaker_urls,
-            p.backoff.retries,
-            p.pace.concurrency,
-        ) = (1, 0, 2);
+        p.backoff.breaker_urls = 1;
+        p.backoff.retries = 0;
+        p.pace.concurrency = 2;
     });
     let dies = Script {
         latency: 5000,

@@ -63,7 +63,18 @@ prop_compose! {
         streams in prop_oneof![9 => 0..200u64, 1 => 0..60_000u64],
         answers in vec(outcome(), 0..4),
     ) -> Script {
-        Script { client, url, arrives, judged_after, gives_up_after, dial, latency, streams, answers, new_crawl_delay: None }
+        Script {
+            client,
+            url,
+            arrives,
+            judged_after,
+            gives_up_after,
+            dial,
+            latency,
+            streams,
+            answers,
+            new_crawl_delay: None,
+        }
     }
 }
 
@@ -81,7 +92,8 @@ proptest! {
     #[test]
     fn no_gap_or_pause_is_broken(policy in policy(), scripts in vec(script(), 1..40)) {
         let hits = run(policy.clone(), &scripts).hits;
-        let (gap, concurrency) = (millis(policy.pace.delay), policy.pace.concurrency);
+        let gap = millis(policy.pace.delay);
+        let concurrency = policy.pace.concurrency;
         for (index, hit) in hits.iter().enumerate() {
             let earlier = &hits[..index];
             let in_flight = earlier.iter().filter(|other| in_flight_until(other) > hit.sent);
@@ -90,29 +102,42 @@ proptest! {
                 let gap_starts = if concurrency == 1 { in_flight_until(last) } else { last.sent };
                 prop_assert!(hit.sent >= gap_starts + gap, "{hit:?} came too soon after {last:?}");
             }
-            for (position, other) in earlier.iter().enumerate().filter(|(_, other)| other.answered < hit.sent) {
-                let is_first_try = earlier[..position].iter().all(|first| first.request != other.request);
+            for (position, other) in earlier.iter().enumerate() {
+                if other.answered >= hit.sent {
+                    continue;
+                }
+                let is_first_try =
+                    earlier[..position].iter().all(|first| first.request != other.request);
                 let silence = match other.outcome {
                     Outcome::Throttled { retry_after: Some(asked), .. } => millis(asked),
                     Outcome::Throttled { .. } if is_first_try && other.outcome.is_failure() => 1000,
                     Outcome::Throttled { .. } if is_first_try => 5000,
                     _ => 0,
                 };
-                prop_assert!(hit.sent >= other.answered + silence, "{hit:?} broke the pause of {other:?}");
+                prop_assert!(
+                    hit.sent >= other.answered + silence,
+                    "{hit:?} broke the pause of {other:?}"
+                );
             }
         }
     }
 
     #[test]
-    fn nobody_waits_too_long_or_is_sent_too_often(policy in policy(), scripts in vec(script(), 1..40)) {
+    fn nobody_waits_too_long_or_is_sent_too_often(
+        policy in policy(),
+        scripts in vec(script(), 1..40),
+    ) {
         let record = run(policy.clone(), &scripts);
         for (request, (ending, ended)) in record.endings.iter().enumerate() {
             prop_assert!(record.held[request] <= millis(policy.pace.max_wait) + TIMER_SLACK);
-            let hits: Vec<&Hit> = record.hits.iter().filter(|hit| hit.request == request).collect();
+            let hits: Vec<&Hit> =
+                record.hits.iter().filter(|hit| hit.request == request).collect();
             prop_assert!(hits.len() <= policy.backoff.retries as usize + 1);
             prop_assert!(hits.iter().all(|hit| hit.sent <= *ended), "sent after its client left");
             match ending {
-                Ending::Answered(outcome) => prop_assert_eq!(hits.last().unwrap().outcome, *outcome),
+                Ending::Answered(outcome) => {
+                    prop_assert_eq!(hits.last().unwrap().outcome, *outcome);
+                }
                 Ending::Refused(_) => prop_assert!(hits.is_empty()),
                 Ending::Left => prop_assert!(scripts[request].gives_up_after.is_some()),
             }
@@ -120,11 +145,16 @@ proptest! {
     }
 
     #[test]
-    fn a_healthy_host_serves_everyone_in_order(mut policy in policy(), mut scripts in vec(script(), 1..40)) {
+    fn a_healthy_host_serves_everyone_in_order(
+        mut policy in policy(),
+        mut scripts in vec(script(), 1..40),
+    ) {
         policy.pace.max_wait = Duration::from_hours(1);
         policy.pace.max_queue = scripts.len();
         for script in &mut scripts {
-            (script.answers, script.gives_up_after, script.dial) = (Vec::new(), None, 0);
+            script.answers = Vec::new();
+            script.gives_up_after = None;
+            script.dial = 0;
         }
         let hits = run(policy, &scripts).hits;
         prop_assert_eq!(hits.len(), scripts.len());

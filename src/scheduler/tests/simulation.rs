@@ -90,7 +90,7 @@ impl SiteLog {
 struct World {
     site: Site,
     start: Instant,
-    record: Mutex<SiteLog>,
+    log: Mutex<SiteLog>,
 }
 
 /// Runs the scripts against one host, and asserts that its scheduler is left idle afterwards.
@@ -107,14 +107,17 @@ pub fn run(policy: SitePolicy, scripts: &[Script]) -> SiteLog {
                 policy: policy.into(),
             },
             start: Instant::now(),
-            record: Mutex::default(),
+            log: Mutex::default(),
         });
-        world.record.lock().held = vec![0; scripts.len()];
-        let scrapers = (scripts.iter().cloned().enumerate())
+        world.log.lock().held = vec![0; scripts.len()];
+        let scrapers = scripts
+            .iter()
+            .cloned()
+            .enumerate()
             .map(|(index, script)| tokio::spawn(scrape(world.clone(), index, script)));
         for scraper in scrapers.collect::<Vec<_>>() {
             let ending = scraper.await.unwrap();
-            world.record.lock().endings.push(ending);
+            world.log.lock().endings.push(ending);
         }
         sleep(Duration::from_hours(1)).await;
         world.site.scheduler.inspect(|inner| {
@@ -133,7 +136,7 @@ pub fn run(policy: SitePolicy, scripts: &[Script]) -> SiteLog {
             1,
             "the timer outlived the queue"
         );
-        std::mem::take(&mut *world.record.lock())
+        std::mem::take(&mut *world.log.lock())
     })
 }
 
@@ -184,7 +187,7 @@ async fn request(world: &Arc<World>, index: usize, script: &Script) -> Ending {
     let mut last_result = None;
     loop {
         let turn = ticket.turn().await;
-        world.record.lock().held[index] += world.now() - held_since;
+        world.log.lock().held[index] += world.now() - held_since;
         let lease = match turn {
             Ok(lease) => lease,
             Err(denial) => {
@@ -228,7 +231,7 @@ async fn attempt(
     let latency = script.latency;
     let streams = if outcome == OK { script.streams } else { 0 };
     let sent = world.now();
-    world.record.lock().hits.push(Hit {
+    world.log.lock().hits.push(Hit {
         request: index,
         sent,
         answered: sent + latency,

@@ -16,9 +16,10 @@ pub enum ServerLocator {
 
 impl ServerLocator {
     pub fn new(url: &StoreUrl, extra_roots: &[CertificateDer<'static>]) -> RedisResult<Self> {
-        let (server, tcp) = (url.server.clone(), TcpSettings::default().set_nodelay(true));
-        let tls =
-            matches!(server.addr(), ConnectionAddr::TcpTls { .. }).then(|| trust(extra_roots));
+        let server = url.server.clone();
+        let tcp = TcpSettings::default().set_nodelay(true);
+        let tls = matches!(server.addr(), ConnectionAddr::TcpTls { .. })
+            .then(|| root_certificates(extra_roots));
         let Some(sentinels) = url.sentinels.clone() else {
             let server = server.set_tcp_settings(tcp);
             return Ok(Self::Fixed(match tls {
@@ -64,7 +65,7 @@ impl ServerLocator {
 }
 
 /// The root certificates for TLS to the store: the system's, and `extra_roots`.
-fn trust(extra_roots: &[CertificateDer<'static>]) -> TlsCertificates {
+fn root_certificates(extra_roots: &[CertificateDer<'static>]) -> TlsCertificates {
     // The redis crate can use only the process's default crypto provider, so install ours as that.
     crate::support::net::tls::provider()
         .as_ref()

@@ -18,7 +18,7 @@ use tracing::error;
 
 use self::locator::ServerLocator;
 pub use self::session::Link;
-use self::session::{STORE_TIMEOUT, in_time};
+use self::session::{STORE_TIMEOUT, with_timeout};
 use super::StoredValue;
 use crate::config::{StoreSettings, StoreUrl};
 use crate::rules::pace::fleet::replica_state::ReplicaStates;
@@ -34,7 +34,7 @@ const FORMAT: &str = "v1";
 /// [`Valkey::survey`] stops once it has read this many hosts.
 const MAX_SURVEYED: usize = 10_000;
 /// If the offset of the store's clock moves by more than this in a session, the clock has jumped.
-const CLOCK_STEP: Duration = Duration::from_secs(1);
+const MAX_CLOCK_STEP: Duration = Duration::from_secs(1);
 
 static EXCHANGE_SCRIPT: LazyLock<Script> =
     LazyLock::new(|| Script::new(include_str!("exchange.lua")));
@@ -89,7 +89,7 @@ impl Valkey {
     }
 
     /// Subscribes to changes in the state of the connection.
-    pub fn links(&self) -> watch::Receiver<Link> {
+    pub fn link_changes(&self) -> watch::Receiver<Link> {
         self.link.subscribe()
     }
 
@@ -99,11 +99,11 @@ impl Valkey {
 
     /// Waits up to [`STORE_TIMEOUT`] for a connection and then, if there is one, until the store's
     /// contents can be trusted.
-    pub async fn settled(&self) {
-        let mut links = self.links();
+    pub async fn wait_until_trusted(&self) {
+        let mut link_changes = self.link_changes();
         tokio::time::timeout(
             STORE_TIMEOUT,
-            links.wait_for(|link| matches!(link, Link::Up(_))),
+            link_changes.wait_for(|link| matches!(link, Link::Up(_))),
         )
         .await
         .ok();
@@ -118,14 +118,14 @@ impl Valkey {
     }
 
     /// Publishes our state of a host, to be kept for at least `keep`, and returns all the states
-    /// that were there before. The dead replicas' states in `taken_over` are deleted, unless they
+    /// that were there before. The `dead_states` of other replicas are deleted, unless they
     /// have changed since we read them. None if the call fails, or the store's clock has jumped.
     pub async fn exchange(
         &self,
         pace_key: &str,
         replica_state: &[u8],
         keep: Duration,
-        taken_over: &ReplicaStates,
+        dead_states: &ReplicaStates,
     ) -> Option<ReplicaStates> {
         let before = clock::now();
         let exchange = async |mut connection, store_epoch| {
@@ -136,11 +136,11 @@ impl Valkey {
                 .arg(&self.name)
                 .arg(replica_state)
                 .arg(millis(keep))
-                .arg(taken_over);
+                .arg(dead_states);
             script.invoke_async(&mut connection).await
         };
         let (time, replica_states) = self.query(exchange).await?;
-        self.observe(before, time).then_some(replica_states)
+        self.observe_clock(before, time).then_some(replica_states)
     }
 
     /// Reads every replica's state of a host, without publishing ours.
@@ -153,12 +153,13 @@ impl Valkey {
     /// Reads the replicas' states of all hosts, by pace key. It stops early after [`MAX_SURVEYED`]
     /// hosts or [`STORE_TIMEOUT`].
     pub async fn survey(&self) -> Vec<(String, ReplicaStates)> {
-        let (start, gives_up) = (self.key("host:", ""), clock::now() + STORE_TIMEOUT);
+        let key_prefix = self.key("host:", "");
+        let deadline = clock::now() + STORE_TIMEOUT;
         let page = async |mut connection: MultiplexedConnection, cursor: u64| {
             let mut scan = redis::cmd("SCAN");
             scan.arg(cursor)
                 .arg("MATCH")
-                .arg(format!("{start}*"))
+                .arg(format!("{key_prefix}*"))
                 .arg("COUNT")
                 .arg(500);
             let (cursor, keys): (u64, Vec<String>) = scan.query_async(&mut connection).await?;
@@ -171,14 +172,17 @@ impl Valkey {
             } else {
                 reads.query_async(&mut connection).await?
             };
-            let pace_keys = keys.into_iter().map(|mut key| key.split_off(start.len()));
+            let pace_keys = keys
+                .into_iter()
+                .map(|mut key| key.split_off(key_prefix.len()));
             Ok((cursor, pace_keys.zip(replica_states).collect::<Vec<_>>()))
         };
-        let (mut hosts, mut cursor) = (Vec::new(), 0);
+        let mut hosts = Vec::new();
+        let mut cursor = 0;
         while let Some((next, found)) = self.query(|connection, _| page(connection, cursor)).await {
             hosts.extend(found);
             cursor = next;
-            if cursor == 0 || hosts.len() >= MAX_SURVEYED || clock::now() > gives_up {
+            if cursor == 0 || hosts.len() >= MAX_SURVEYED || clock::now() > deadline {
                 break;
             }
         }
@@ -188,14 +192,15 @@ impl Valkey {
     /// Reads a copy of robots.txt. Its age is worked out from the time that its key has left to
     /// live.
     pub async fn load_robots(&self, origin: &str) -> Option<StoredValue> {
-        let (key, mut reads) = (self.key("robots:", origin), redis::pipe());
+        let key = self.key("robots:", origin);
+        let mut reads = redis::pipe();
         reads.atomic().get(&key).pttl(&key);
-        let (value, left): (Option<Vec<u8>>, i64) = self
+        let (value, ttl): (Option<Vec<u8>>, i64) = self
             .query(async |mut connection, _| reads.query_async(&mut connection).await)
             .await?;
         Some(StoredValue {
             value: value?,
-            age: MAX_ROBOTS_AGE.saturating_sub(Duration::from_millis(left.try_into().ok()?)),
+            age: MAX_ROBOTS_AGE.saturating_sub(Duration::from_millis(ttl.try_into().ok()?)),
         })
     }
 
@@ -208,16 +213,14 @@ impl Valkey {
 
     /// Saves a copy of robots.txt that is already `age` old, unless the store has one.
     pub async fn restore_robots(&self, origin: &str, value: &[u8], age: Duration) {
-        let (mut command, left) = (
-            redis::cmd("SET"),
-            millis(MAX_ROBOTS_AGE.saturating_sub(age)).max(1),
-        );
+        let ttl = millis(MAX_ROBOTS_AGE.saturating_sub(age)).max(1);
+        let mut command = redis::cmd("SET");
         command
             .arg(self.key("robots:", origin))
             .arg(value)
             .arg("NX")
             .arg("PX")
-            .arg(left);
+            .arg(ttl);
         self.query(async |mut connection, _| command.exec_async(&mut connection).await)
             .await;
     }
@@ -237,7 +240,7 @@ impl Valkey {
         let Link::Up(session) = self.link() else {
             return None;
         };
-        match in_time(operation(session.connection.clone(), session.store_epoch)).await {
+        match with_timeout(operation(session.connection.clone(), session.store_epoch)).await {
             Ok(value) => Some(value),
             Err(cause)
                 if let Some(kind) = ["WRONGTYPE", "NOPERM"]
@@ -247,7 +250,8 @@ impl Valkey {
                 METRICS.store_errors.inc();
                 if self.log_throttle.allow(kind) {
                     error!(
-                        "the store {} refuses an operation: {}. Check its ACL, and that store.prefix is ours alone",
+                        "the store {} refuses an operation: {}. \
+                         Check its ACL, and that store.prefix is ours alone",
                         self.url,
                         printable(&cause)
                     );
@@ -271,11 +275,11 @@ impl Valkey {
     ///
     /// Returns false if the store's clock has jumped. The times in the store are then wrong, so
     /// this ends the session, which makes us publish our states again.
-    fn observe(&self, before: Moment, (seconds, micros): Time) -> bool {
-        let signals = Moment::EPOCH + Duration::from_secs(seconds) + Duration::from_micros(micros);
-        let offset = self.clock.observe(before, signals, clock::now());
+    fn observe_clock(&self, before: Moment, (seconds, micros): Time) -> bool {
+        let reading = Moment::EPOCH + Duration::from_secs(seconds) + Duration::from_micros(micros);
+        let offset = self.clock.observe(before, reading, clock::now());
         match self.link() {
-            Link::Up(session) if session.offset.distance(offset) > CLOCK_STEP => {
+            Link::Up(session) if session.offset.distance(offset) > MAX_CLOCK_STEP => {
                 session
                     .failures
                     .try_send("its clock has jumped".into())

@@ -56,7 +56,7 @@ pub struct StoreSession {
 }
 
 /// Runs `operation` under [`STORE_TIMEOUT`]. The error is a description for the log.
-pub(super) async fn in_time<T>(
+pub(super) async fn with_timeout<T>(
     operation: impl Future<Output = RedisResult<T>>,
 ) -> Result<T, String> {
     match timeout(STORE_TIMEOUT, operation).await {
@@ -68,10 +68,10 @@ pub(super) async fn in_time<T>(
 impl Valkey {
     /// Runs one session after another for as long as the process lives, and logs each outage once.
     pub(super) async fn stay_connected(self: Arc<Self>, mut locator: ServerLocator) {
-        let mut has_served = false;
+        let mut was_ever_up = false;
         for attempt in 0u64.. {
             let Err(cause) = self
-                .run_session(&mut locator, has_served, attempt > 0)
+                .run_session(&mut locator, was_ever_up, attempt > 0)
                 .await;
             METRICS.store_errors.inc();
             let was_up = self.is_up();
@@ -79,16 +79,18 @@ impl Valkey {
                 self.link.send_replace(Link::Down {
                     since: clock::now(),
                 });
-                has_served = true;
+                was_ever_up = true;
             }
             if was_up || attempt == 0 {
                 let meanwhile = match self.settings.on_outage {
                     OnOutage::Hold => "Requests are held",
                     OnOutage::Local => "Hosts are paced locally",
                 };
-                let (url, cause) = (&self.url, printable(&cause));
+                let url = &self.url;
+                let cause = printable(&cause);
                 error!(
-                    "the store {url} is down: {cause}. {meanwhile} until it is back; check it and store.url"
+                    "the store {url} is down: {cause}. \
+                     {meanwhile} until it is back; check it and store.url"
                 );
             }
             sleep(RECONNECT_INTERVAL).await;
@@ -96,21 +98,21 @@ impl Valkey {
     }
 
     /// Connects, marks the link as up, and watches the connection until it fails. Returns the
-    /// cause. `has_served` says whether an earlier session of this process was up.
+    /// cause. `was_ever_up` says whether an earlier session of this process was up.
     async fn run_session(
         &self,
         locator: &mut ServerLocator,
-        has_served: bool,
+        was_ever_up: bool,
         is_reconnect: bool,
     ) -> Result<Infallible, String> {
-        let client = in_time(locator.find()).await?;
+        let client = with_timeout(locator.find()).await?;
         let config = AsyncConnectionConfig::new()
             .set_connection_timeout(None)
             .set_response_timeout(None);
         let mut connection =
-            in_time(client.get_multiplexed_async_connection_with_config(&config)).await?;
+            with_timeout(client.get_multiplexed_async_connection_with_config(&config)).await?;
         let (store_epoch, emptied_at) = self.store_epoch(&mut connection).await?;
-        let unrecorded_until = if has_served {
+        let unrecorded_until = if was_ever_up {
             clock::now()
         } else {
             Moment::EPOCH
@@ -136,18 +138,18 @@ impl Valkey {
         };
         // After a failover the old master goes on answering, so we keep asking Sentinel who the
         // master is. If Sentinel doesn't answer, we stay with the one we have.
-        let deposed = async {
+        let master_changed = async {
             let is_other = |found: redis::Client| {
                 found.get_connection_info().addr() != client.get_connection_info().addr()
             };
-            while !in_time(locator.find()).await.is_ok_and(is_other) {
+            while !with_timeout(locator.find()).await.is_ok_and(is_other) {
                 sleep(PING_INTERVAL).await;
             }
         };
         tokio::select! {
             Some(cause) = failure.recv() => Err(cause),
             result = pinging => result,
-            () = deposed => Err("Sentinel has chosen another master".into()),
+            () = master_changed => Err("Sentinel has chosen another master".into()),
         }
     }
 
@@ -160,8 +162,8 @@ impl Valkey {
         let mut script = EPOCH_SCRIPT.key(self.key("birth", ""));
         let before = clock::now();
         let (time, store_epoch): (Time, u64) =
-            in_time(script.arg(super::millis(HOUR)).invoke_async(connection)).await?;
-        self.observe(before, time);
+            with_timeout(script.arg(super::millis(HOUR)).invoke_async(connection)).await?;
+        self.observe_clock(before, time);
         let emptied_at =
             (Moment::EPOCH + Duration::from_micros(store_epoch)).shifted(-self.offset());
         Ok((store_epoch, emptied_at.min(clock::now())))
