@@ -103,7 +103,8 @@ impl<C> Admission<C> {
         let Some((allowing, old_timing)) = self.allowed.take() else {
             return Ok(TurnDecision::WaitAgain);
         };
-        // One fetch a turn is enough. Otherwise a TTL shorter than the gap would hold a request for ever.
+        // One fetch for each turn is enough. Otherwise a TTL shorter than the gap would hold a
+        // request for ever.
         let Some(current) = current.or_else(|| self.has_fetched.then(|| allowing.clone())) else {
             return Ok(TurnDecision::WaitAgain);
         };
@@ -122,7 +123,8 @@ impl<C> Admission<C> {
         Ok(TurnDecision::Send)
     }
 
-    /// The refusal for a request that the queue has denied. It blames Visit-time if that is the cause.
+    /// The refusal for a request that the queue has denied. It names Visit-time if that is the
+    /// cause.
     pub fn explain(
         &self,
         denial: Denial,

@@ -2,7 +2,7 @@
 
 use http::{HeaderMap, HeaderValue};
 
-/// Headers by which a site's guard says that it sent a challenge in place of the page.
+/// The headers, with their values, by which web application firewalls mark a challenge.
 const CHALLENGES: [(&str, &[&str]); 4] = [
     ("cf-mitigated", &["challenge"]),
     ("x-amzn-waf-action", &["challenge", "captcha"]),

@@ -1,4 +1,4 @@
-//! The entries of a `hosts` list.
+//! The patterns in a setting's `hosts` list: `*`, `example.org` or `*.example.org`.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -41,7 +41,8 @@ impl HostPattern {
         }
     }
 
-    /// Whether this takes in the sites of many owners, none of whom can speak for the others.
+    /// Whether the pattern covers sites of many owners, as `*` and `*.co.uk` do. Settings that need
+    /// an owner's consent refuse such patterns, since no owner can speak for the others.
     pub fn spans_owners(&self) -> bool {
         match self {
             Self::Any => true,
@@ -62,7 +63,7 @@ impl fmt::Display for HostPattern {
     }
 }
 
-/// A host as a settings file writes it, where an IPv6 address needs no brackets.
+/// Parses a host as the settings write it, where an IPv6 address needs no brackets.
 pub fn host(text: &str) -> Option<Host> {
     let address = text.parse::<IpAddr>().map(Host::from);
     address.or_else(|_| Host::parse(text)).ok()

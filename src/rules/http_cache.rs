@@ -1,4 +1,5 @@
-//! Which responses may be stored, and which requests they may answer (RFC 9111). Pure.
+//! Which responses may be stored, and which requests they may answer. Section numbers are those of
+//! RFC 9111.
 
 use std::time::{Duration, SystemTime};
 
@@ -10,23 +11,25 @@ use crate::support::duration;
 use crate::support::http::date;
 use crate::support::http::header_list::{has_token, members};
 
+/// The settings that the cache's decisions depend on.
 #[derive(Debug, Clone, Copy)]
 pub struct CacheRules {
+    /// `cache.keep`: for this long a response is served whatever its freshness headers say.
     pub keep: Duration,
-    /// Whether strangers count as one client.
+    /// Whether the rules for a shared cache apply, because anonymous users all count as one client.
     pub is_shared: bool,
 }
 
-/// The head of a response.
+/// The status and headers of a response that is stored, or that may be.
 #[derive(Debug, Clone)]
 pub struct CachedHead {
     pub status: StatusCode,
     pub headers: HeaderMap,
-    /// Since the epoch.
+    /// When it arrived or was last revalidated, as the time since the Unix epoch.
     pub received: Duration,
 }
 
-/// Why the cache has no part in a request, as a `Cache-Status` parameter. None if it has one.
+/// Why a request bypasses the cache, as a `Cache-Status` parameter. None if it doesn't.
 pub fn bypass(method: &Method, request: &HeaderMap, has_body: bool) -> Option<&'static str> {
     let uncacheable = [
         header::RANGE,
@@ -43,22 +46,24 @@ pub fn bypass(method: &Method, request: &HeaderMap, has_body: bool) -> Option<&'
     }
 }
 
-/// Whether a request may have changed its URL's content, so that the entries for it must go (section 4.4).
+/// Whether a request may have changed its URL's content, so that the stored responses for that URL
+/// must be dropped (section 4.4).
 pub fn invalidates(method: &Method, status: StatusCode) -> bool {
     !method.is_safe() && status.as_u16() < 400
 }
 
-/// Whether an answer with `status` shows that a stored response is out of date. A 429 or a 5xx doesn't.
+/// Whether a response with `status` shows that a stored one is out of date. A 429 or 5xx doesn't.
 pub fn supersedes(status: StatusCode) -> bool {
     matches!(status.as_u16(), 200..=303 | 307 | 308 | 404 | 410)
 }
 
-/// Whether the client sent validators of its own. Then the site must answer those, and not ours.
+/// Whether the client sent validators of its own. If so, the site gets those and not ours.
 pub fn is_conditional(request: &HeaderMap) -> bool {
     request.contains_key(header::IF_NONE_MATCH) || request.contains_key(header::IF_MODIFIED_SINCE)
 }
 
-/// The argument of a Cache-Control directive; empty if it has none.
+/// The argument of a Cache-Control directive. It is empty if the directive has no argument, and
+/// None if the directive is absent.
 pub fn directive<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     members(headers, &header::CACHE_CONTROL).find_map(|member| {
         let (found, argument) = member.split_once('=').unwrap_or((member, ""));
@@ -69,7 +74,7 @@ pub fn directive<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     })
 }
 
-/// An unreadable argument counts as zero (section 4.2.1).
+/// A directive's argument as a duration. An unreadable one counts as zero (section 4.2.1).
 fn seconds(headers: &HeaderMap, name: &str) -> Option<Duration> {
     directive(headers, name).map(|argument| duration::seconds(argument).unwrap_or_default())
 }
@@ -85,7 +90,7 @@ fn date(headers: &HeaderMap, name: &HeaderName) -> Option<SystemTime> {
 }
 
 impl CachedHead {
-    /// Section 3, less what could never be of use.
+    /// Whether to store the response: section 3 must allow it, and it must be possible to reuse it.
     pub fn may_be_stored(&self, rules: CacheRules) -> bool {
         let says = |name| directive(&self.headers, name).is_some();
         let is_personal = says("private") || self.headers.contains_key(header::SET_COOKIE);
@@ -108,7 +113,7 @@ impl CachedHead {
         !self.kept_for(rules).is_zero() || (is_reusable && !self.has_vary_star())
     }
 
-    /// Whether it answers a request at `now` without asking the site.
+    /// Whether this response may answer `request` at `now` without revalidation.
     pub fn serves(&self, request: &HeaderMap, now: Duration, rules: CacheRules) -> bool {
         if now.saturating_sub(self.received) < self.kept_for(rules) {
             return true;
@@ -128,12 +133,14 @@ impl CachedHead {
         self.may_be_shared_with(request) && is_young_enough && is_fresh_enough
     }
 
-    /// Whether it answers a request that was waiting while it came.
+    /// Whether this response may answer `request`, freshness aside. That is all that is asked for a
+    /// request that was waiting while the response was fetched (a collapsed request).
     pub fn may_be_shared_with(&self, request: &HeaderMap) -> bool {
         !says_no_cache(request) && !says_no_cache(&self.headers) && !self.has_vary_star()
     }
 
-    /// Whether the request's own validators say that its client has it (section 4.3.2).
+    /// Whether the request's own validators match this response, so that its client can be sent a
+    /// 304 (section 4.3.2).
     pub fn is_known_to(&self, request: &HeaderMap) -> bool {
         let opaque = |tag: &'_ str| tag.trim_start_matches("W/").to_owned();
         let ours = self
@@ -152,7 +159,7 @@ impl CachedHead {
         is_known && self.status == StatusCode::OK
     }
 
-    /// The headers that make a request conditional on it.
+    /// The conditional headers for a request that revalidates this response.
     pub fn validators(&self) -> impl Iterator<Item = (HeaderName, HeaderValue)> {
         let pairs = [
             (header::IF_NONE_MATCH, header::ETAG),
@@ -163,7 +170,7 @@ impl CachedHead {
             .filter_map(|(condition, name)| Some((condition, self.headers.get(name)?.clone())))
     }
 
-    /// Takes in a 304 (section 4.3.4).
+    /// Updates the stored headers from a 304 response (section 4.3.4).
     pub fn refresh(&mut self, not_modified: Self) {
         let mut headers = not_modified.headers;
         for body_header in [header::CONTENT_LENGTH, header::CONTENT_ENCODING] {
@@ -175,7 +182,8 @@ impl CachedHead {
         self.received = not_modified.received;
     }
 
-    /// Section 4.2.3, without the Date, since a site's clock may be wrong.
+    /// The response's current age (section 4.2.3). `Date` is ignored, since a site's clock may be
+    /// wrong.
     pub fn age(&self, now: Duration) -> Duration {
         let age_on_arrival = members(&self.headers, &header::AGE)
             .next()
@@ -184,7 +192,7 @@ impl CachedHead {
             .saturating_add(age_on_arrival.unwrap_or_default())
     }
 
-    /// Section 4.2.1, with no heuristic.
+    /// How long the response is fresh (section 4.2.1). No heuristic freshness is used.
     fn freshness_lifetime(&self, rules: CacheRules) -> Duration {
         let by_date = || {
             let now = date::site_time(&self.headers, SystemTime::UNIX_EPOCH + self.received);
@@ -199,6 +207,7 @@ impl CachedHead {
             .unwrap_or_default()
     }
 
+    /// How long `cache.keep` applies to this response. It covers only some statuses.
     fn kept_for(&self, rules: CacheRules) -> Duration {
         if matches!(self.status.as_u16(), 200 | 301 | 404 | 410) {
             rules.keep
@@ -207,6 +216,7 @@ impl CachedHead {
         }
     }
 
+    /// Whether the response has `Vary: *`, which matches no later request.
     fn has_vary_star(&self) -> bool {
         has_token(&self.headers, &header::VARY, "*")
     }

@@ -1,4 +1,4 @@
-//! What keeps one pace: a host, or a group of hosts.
+//! The key under which requests share a pace: a host, or a group of hosts.
 
 use std::fmt;
 use std::sync::Arc;
@@ -14,7 +14,8 @@ impl PaceKey {
         Self(name.into())
     }
 
-    /// The registrable domain, by the public suffix list. An address has none, and stands alone.
+    /// The key of a host's registrable domain, by the public suffix list. A host that has none,
+    /// such as an IP address, is its own key.
     pub fn domain_of(host: &Host) -> Self {
         let domain = psl::domain_str(host.as_str()).filter(|_| host.ip().is_none());
         domain.map_or_else(|| host.into(), Self::named)

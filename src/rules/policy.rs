@@ -1,4 +1,6 @@
 //! What the operator's settings ask for on one site, and the defaults.
+//!
+//! The fields are named after the settings' keys, which config/courtesy.toml describes in full.
 
 use std::time::Duration;
 
@@ -16,9 +18,12 @@ pub struct SitePolicy {
     pub cache: CachePolicy,
     /// Paths that the owner has allowed, whatever robots.txt says.
     pub permit: Vec<Pattern>,
+    /// Whether every request to the site is refused.
     pub block: bool,
-    /// The scraper's own service, which gets no manners and no interception.
+    /// Whether this is the scraper's own service, whose traffic is relayed with no interception,
+    /// robots.txt or pacing.
     pub passthrough: bool,
+    /// The operator's reason for `permit`, `block` or `passthrough`.
     pub reason: Option<String>,
 }
 
@@ -32,48 +37,61 @@ pub enum AllowOrDeny {
 pub struct RobotsPolicy {
     pub ttl: Duration,
     pub timeout: Duration,
+    /// Whether to crawl when the request for robots.txt gets a 401 or 403.
     pub on_forbidden: AllowOrDeny,
+    /// Whether to crawl when robots.txt can't be fetched and there is no earlier copy.
     pub on_unreachable: AllowOrDeny,
+    /// Whether Visit-time lines are obeyed.
     pub visit_time: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct PacePolicy {
+    /// The least gap between requests.
     pub delay: Duration,
     pub concurrency: usize,
     pub max_wait: Duration,
     pub max_queue: usize,
     pub group: Grouping,
+    /// The gap is at least the last response time multiplied by this. Zero turns that off.
     pub latency_factor: f64,
+    /// Whether 429s widen the gap.
     pub learn: bool,
 }
 
-/// Which hosts keep one pace together.
+/// Which hosts share one pace.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Grouping {
     Host,
     Domain,
     Ip,
-    /// All those of one `[[site]]` entry.
+    /// All the hosts of one `[[site]]` entry, under this key.
     Shared(PaceKey),
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct BackoffPolicy {
     pub retries: u32,
+    /// The first backoff after a failure. It doubles with each further one.
     pub initial: Duration,
+    /// The first pause after a 429 without `Retry-After`. It doubles with each further one.
     pub pause: Duration,
+    /// The limit on a backoff, and on any pause or gap that a site asks for.
     pub max_pause: Duration,
+    /// How many different URLs must fail in a row to trip the breaker.
     pub breaker_urls: usize,
+    /// How long the breaker first stays open.
     pub breaker_pause: Duration,
+    /// Whether a POST is retried after a 429.
     pub replay_post: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct CachePolicy {
     pub enabled: bool,
-    /// Of the whole cache, so a `[[site]]` can't set it.
+    /// The size limit of the whole cache, in bytes. A `[[site]]` entry can't set it.
     pub max_size: u64,
+    /// How long a stored response counts as fresh, whatever its headers say.
     pub keep: Duration,
     pub ignore_cookies: bool,
 }
@@ -139,7 +157,8 @@ impl SitePolicy {
         Err(Reason::SiteBlocked.because(detail))
     }
 
-    /// This policy, made no less polite than `other`.
+    /// A guest's policy combined with its owner's, `other`. The stricter pace applies, and the
+    /// owner decides the grouping and the cache's size, and may block the host.
     pub(super) fn tightened_by(&self, other: &Self) -> Self {
         let mut policy = self.clone();
         policy.pace.delay = self.pace.delay.max(other.pace.delay);
@@ -147,7 +166,7 @@ impl SitePolicy {
         policy.pace.latency_factor = self.pace.latency_factor.max(other.pace.latency_factor);
         policy.pace.learn |= other.pace.learn;
         policy.cache.max_size = other.cache.max_size;
-        // One set of gates serves both, so both must agree on what a host belongs to.
+        // The guest and its owner share the host schedulers, so they must group hosts alike.
         policy.pace.group = other.pace.group.clone();
         if other.block {
             policy.block = true;

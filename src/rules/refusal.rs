@@ -1,4 +1,5 @@
-//! Every answer that Courtesy gives in place of a site's, and the one place that spells them.
+//! The error responses that Courtesy gives in place of a site's. This is the only place that
+//! defines their statuses, reason names and format.
 
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use super::target::TargetError;
 const COURTESY_REASON: HeaderName = HeaderName::from_static("courtesy-reason");
 const PROXY_STATUS: HeaderName = HeaderName::from_static("proxy-status");
 
+/// Why Courtesy refused a request. Clients see it in the `Courtesy-Reason` header.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Reason {
     BadRequest,
@@ -40,7 +42,8 @@ pub enum Reason {
 }
 
 impl Reason {
-    /// One for each `Courtesy-Reason`.
+    /// One variant for each value of `Courtesy-Reason`. [`Self::HeadersTooLarge`] is left out,
+    /// because it shares its value with [`Self::BadRequest`].
     pub const ALL: &[Self] = &[
         Self::BadRequest,
         Self::RobotsDisallowed,
@@ -67,7 +70,7 @@ impl Reason {
         Self::UpstreamTimeout,
     ];
 
-    /// The status, the `Courtesy-Reason`, and the error type of RFC 9209, section 2.3.
+    /// The status, the `Courtesy-Reason`, and the `Proxy-Status` error (RFC 9209, section 2.3).
     fn wire_form(self) -> (u16, &'static str, &'static str) {
         const POLICY: &str = "http_request_denied";
         match self {
@@ -106,6 +109,7 @@ impl Reason {
         self.wire_form().1
     }
 
+    /// Makes a refusal for this reason, with `detail` as its message.
     pub fn because(self, detail: impl Into<String>) -> Refusal {
         Refusal {
             reason: self,
@@ -116,17 +120,20 @@ impl Reason {
     }
 }
 
+/// A request that Courtesy answers with an error of its own.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{detail}")]
 pub struct Refusal {
     pub reason: Reason,
-    /// What happened and what to do. It goes to the log too, so it never holds a query.
+    /// What happened and what to do about it. It is also logged, so it must never hold a URL's
+    /// query.
     pub detail: String,
+    /// Sent as `Retry-After`, rounded up to at least a second, if the status is 429 or 503.
     retry_after: Duration,
     pub citation: Option<Box<Citation>>,
 }
 
-/// The place in a robots.txt file that a refusal rests on.
+/// The place in a robots.txt file that caused a refusal.
 #[derive(Debug, Clone, Default, serde::Serialize)]
 pub struct Citation {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -137,6 +144,7 @@ pub struct Citation {
 }
 
 impl Citation {
+    /// Cites the file as a whole, with no particular line.
     pub fn file(robots_url: &impl ToString) -> Self {
         Self {
             robots_url: robots_url.to_string(),
@@ -145,7 +153,7 @@ impl Citation {
     }
 }
 
-/// RFC 9457.
+/// The JSON body of a refusal (RFC 9457).
 #[derive(serde::Serialize)]
 struct ProblemDetails<'a> {
     title: &'a str,
@@ -166,7 +174,7 @@ impl Refusal {
         self
     }
 
-    /// The robots.txt rule behind it, if one is.
+    /// The robots.txt rule that caused the refusal, if one did.
     pub fn rule(&self) -> Option<&str> {
         self.citation.as_ref()?.rule.as_deref()
     }
@@ -202,7 +210,8 @@ impl Refusal {
             header::CONTENT_TYPE,
             from_static("application/problem+json"),
         );
-        // A browser shows this on the site's own origin, and it quotes the site's text.
+        // A browser shows this response under the site's own origin, and the body quotes text from
+        // the site, so it must never be sniffed as HTML.
         headers.insert(header::X_CONTENT_TYPE_OPTIONS, from_static("nosniff"));
         if self.reason == Reason::AuthRequired {
             headers.insert(
@@ -219,7 +228,8 @@ impl Refusal {
         response
     }
 
-    /// The response as the last bytes of a connection that hyper no longer serves.
+    /// The response as raw HTTP/1.1 bytes, to write just before closing a connection that hyper is
+    /// not serving any more.
     pub fn to_wire(&self) -> Vec<u8> {
         let (head, body) = self.to_response().into_parts();
         let status = head.status;

@@ -12,10 +12,12 @@ use super::target::Host;
 pub struct Sites {
     pub default: Arc<SitePolicy>,
     entries: Vec<SiteEntry>,
-    /// For a guest: the sites of the process that serves it. The stricter policy of the two holds.
+    /// Set for a guest, which is a `run` that another process serves: that process's own sites. A
+    /// host's policy is then tightened by the owner's.
     pub owner: Option<Arc<Sites>>,
 }
 
+/// One `[[site]]` entry of the settings.
 #[derive(Debug, Clone, PartialEq)]
 pub struct SiteEntry {
     pub hosts: Vec<HostPattern>,
@@ -33,7 +35,7 @@ impl Sites {
         }
     }
 
-    /// The cache settings of the hosts that use it.
+    /// The cache settings of every policy that has the cache enabled.
     pub fn caches(&self) -> impl Iterator<Item = &CachePolicy> {
         let policies = self
             .entries
@@ -45,7 +47,8 @@ impl Sites {
             .filter(|cache| cache.enabled)
     }
 
-    /// The policy of a host, or of a group by its name.
+    /// The policy for a pace key: that of the `shared` entry which it names, or else that of the
+    /// host with the same name.
     pub fn policy_for_key(&self, pace_key: &PaceKey) -> Arc<SitePolicy> {
         let defines_group = |entry: &&SiteEntry| {
             let group = &entry.policy.pace.group;

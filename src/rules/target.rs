@@ -1,4 +1,4 @@
-//! Where a request goes, parsed once: [`Host`] keys the pace and [`Origin`] keys robots.txt.
+//! Where a request goes, parsed once. Pacing is by [`Host`], and robots.txt is by [`Origin`].
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
@@ -52,6 +52,7 @@ impl Host {
         &self.0
     }
 
+    /// The name, without copying its text.
     pub fn shared_name(&self) -> Arc<str> {
         self.0.clone()
     }
@@ -62,14 +63,16 @@ impl Host {
     }
 }
 
-/// Whether a host is plainly in its normal form, as most are. IDNA is slow even on those.
+/// A fast check that a host is already in normal form, as most are. It spares them the IDNA
+/// processing, which is slow even on plain names.
 fn is_normal(text: &str) -> bool {
     let is_name_byte =
         |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
     let is_plain = |label: &str| {
         !label.is_empty() && !label.starts_with("xn--") && label.bytes().all(is_name_byte)
     };
-    // A last label that starts with a digit may make it an address in some other spelling.
+    // If the last label starts with a digit, this may be an IPv4 address in an unusual form, such
+    // as `0x7f.1`. Only the standard form is normal.
     if text
         .rsplit('.')
         .next()
@@ -140,6 +143,7 @@ impl Scheme {
     }
 }
 
+/// A scheme, host and port. Each origin has its own robots.txt.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Origin {
     pub scheme: Scheme,
@@ -160,11 +164,11 @@ impl Origin {
     }
 
     pub fn host_header(&self) -> HeaderValue {
-        // A normalised host is always fit for a header.
+        // A normalised host is always a valid header value.
         HeaderValue::try_from(self.authority()).unwrap_or(HeaderValue::from_static(""))
     }
 
-    /// The host, with the port unless it is the scheme's own.
+    /// The host, with the port unless it is the scheme's default.
     pub fn authority(&self) -> String {
         if self.port == self.scheme.default_port() {
             self.host.to_string()

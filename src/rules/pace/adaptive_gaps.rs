@@ -1,4 +1,4 @@
-//! The gaps that a host's own answers call for. Pure: time is an argument.
+//! The gaps that a host's own responses call for: by their 429s, rate-limit headers and latency.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use super::learned_gap::LearnedGap;
 use super::quota::Quota;
 use crate::support::time::Moment;
 
-/// Part of a stored format.
+/// The state behind each of the three adaptive gaps. Part of the stored format.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct AdaptiveGaps {
@@ -17,14 +17,17 @@ pub struct AdaptiveGaps {
     pub learned_gap: LearnedGap,
     #[serde(rename = "quota")]
     pub quota: Quota,
-    /// A multiple of the last response time, and when that was taken.
+    /// When the last response time was measured, and that time multiplied by `pace.latency_factor`.
+    /// The moment comes first, so that `max` picks the later measurement.
     #[serde(rename = "latency")]
     pub latency: (Moment, Duration),
 }
 
 impl AdaptiveGaps {
-    /// The gap from `last`, which is the start or the end of a request that began at `start`.
+    /// The longest of the three gaps, measured from `last`. That is the start or the end of the
+    /// previous request, which started at `start`.
     pub fn gap(&self, start: Moment, last: Moment) -> Gap {
+        // The quota's interval runs from start to start, so part of it may have passed by `last`.
         let quota_gap = self.quota.interval(start).saturating_sub(last - start);
         let gaps = [
             (self.learned_gap.gap(last), GapSource::Learned),
@@ -37,6 +40,7 @@ impl AdaptiveGaps {
             .unwrap_or_default()
     }
 
+    /// Keeps the more recent state of each gap.
     pub fn merge(&mut self, other: &Self) {
         if other.learned_gap.progress() > self.learned_gap.progress() {
             self.learned_gap = other.learned_gap;
@@ -47,6 +51,7 @@ impl AdaptiveGaps {
         self.latency = self.latency.max(other.latency);
     }
 
+    /// Every time that this holds, for converting to another clock.
     pub fn moments(&mut self) -> impl Iterator<Item = &mut Moment> {
         self.learned_gap
             .moments()

@@ -1,4 +1,8 @@
-//! Closes a host on which one URL after another fails.
+//! A host's circuit breaker: it stops requests to a host on which one URL after another fails.
+//!
+//! The breaker *trips* when `breaker_urls` different URLs fail with no success between, and is then
+//! *open* for `breaker_pause`. After that it is still tripped (half-open), and lets one probe
+//! through. A failed probe opens it for twice as long, and a successful one resets it.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -8,22 +12,25 @@ use crate::rules::policy::BackoffPolicy;
 use crate::support::duration::{HOUR, doubled};
 use crate::support::time::Moment;
 
-/// How long a host fails before it is taken for dead.
+/// How long a host must keep failing to count as dead. Requests for a dead host are refused after a
+/// short wait, instead of being held for the next probe.
 const DEAD_AFTER: Duration = Duration::from_mins(15);
-/// How many failed URLs are remembered beyond those that opened the breaker.
+/// How many failed URLs are remembered beyond those that tripped the breaker.
 const MAX_FAILED_PROBES: usize = 64;
 
 #[derive(Debug, Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 #[serde(default)]
 pub struct Breaker {
-    /// Since the last success.
+    /// The URLs that have failed since the last success.
     #[serde(rename = "failed")]
     failed: BTreeSet<UrlKey>,
+    /// The time of the first failure since the last success.
     #[serde(rename = "failing_since")]
     failing_since: Option<Moment>,
+    /// Whether the host has ever had a success. One that hasn't is dead from its first failure.
     #[serde(rename = "has_succeeded")]
     has_succeeded: bool,
-    /// How often it has opened since the last success.
+    /// How many times the breaker has opened since the last success.
     #[serde(rename = "trips")]
     trips: u32,
     #[serde(rename = "open_until")]
@@ -35,7 +42,7 @@ impl Breaker {
         self.open_until
     }
 
-    /// Whether the host has yet to pass a probe.
+    /// Whether the breaker is open or half-open: it has opened, and no probe has succeeded since.
     pub fn is_tripped(&self) -> bool {
         self.trips > 0
     }
@@ -44,7 +51,7 @@ impl Breaker {
         self.failed.contains(&url)
     }
 
-    /// From when the host counts as dead, if it goes on failing.
+    /// From when the host counts as dead if it goes on failing. None if it isn't failing.
     pub fn dead_from(&self) -> Option<Moment> {
         let since = self.failing_since?;
         Some(if self.has_succeeded {
@@ -54,6 +61,7 @@ impl Breaker {
         })
     }
 
+    /// Every time that this holds, for converting to another clock.
     pub fn moments(&mut self) -> impl Iterator<Item = &mut Moment> {
         self.failing_since.iter_mut().chain([&mut self.open_until])
     }
@@ -66,14 +74,15 @@ impl Breaker {
     }
 
     pub fn succeed(&mut self, is_probe: bool) {
-        // A straggler from before the breaker opened says nothing about the host now.
+        // While the breaker is tripped, any success but a probe's is for a request that was sent
+        // before it opened, and says nothing about the host now.
         if is_probe || !self.is_tripped() {
             self.reset();
         }
         self.has_succeeded = true;
     }
 
-    /// Returns for how long this failure opens the breaker, if it does.
+    /// Records a failure of `url`. If that opens the breaker, returns for how long.
     pub fn fail(
         &mut self,
         now: Moment,

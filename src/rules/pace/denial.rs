@@ -1,4 +1,4 @@
-//! Why a host's queue turns a request away, and how that is put to the client.
+//! Why a host's queue refuses a request, and the message that the client gets.
 
 use std::time::Duration;
 
@@ -10,8 +10,11 @@ use crate::support::time::Until;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum DenialCause {
     Paused,
+    /// The host's breaker has tripped.
     Failing,
+    /// The fleet's store can't be reached, so no turn can be agreed.
     StoreDown,
+    /// The host is healthy, but no turn came within the request's `max_wait`.
     WaitExceeded,
     QueueFull,
 }
@@ -20,7 +23,7 @@ pub enum DenialCause {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Denial {
     pub cause: DenialCause,
-    /// When a new request could expect one.
+    /// An estimate of how long it will be until a new request could get a turn.
     pub retry_after: Duration,
 }
 

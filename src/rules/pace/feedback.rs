@@ -1,4 +1,5 @@
-//! What the end of an attempt does to its host's history. Pure: time is an argument.
+//! Applies the result of an attempt to its host's [`History`]: the quota, the pause, the adaptive
+//! gaps and the breaker.
 
 use std::time::Duration;
 
@@ -12,44 +13,54 @@ use crate::rules::policy::{BackoffPolicy, SitePolicy};
 use crate::support::duration;
 use crate::support::time::Moment;
 
-/// How many 403s in a row suggest that a site wants us gone.
+/// After this many 403s in a row, the operator is warned that the site may want us to stop.
 pub const FORBIDDEN_STREAK: u32 = 20;
+/// The limit on the gap that `pace.latency_factor` derives from a response time.
 const MAX_LATENCY_GAP: Duration = Duration::from_secs(30);
 
+/// The result of an attempt, as the caller reports it.
 #[derive(Debug, Clone, Copy)]
 pub struct Feedback {
     pub signals: ResponseSignals,
-    /// Whether a 429 or 503 that names no time pauses the host.
+    /// Whether a 429 or 503 without `Retry-After` may pause the host.
     pub may_pause: bool,
     pub jitter: Jitter,
 }
 
-/// How the attempt stood among the others.
+/// What the attempt's lease knew about it.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct AttemptContext {
-    /// None for robots.txt.
+    /// The page's URL. None for a fetch of robots.txt.
     pub page: Option<UrlKey>,
     pub is_probe: bool,
-    /// It went out before the latest pause began, and so belongs to that.
+    /// Whether the request was already in flight when the latest pause began. Its response then
+    /// belongs to the same incident, and neither escalates nor resets the backoff.
     pub predates_pause: bool,
     pub sent: Option<Moment>,
-    /// The gap that the settings and robots.txt gave it.
     pub base_gap: Duration,
-    /// Other requests that the site has yet to answer.
+    /// How many other requests the site has yet to answer. Counted only if the response has
+    /// rate-limit headers.
     pub unanswered: usize,
 }
 
-/// What a report changed that the operator should hear of.
+/// The changes that an attempt caused and that are worth logging.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct HostEvents {
+    /// A pause of this length began, or a pause was much extended.
     pub paused: Option<(PauseCause, Duration)>,
+    /// The learned gap was widened to this.
     pub learned: Option<Duration>,
+    /// The breaker opened for this long.
     pub breaker_opened: Option<Duration>,
+    /// A probe succeeded.
     pub breaker_closed: bool,
+    /// The run of 403s has just reached [`FORBIDDEN_STREAK`].
     pub forbidden_streak: bool,
 }
 
 impl History {
+    /// Applies the result of one attempt. A fetch of robots.txt can update the quota and pause the
+    /// host; only a page affects the learned gap, the latency gap and the breaker.
     pub fn record(
         &mut self,
         now: Moment,
@@ -115,7 +126,8 @@ impl History {
         events
     }
 
-    /// The pause that the report asks for, if it does.
+    /// The cause and length of the pause that a response calls for, if any. A 429 or 503 without
+    /// `Retry-After` also counts as a strike, which doubles the next such pause.
     fn requested_pause(
         &mut self,
         now: Moment,
@@ -129,6 +141,7 @@ impl History {
             retry_after,
         } = outcome
         else {
+            // Any other response pauses the host only if it says that the quota is used up.
             feedback.signals.allowance?.pause()?;
             let until_reset = self.adaptive_gaps.as_ref()?.quota.resets_at() - now;
             return Some((PauseCause::RateLimit, until_reset));
@@ -148,7 +161,7 @@ impl History {
         Some((PauseCause::Status(status.as_u16()), length))
     }
 
-    /// Pauses the host, and says whether that is worth telling.
+    /// Pauses the host, and returns whether the change is worth logging.
     fn apply_pause(
         &mut self,
         now: Moment,
@@ -156,7 +169,8 @@ impl History {
         cause: PauseCause,
         predates_pause: bool,
     ) -> bool {
-        // Stragglers prolong a pause by moments; one that does so by much is news of its own.
+        // Responses to requests that predate the pause usually extend it only slightly. They are
+        // logged only if they extend it by much.
         let extension = (now + length) - self.pause.until.max(now);
         self.pause(now, length, cause);
         self.failures.incidents = self
@@ -166,7 +180,8 @@ impl History {
         !extension.is_zero() && (!predates_pause || extension > length / 2)
     }
 
-    /// Returns the learnt gap, if the answer widened it.
+    /// Updates the latency gap and the learned gap. Returns the learned gap if a 429 has widened it
+    /// beyond the base gap.
     fn adapt_gaps(
         &mut self,
         now: Moment,

@@ -1,6 +1,5 @@
-//! The part of a host's state that outlives a request, and so is stored and shared. Pure.
-//!
-//! Its JSON is a stored format: a field may be added, but none renamed or removed.
+//! The part of a host's state that outlives a request, and so is stored on disk and shared between
+//! replicas. Its JSON is the [stored format](super#the-stored-format).
 
 use std::time::Duration;
 
@@ -11,55 +10,66 @@ use super::adaptive_gaps::AdaptiveGaps;
 use super::breaker::Breaker;
 use crate::support::time::{ClockOffset, Moment};
 
-/// Requests at a gap up to this leave no trace on disk. After a crash, every host waits one.
+/// Requests at a gap up to this are not written to disk, which saves a write for each. To make up
+/// for that, every host waits one gap, up to this long, after a crash.
 pub const BRIEF_GAP: Duration = Duration::from_secs(10);
 
+/// What has happened on one host. A time of [`Moment::EPOCH`] means "never".
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct History {
+    /// When the last page was sent.
     #[serde(rename = "last_start")]
     pub last_start: Moment,
+    /// When the last page's attempt ended.
     #[serde(rename = "last_end")]
     pub last_end: Moment,
-    /// The gap of the last page, which is how long an idle host must be remembered.
+    /// The base gap of the last page. An idle host must be remembered at least that long.
     #[serde(rename = "last_gap")]
     pub last_gap: Duration,
-    /// Until then, requests at a brief gap may have gone unrecorded.
+    /// Requests may have been sent up to this time without being recorded, because of a crash or a
+    /// store outage. See [`BRIEF_GAP`].
     #[serde(rename = "blind_until")]
     pub unrecorded_until: Moment,
-    /// What robots.txt asks of the top-level identity. It is only shown.
+    /// The gap that robots.txt asks of the top-level identity. It is for display only: each request
+    /// carries its own base gap.
     #[serde(rename = "asked")]
     pub asked: Gap,
     #[serde(rename = "pause")]
     pub pause: Pause,
-    /// When an operator last reopened the host.
+    /// When an operator last reopened the host. A merge drops pauses that began earlier.
     #[serde(rename = "resumed")]
     pub resumed: Moment,
     #[serde(rename = "conduct")]
     pub failures: FailureState,
-    /// Most hosts never give any.
+    /// Optional and boxed to save memory, since most hosts never need any.
     #[serde(rename = "advice", skip_serializing_if = "Option::is_none")]
     pub adaptive_gaps: Option<Box<AdaptiveGaps>>,
 }
 
-/// What the host's answers have added up to.
+/// The counts of a host's recent failures and pauses.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct FailureState {
+    /// When a response or an operator last updated this. In a merge the later state wins.
     #[serde(rename = "revised")]
     pub revised: Moment,
-    /// Counts pauses. An answer to a request sent before the latest one belongs to it.
+    /// A running count of pauses. It shows whether a request was sent before the latest pause, in
+    /// which case its response belongs to that same incident.
     #[serde(rename = "incidents")]
     pub incidents: u64,
-    /// Pauses since the last success that named no time, after 429s and after 503s.
+    /// How many pauses without `Retry-After` there have been since the last success: at index 0
+    /// after 429s, and at index 1 after 503s. Each one doubles the next pause of its kind.
     #[serde(rename = "strikes")]
     pub strikes: [u32; 2],
+    /// How many pages in a row got a 403.
     #[serde(rename = "forbidden_streak")]
     pub forbidden_streak: u32,
     #[serde(rename = "breaker")]
     pub breaker: Breaker,
 }
 
+/// The host's latest pause, which may have ended.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pause {
     #[serde(rename = "since")]
@@ -75,13 +85,15 @@ pub enum PauseCause {
     #[default]
     #[serde(rename = "operator")]
     Operator,
+    /// The host answered with this status, a 429 or a 503.
     #[serde(rename = "status")]
     Status(u16),
-    /// Its rate-limit headers say that the quota is spent.
+    /// The host's rate-limit headers say that the quota is used up.
     #[serde(rename = "rate_limit")]
     RateLimit,
 }
 
+/// A gap and its reason. Gaps are ordered by length first, so `max` picks the longest.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Gap {
     #[serde(rename = "length")]
@@ -92,17 +104,23 @@ pub struct Gap {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum GapSource {
+    /// The `pace.delay` setting.
     #[default]
     #[serde(rename = "delay")]
     Delay,
+    /// Request-rate in robots.txt.
     #[serde(rename = "request_rate")]
     RequestRate,
+    /// Crawl-delay in robots.txt.
     #[serde(rename = "crawl_delay")]
     CrawlDelay,
+    /// The host's 429s.
     #[serde(rename = "learnt")]
     Learned,
+    /// The host's rate-limit headers.
     #[serde(rename = "rate_limit")]
     RateLimit,
+    /// The host's last response time, times `pace.latency_factor`.
     #[serde(rename = "latency")]
     Latency,
 }
@@ -113,7 +131,7 @@ impl History {
         self.pause.until.max(self.failures.breaker.open_until())
     }
 
-    /// The gap that the host's answers call for after a request at `last`.
+    /// The longest adaptive gap, measured from `last`: the start or the end of the last page.
     pub fn adaptive_gap(&self, last: Moment) -> Gap {
         self.adaptive_gaps
             .as_ref()
@@ -121,17 +139,19 @@ impl History {
             .unwrap_or_default()
     }
 
-    /// The gap that runs since the last page.
+    /// The gap that applies after the last page: its base gap, or an adaptive gap if that is
+    /// longer.
     pub fn running_gap(&self) -> Duration {
         self.last_gap.max(self.adaptive_gap(self.last_end).length)
     }
 
-    /// From when forgetting it would break no promise.
+    /// When the gap, the pause and the open breaker have all ended. From then on, forgetting the
+    /// host can't make a request go too early.
     pub fn obligations_end(&self) -> Moment {
         self.closed_until().max(self.last_end + self.running_gap())
     }
 
-    /// Until when it says anything, what was learnt included.
+    /// Like [`Self::obligations_end`], but also waits for the learned gap to expire.
     pub fn worth_keeping_until(&self) -> Moment {
         self.obligations_end().max(self.learned_gap_expires())
     }
@@ -144,12 +164,12 @@ impl History {
             })
     }
 
-    /// How long a store keeps it.
+    /// The time to live of this history in a store.
     pub fn keep_for(&self, now: Moment) -> Duration {
         (self.worth_keeping_until() - now).max(self.last_gap) + IDLE_RETENTION
     }
 
-    /// Of overlapping pauses, the later end holds.
+    /// Pauses the host, unless it is already paused for longer.
     pub fn pause(&mut self, now: Moment, length: Duration, cause: PauseCause) {
         if now + length > self.pause.until {
             self.pause = Pause {
@@ -160,6 +180,7 @@ impl History {
         }
     }
 
+    /// An operator's override: ends the pause, and resets the strikes, the breaker and the quota.
     pub fn resume(&mut self, now: Moment) {
         self.pause = Pause::default();
         self.resumed = now;
@@ -171,8 +192,10 @@ impl History {
         }
     }
 
-    /// Takes in another account of the same host. No wait that either knows of is lost, unless an
-    /// operator has ended it since. Taking in the same account twice changes nothing.
+    /// Merges in another history of the same host, such as another replica's.
+    ///
+    /// No wait that either one knows of is lost, unless an operator has ended it since. Merging the
+    /// same history twice changes nothing.
     pub fn merge(&mut self, mut other: Self) {
         if other.last_end > self.last_end {
             self.last_end = other.last_end;
@@ -203,7 +226,8 @@ impl History {
         let newer = &mut self.failures;
         let older = other.failures;
         newer.incidents = newer.incidents.max(older.incidents);
-        // The newer answer came while the older breaker was open, so it was a straggler's.
+        // If the newer response arrived while the older breaker was open, its request was already
+        // in flight when that breaker opened, and must not close it.
         let is_older_open_longer =
             older.breaker.open_until() > newer.revised.max(newer.breaker.open_until());
         if is_older_open_longer && older.revised >= self.resumed {
@@ -211,7 +235,7 @@ impl History {
         }
     }
 
-    /// The same history on another clock.
+    /// The same history with its times converted to another clock.
     pub fn shifted(mut self, offset: ClockOffset) -> Self {
         let own = [
             &mut self.last_start,

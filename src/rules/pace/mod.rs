@@ -1,4 +1,38 @@
 //! Pacing: when a host may be sent its next request, and whose request that is.
+//!
+//! # Terms
+//!
+//! - A **host** is whatever shares one pace: a host name, or a group of them (see
+//!   [`PaceKey`](super::pace_key::PaceKey)).
+//! - A **page** is any request but our own fetch of robots.txt. An **attempt** is one try at
+//!   sending a request.
+//! - The **gap** is the least time between two requests to a host. With a concurrency of 1 it runs
+//!   from the end of one response to the start of the next request; with more, from start to start.
+//!   The **base gap** comes from the settings and robots.txt. The **adaptive gaps** come from the
+//!   host's responses. The longest of them all applies.
+//! - A **turn** is permission to make one attempt. A request waits for it in the host's queue,
+//!   where it is said to be **held**, and where a **ticket** identifies it.
+//! - A **lease** tracks a turn from when it is granted until the response ends, and takes up one of
+//!   the host's concurrency slots for that time.
+//! - A **pause** is a time in which the host gets no requests, because it asked for that (with a
+//!   429, a 503 or a used-up quota) or because an operator did.
+//! - The **breaker** is a circuit breaker, which *opens* when many URLs fail. When its time is up,
+//!   a single request, the **probe**, tests whether the host has recovered.
+//! - A host is **closed** while it is paused or its breaker is open. Mind the two senses: an open
+//!   breaker means a closed host.
+//!
+//! # Where things are
+//!
+//! [`state`] decides whether a host can take a request now, [`queue`] picks the request, and
+//! [`request`] follows one request through its waits and retries. Each response is classified by
+//! [`outcome`], and [`feedback`] applies it to the host's [`history`]. [`fleet`] extends all this
+//! to several processes.
+//!
+//! # The stored format
+//!
+//! The types that derive `Serialize` are written to disk, and shared between replicas that may run
+//! different versions. Their explicit `#[serde(rename)]` names are the stored format, so Rust names
+//! can change freely. A stored field may be added, but none renamed or removed.
 
 mod adaptive_gaps;
 mod breaker;
@@ -29,5 +63,6 @@ pub use self::state::Purpose;
 pub use self::url_key::UrlKey;
 use crate::support::duration::HOUR;
 
-/// How long an idle host's strikes and successes are remembered while there is room.
+/// How long an idle host's failure counts and past successes are remembered, unless its memory is
+/// needed sooner.
 pub const IDLE_RETENTION: Duration = HOUR;

@@ -1,4 +1,4 @@
-//! What a site's answer means for its pace and for the request that drew it.
+//! Classifies a site's response, for the host's pace and for the retry rules.
 
 use std::time::{Duration, SystemTime};
 
@@ -11,21 +11,24 @@ use crate::rules::challenge::is_challenge;
 use crate::rules::policy::BackoffPolicy;
 use crate::support::duration::doubled;
 
-/// All that an attempt says about its host.
+/// All that one attempt says about its host.
 #[derive(Debug, Clone, Copy)]
 pub struct ResponseSignals {
     pub outcome: Outcome,
+    /// The quota in the response's rate-limit headers, if it has any.
     pub allowance: Option<Allowance>,
 }
 
 impl ResponseSignals {
-    /// `now` stands in for the response's Date when it has none.
+    /// Reads a response's head. `now` is used in place of its `Date` if it has none.
     pub fn of(status: StatusCode, headers: &HeaderMap, now: SystemTime) -> Self {
         let mut outcome = Outcome::of(status, headers, now);
         let mut allowance = Allowance::of(headers, now);
         if let Outcome::Throttled { retry_after, .. } | Outcome::Challenge { retry_after, .. } =
             &mut outcome
         {
+            // `Retry-After` overrides the rate-limit headers. Without it, the reset of a used-up
+            // quota says how long to wait.
             allowance.take_if(|_| retry_after.is_some());
             *retry_after = retry_after.or(allowance.and_then(Allowance::pause));
         }
@@ -42,23 +45,24 @@ impl From<Outcome> for ResponseSignals {
     }
 }
 
+/// The kind of result that an attempt had.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Outcome {
-    /// Any answer but 429, 5xx and a challenge.
+    /// Any response but a 429, a 5xx or a challenge. A 404 is a success: the host is working.
     Success(StatusCode),
-    /// 429 or 503: the site asks for a rest.
+    /// A 429 or 503: the site asks us to back off.
     Throttled {
         status: StatusCode,
         retry_after: Option<Duration>,
     },
-    /// The site wants proof of a browser, which it won't get.
+    /// A bot challenge: the site wants proof of a browser, which we never give.
     Challenge {
         status: StatusCode,
         retry_after: Option<Duration>,
     },
-    /// A failure that may pass: 500, 502, 504, or a connection that could not be had or kept.
+    /// A failure that may be temporary: a 500, 502 or 504, or a failed or lost connection.
     Transient,
-    /// A failure that another try would only repeat: a timeout, a bad certificate, other 5xx.
+    /// A failure that a retry would only repeat: a timeout, a bad certificate, or any other 5xx.
     Lasting,
 }
 
@@ -79,7 +83,8 @@ impl Outcome {
         }
     }
 
-    /// A challenge with the status of a call for rest is that too.
+    /// Converts a challenge with status 429 or 503 to [`Self::Throttled`], because it also pauses
+    /// the host. Any other outcome is returned as it is.
     pub fn as_throttled(self) -> Self {
         match self {
             Self::Challenge {
@@ -93,7 +98,8 @@ impl Outcome {
         }
     }
 
-    /// Whether this is a sign of a broken site, not of a working one that is busy.
+    /// Whether this counts toward the breaker. It does if it suggests that the site is broken,
+    /// rather than working but busy.
     pub fn is_failure(self) -> bool {
         match self {
             Self::Success(_) => false,
@@ -105,7 +111,8 @@ impl Outcome {
         }
     }
 
-    /// How long to wait when the site named no time and this has happened `before` times already.
+    /// The exponential backoff for a result without `Retry-After`. `repeats` is how many times in a
+    /// row it has happened before.
     pub fn backoff(self, policy: &BackoffPolicy, repeats: u32, jitter: Jitter) -> Duration {
         let wait = if self.is_failure() {
             jitter.stretch(doubled(policy.initial, repeats))
@@ -116,7 +123,7 @@ impl Outcome {
     }
 }
 
-/// Up to a tenth more, so that requests that failed together don't return together.
+/// Lengthens a wait by up to a tenth, so that requests that failed together don't retry together.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Jitter(u8);
 

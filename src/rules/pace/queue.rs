@@ -1,5 +1,4 @@
-//! The requests held for one host: which goes next, and which has waited long enough.
-//! Pure: time is an argument.
+//! The requests held for one host: which gets the next turn, and which must be refused.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Deref, DerefMut};
@@ -12,31 +11,41 @@ use super::state::{HostState, LeaseId, Pace, Purpose, Share};
 use crate::rules::policy::SitePolicy;
 use crate::support::time::Moment;
 
-/// A request's place in arrival order. It keeps it across retries.
+/// Identifies a request in its host's queue. Ids rise in arrival order, and a request keeps its id
+/// across retries.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct TicketId(u64);
 
+/// A waiter's priority. Earlier variants are served first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rank {
+    /// A fetch of robots.txt, which other requests are waiting for.
     Robots,
-    /// A retry after the site asked for a pause.
+    /// A retry after the site asked for a pause, or a request whose claim in a fleet has failed.
     First,
+    /// An ordinary request. These are served round-robin among clients.
     InTurn,
 }
 
+/// What the queue knows about one held request.
 #[derive(Debug, Clone)]
 pub struct Waiter {
+    /// The key for round-robin scheduling among a host's clients.
     pub fairness_key: Arc<str>,
     pub endpoint: Endpoint,
     pub purpose: Purpose,
     pub policy: Arc<SitePolicy>,
     pub rank: Rank,
-    /// Unknown until robots.txt has judged the request. Till then it only keeps its place.
+    /// The base gap. None until robots.txt has allowed the request; until then the request keeps
+    /// its place but gets no turn.
     pub gap: Option<Duration>,
     pub arrived: Moment,
+    /// The request gets no turn before this, because of its own backoff or a Visit-time.
     pub not_before: Moment,
+    /// The request is refused if it has had no turn by then.
     pub deadline: Moment,
-    /// It has an answer to fall back on, so it leaves as soon as waiting is seen to be in vain.
+    /// Whether an earlier attempt's result can be given to the client. Such a request is refused as
+    /// soon as it is clear that no turn will come in time, instead of at its deadline.
     pub has_fallback: bool,
 }
 
@@ -53,17 +62,20 @@ impl Waiter {
     }
 }
 
+/// How a wait ends: with a lease, or with the reason why there is none.
 pub type Decision = Result<LeaseId, Denial>;
 
-/// A queue that takes no room while it is empty, as most hosts' are.
+/// A [`Queue`] that is allocated only while it is needed, since most hosts' queues are empty.
 #[derive(Debug, Default)]
 pub struct LazyQueue {
+    /// How many tickets have been issued. It outlives the queue, so that no id is used twice.
     issued: u64,
     queue: Option<Box<Queue>>,
 }
 
 impl LazyQueue {
-    /// Gives a new request its place, if there is room for it.
+    /// Issues a ticket for a new request, unless the queue is full. Fetches of robots.txt are
+    /// exempt from the limit.
     pub fn admit(
         &mut self,
         now: Moment,
@@ -80,6 +92,7 @@ impl LazyQueue {
         Ok(TicketId(self.issued))
     }
 
+    /// The queue, if it is allocated. Unlike `deref_mut`, this never allocates.
     pub fn in_use(&mut self) -> Option<&mut Queue> {
         self.queue.as_deref_mut()
     }
@@ -111,14 +124,21 @@ impl DerefMut for LazyQueue {
     }
 }
 
+/// The held requests, with indexes that find the next to serve and the next to refuse.
+///
+/// Each waiter is in exactly one of `delayed`, `priority` and `round_robin`.
 #[derive(Debug, Default)]
 pub struct Queue {
     waiters: BTreeMap<TicketId, Waiter>,
-    /// Each waiter is in one of these three.
+    /// Waiters whose `not_before` has not come yet, ordered by that time.
     delayed: BTreeSet<(Moment, TicketId)>,
+    /// Ready waiters that rank above [`Rank::InTurn`].
     priority: BTreeSet<(Rank, TicketId)>,
+    /// All other ready waiters.
     round_robin: RoundRobin,
+    /// Every waiter, ordered by its deadline.
     deadlines: BTreeSet<(Moment, TicketId)>,
+    /// The waiters with [`Waiter::has_fallback`], ordered by deadline.
     fallback_deadlines: BTreeSet<(Moment, TicketId)>,
 }
 
@@ -131,7 +151,7 @@ impl Queue {
         self.waiters.len()
     }
 
-    /// Holds a request, or changes the terms on which it is held.
+    /// Holds a request. If it is held already, `waiter` replaces its details.
     pub fn hold(&mut self, now: Moment, id: TicketId, waiter: Waiter) {
         self.remove(id);
         self.deadlines.insert((waiter.deadline, id));
@@ -160,7 +180,9 @@ impl Queue {
         Some(waiter)
     }
 
-    /// Decides all that can be decided now, and says when time alone next changes something.
+    /// Grants and refuses all that is due now, calling `decide` for each request that it removes.
+    ///
+    /// Returns when to call it again if nothing else happens, or None if the queue is empty.
     pub fn dispatch(
         &mut self,
         now: Moment,
@@ -224,11 +246,13 @@ impl Queue {
         Some((id, waiter, lease))
     }
 
-    /// Who goes next, while the host is open.
+    /// The waiter that gets the next turn. None while the host is closed.
     fn next(&self, now: Moment, host: &HostState) -> Option<(TicketId, &Waiter)> {
         (now >= host.closed_until()).then(|| self.first_in_turn(host))?
     }
 
+    /// The waiter that gets the next turn once the host is open and free. Only waiters that
+    /// robots.txt has allowed are considered.
     pub fn first_in_turn(&self, host: &HostState) -> Option<(TicketId, &Waiter)> {
         let is_allowed = |id| self.waiters[&id].gap.is_some();
         let first_where = |wanted: &dyn Fn(TicketId) -> bool| {
@@ -237,7 +261,8 @@ impl Queue {
                 .find(|id| is_allowed(*id) && wanted(*id))
                 .or_else(|| self.round_robin.next(is_allowed, wanted))
         };
-        // A URL that is broken in itself would keep a healthy host closed for ever.
+        // Prefer to probe with a URL that hasn't failed yet. One that is broken in itself would
+        // keep a healthy host closed for ever.
         let is_good_probe = |id| match self.waiters[&id].purpose {
             Purpose::Robots => true,
             Purpose::Page(url) => !host.breaker().has_failed(url),
@@ -250,7 +275,8 @@ impl Queue {
         Some((id, &self.waiters[&id]))
     }
 
-    /// A waiter that is to be turned away now.
+    /// A waiter that must be refused now: its deadline has passed, it has a fallback and can't get
+    /// a turn in time, or the host is dead.
     fn next_to_refuse(&self, now: Moment, host: &HostState) -> Option<TicketId> {
         let is_due = |(moment, _): &(Moment, TicketId)| *moment <= now;
         let cannot_make_deadline =
@@ -267,22 +293,24 @@ impl Queue {
         found.map(|(_, id)| id)
     }
 
-    /// When the oldest waiter stops waiting for a dead host.
+    /// When the oldest waiter is refused because the host counts as dead. None if the breaker will
+    /// allow a probe by then. A pause is always waited out first.
     fn dead_host_deadline(&self, now: Moment, host: &HostState) -> Option<(Moment, TicketId)> {
         let dead_from = host.breaker().dead_from()?;
         let (id, waiter) = self.waiters.first_key_value()?;
-        // The short wait keeps a scraper from burning its whole list in a second.
+        // Wait briefly even so, or a scraper would run through its whole URL list in a second.
         let moment = (waiter.arrived + waiter.policy.backoff.initial)
             .max(dead_from)
             .max(host.paused_until());
         (moment.max(now) < host.breaker().open_until()).then_some((moment, *id))
     }
 
-    /// Whether an impatient waiter has any chance of a turn before its deadline.
+    /// Whether a waiter has any chance of a turn before its deadline.
     pub fn is_worth_waiting(host: &HostState, waiter: &Waiter) -> bool {
         waiter.earliest_start(host) <= waiter.deadline
     }
 
+    /// Says why `waiter` gets no turn, and estimates when a new request would get one.
     fn denial(&self, now: Moment, host: &HostState, waiter: &Waiter) -> Denial {
         let opens_in = waiter.earliest_start(host) - now;
         let (cause, retry_after) = if now < host.paused_until() {
@@ -301,6 +329,7 @@ impl Queue {
         Denial { cause, retry_after }
     }
 
+    /// Makes a waiter whose `not_before` has come eligible for a turn.
     fn mark_ready(&mut self, id: TicketId) {
         let waiter = &self.waiters[&id];
         if waiter.rank == Rank::InTurn {

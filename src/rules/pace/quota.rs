@@ -1,4 +1,7 @@
-//! The quota that a site advertises in its rate-limit headers, and the gap that keeps within it. Pure.
+//! Reads a site's rate-limit headers, and works out the gap that keeps within its quota.
+//!
+//! An [`Allowance`] is what one response advertises. [`Quota`] is our running estimate, which also
+//! counts the requests that have been sent since.
 
 use std::time::{Duration, SystemTime};
 
@@ -9,21 +12,25 @@ use crate::support::duration;
 use crate::support::http::date;
 use crate::support::time::Moment;
 
-/// A reset of this much or more is a date, in seconds and in milliseconds since the epoch.
+/// A reset of at least this much is a Unix time in seconds, not a wait.
 const MIN_EPOCH_SECONDS: Duration = Duration::from_secs(1_000_000_000);
+/// A reset of at least this much is a Unix time in milliseconds.
 const MIN_EPOCH_MILLIS: Duration = Duration::from_secs(1_000_000_000_000);
-/// Resets are mostly rounded to this.
+/// Most sites round their reset to a whole second, so it may be wrong by this much.
 const ROUNDING: Duration = Duration::from_secs(1);
 
-/// What one response says.
+/// The quota that one response advertises.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Allowance {
+    /// How many more requests the site allows before the reset.
     pub remaining: u32,
+    /// How long it is until the quota is renewed.
     pub reset: Duration,
 }
 
 impl Allowance {
-    /// The strictest, in any dialect. `now` stands in for the response's Date when it has none.
+    /// The strictest quota in the headers, in any dialect that docs/listening.md lists. `now` is
+    /// used in place of the response's `Date` if it has none.
     pub fn of(headers: &HeaderMap, now: SystemTime) -> Option<Self> {
         let is_rate_limit_header =
             |name: &str| name.starts_with("ratelimit") || name.starts_with("x-rate");
@@ -34,7 +41,7 @@ impl Allowance {
             return None;
         }
         let text = |name: &str| headers.get(name)?.to_str().ok();
-        // A cache's copy tells of somebody else's quota.
+        // A response from a cache describes the quota of whoever first fetched it.
         if text(header::AGE.as_str())
             .and_then(duration::seconds)
             .is_some_and(|age| !age.is_zero())
@@ -55,7 +62,8 @@ impl Allowance {
             if let (Some(remaining), Some(reset)) =
                 (part("remaining"), part("reset-after").or(part("reset")))
             {
-                // Some sites list a value for each of their policies; a date has a comma too.
+                // Some sites list one value for each of their policies, with commas. A date has a
+                // comma too, so the values are read both whole and split.
                 found.extend(read(remaining, reset));
                 found.extend(
                     remaining
@@ -75,6 +83,7 @@ impl Allowance {
             found.extend(pair(value, "remaining", "reset"));
             found.extend(value.split(',').filter_map(|policy| pair(policy, "r", "t")));
         }
+        // A used-up quota is the strictest, and after that the one that needs the longest gap.
         found.into_iter().max_by_key(|allowance| {
             (
                 allowance.remaining == 0,
@@ -83,9 +92,9 @@ impl Allowance {
         })
     }
 
-    /// How long the site wants to hear nothing, if the quota is spent.
+    /// How long to pause the host, if the quota is used up.
     pub fn pause(self) -> Option<Duration> {
-        // No wait at all is a fraction of a second, rounded down.
+        // A reset of zero means a fraction of a second that was rounded down.
         (self.remaining == 0).then_some(if self.reset.is_zero() {
             ROUNDING
         } else {
@@ -94,6 +103,7 @@ impl Allowance {
     }
 }
 
+/// The value of `name=value` in a list that is separated by commas or semicolons.
 fn parameter<'a>(text: &'a str, name: &str) -> Option<&'a str> {
     let mut pairs = text
         .split([',', ';'])
@@ -103,12 +113,13 @@ fn parameter<'a>(text: &'a str, name: &str) -> Option<&'a str> {
         .map(|(_, value)| value)
 }
 
-/// Sites also write `598.0`, and `-1` for no limit.
+/// Reads a count of requests. Sites also write `598.0`, and `-1` for no limit, which gives None.
 fn parse_remaining(text: &str) -> Option<u32> {
     let whole = duration::seconds(text.trim())?.as_secs();
     Some(whole.try_into().unwrap_or(u32::MAX))
 }
 
+/// Reads a reset, which may be a wait, a Unix time or a date, as a wait from `now`.
 fn parse_reset(text: &str, now: SystemTime) -> Option<Duration> {
     let since_epoch = |time: SystemTime| time.duration_since(SystemTime::UNIX_EPOCH).ok();
     let date = match duration::parse(text) {
@@ -120,7 +131,7 @@ fn parse_reset(text: &str, now: SystemTime) -> Option<Duration> {
     Some(date.saturating_sub(since_epoch(now)?))
 }
 
-/// The gap at which `requests` fit inside `time`.
+/// The gap that spreads `requests` evenly over `time`, with the last one before its end.
 fn spread(time: Duration, requests: u32) -> Duration {
     time / requests.saturating_add(1)
 }
@@ -137,25 +148,28 @@ enum Rounding {
     Down,
 }
 
-/// What an answer says of the quota.
+/// What one attempt tells us about the quota.
 #[derive(Debug, Clone, Copy)]
 pub struct QuotaObservation {
     pub allowance: Option<Allowance>,
     pub is_429: bool,
-    /// When its request went out.
+    /// When the request was sent.
     pub sent: Moment,
-    /// Requests in flight, which the site may have yet to count.
+    /// How many other requests are in flight. The site may not have counted them yet.
     pub in_flight: usize,
 }
 
-/// What the responses so far add up to. Part of a stored format.
+/// Our estimate of the host's current quota. Part of the stored format.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Quota {
+    /// When this last changed. In a merge the later estimate wins.
     #[serde(rename = "revised")]
     pub revised: Moment,
+    /// How many more requests may be sent before `until`.
     #[serde(rename = "left")]
     left: u32,
+    /// When the quota resets. [`Moment::EPOCH`] if no quota is known.
     #[serde(rename = "until")]
     until: Moment,
     #[serde(rename = "rounding")]
@@ -168,14 +182,16 @@ impl Quota {
         let time = self.until - last;
         match (self.rounding, self.left) {
             (_, 0) => time,
-            // One request is saved for the reset itself, to see without a 429 whether it is on time.
+            // The last request is timed for the reset itself. Its response shows which way the site
+            // rounds, without risking a 429.
             (Rounding::Unknown, left) => time / left,
-            // The true reset may be that much earlier, and what is left of the quota then is lost.
+            // The true reset may be up to a second earlier, and any quota that is unused by then is
+            // lost, so aim to use it up a second early.
             (_, left) => spread(time.saturating_sub(ROUNDING), left),
         }
     }
 
-    /// Whether a request at `last` came after the reset of the last quota that was named.
+    /// Whether a quota is known, and `last` is at or after its reset.
     pub fn has_lapsed(&self, last: Moment) -> bool {
         self.until != Moment::EPOCH && last >= self.until
     }
@@ -184,6 +200,7 @@ impl Quota {
         self.until
     }
 
+    /// Counts a request that has just been sent against the quota.
     pub fn spend(&mut self, now: Moment) {
         if now < self.until {
             self.left = self.left.saturating_sub(1);
@@ -191,6 +208,7 @@ impl Quota {
         }
     }
 
+    /// Updates the estimate from the result of one attempt.
     pub fn observe(&mut self, now: Moment, observation: QuotaObservation) {
         let QuotaObservation {
             allowance,
@@ -198,6 +216,8 @@ impl Quota {
             sent,
             in_flight,
         } = observation;
+        // A request sent within a second after the advertised reset tests the rounding. If the site
+        // still counted it against the old quota, the site rounds down.
         let was_sent_at_reset = self.has_lapsed(sent) && sent < self.until + ROUNDING;
         if was_sent_at_reset {
             if is_429 || allowance.is_some_and(|allowance| allowance.remaining < self.left) {
@@ -225,7 +245,7 @@ impl Quota {
             && until <= self.until + ROUNDING
             && remaining as usize <= in_flight.saturating_add(self.left as usize);
         if is_same_window && !is_429 {
-            // Each is rounded up by now, so the earliest is nearest to the truth.
+            // With the margin, no reported reset is too early, so the earliest is the most exact.
             until = until.min(self.until);
         }
         self.left = remaining.saturating_sub(in_flight.try_into().unwrap_or(u32::MAX));
@@ -233,12 +253,14 @@ impl Quota {
         self.revised = now;
     }
 
+    /// Drops the estimate, but keeps what is known about the site's rounding.
     pub fn forget(&mut self, now: Moment) {
         self.left = 0;
         self.until = Moment::EPOCH;
         self.revised = now;
     }
 
+    /// Every time that this holds, for converting to another clock.
     pub fn moments(&mut self) -> [&mut Moment; 2] {
         [&mut self.revised, &mut self.until]
     }
@@ -248,7 +270,7 @@ impl Quota {
 mod tests {
     use super::*;
 
-    /// At 1,800,000,000 by the site's clock, and an hour earlier by ours.
+    /// Reads `lines` at Unix time 1,800,000,000 by the site's clock, and an hour earlier by ours.
     fn read(lines: &str) -> Option<(u32, f64)> {
         let lines = format!("Date: Fri, 15 Jan 2027 08:00:00 GMT\n{lines}");
         let ours = SystemTime::UNIX_EPOCH + Duration::from_hours(499_999);

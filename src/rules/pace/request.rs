@@ -25,7 +25,8 @@ pub struct QueueRequest<'a> {
     pub policy: Arc<SitePolicy>,
     /// How long it may be held in all, over all of its attempts.
     pub max_wait: Duration,
-    /// None until robots.txt has allowed the request. Until then it keeps its place, but gets no turn.
+    /// None until robots.txt has allowed the request. Until then it keeps its place, but gets no
+    /// turn.
     pub timing: Option<RobotsTiming>,
 }
 
@@ -152,7 +153,7 @@ impl PacedRequest {
             self.waiter.rank = rank;
             self.waiter.has_fallback = true;
         }
-        // The gap starts only when the lease is given back, so the host's state doesn't show it yet.
+        // The gap starts only when the lease is released, so the host's state doesn't show it yet.
         let is_gap_too_long =
             self.pace().concurrency == 1 && now + host.gap(self.pace()) > self.waiter.deadline;
         let has_time = !is_gap_too_long && Queue::is_worth_waiting(host, &self.waiter);

@@ -62,7 +62,8 @@ impl Replay<'_> {
         self.is_idempotent() || (is_unsent && self.body != BodyState::Consumed)
     }
 
-    /// With `replay_post`, the operator says that this site doesn't act on a POST that it answers with 429.
+    /// With `replay_post`, the operator says that this site doesn't act on a POST that it answers
+    /// with 429.
     fn is_safe_after_answer(self, outcome: Outcome, policy: &BackoffPolicy) -> bool {
         let is_buffered_post = self.body == BodyState::Buffered && self.method == Method::POST;
         let is_429 = matches!(

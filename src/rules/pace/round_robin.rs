@@ -1,4 +1,4 @@
-//! Whose turn it is: clients take turns, and each one's requests go in arrival order.
+//! Round-robin scheduling among a host's clients. Each client's requests go in arrival order.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -6,12 +6,13 @@ use std::sync::Arc;
 use super::queue::TicketId;
 use crate::rules::target::Scheme;
 
-/// Where on a host a request goes. Each has its own robots.txt, so none waits for another's.
+/// A scheme and port on the host. Each endpoint has its own robots.txt, so its requests are queued
+/// apart and never wait for another endpoint's file.
 pub type Endpoint = (Scheme, u16);
 
 #[derive(Debug, Default)]
 pub struct RoundRobin {
-    /// The next to be served is in front.
+    /// The clients that have requests waiting. The next to be served is in front.
     clients: VecDeque<ClientQueue>,
 }
 
@@ -59,7 +60,7 @@ impl RoundRobin {
         }
     }
 
-    /// Sends a client that has had its turn to the back.
+    /// Moves a client that has just had a turn to the back.
     pub fn served(&mut self, fairness_key: &str) {
         let client = self
             .position(fairness_key)
@@ -67,7 +68,10 @@ impl RoundRobin {
         self.clients.extend(client);
     }
 
-    /// The first `wanted` ticket in turn. None passes one of its own lane that isn't `ready`.
+    /// The first `wanted` ticket in serving order.
+    ///
+    /// A ticket that isn't `ready` blocks the later tickets of the same client and endpoint, which
+    /// keeps them in arrival order. One that is merely not `wanted` is skipped.
     pub fn next(
         &self,
         ready: impl Fn(TicketId) -> bool,

@@ -1,4 +1,8 @@
-//! What we owe one host: its gap, its pause and its breaker. Pure: time is an argument.
+//! Decides whether one host can take another request now, and tracks the leases that are out.
+//!
+//! A lease goes through these calls: [`HostState::acquire`], [`HostState::dial`],
+//! [`HostState::confirm`], [`HostState::written`], [`HostState::record`] and
+//! [`HostState::release`]. It may be released at any point on the way.
 
 use std::ops::AddAssign;
 use std::time::Duration;
@@ -12,18 +16,22 @@ use super::history::{BRIEF_GAP, History};
 use crate::rules::policy::SitePolicy;
 use crate::support::time::Moment;
 
-/// How long a response counts as in flight after its headers.
+/// How long a response counts as in flight after its headers arrive. The limit keeps a long
+/// download from blocking the host.
 const STREAMING_LIMIT: Duration = Duration::from_secs(30);
 
+/// The limits that the settings and robots.txt put on one request.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Pace {
+    /// The base gap. [`HostState::gap`] gives the gap that really applies.
     pub gap: Duration,
     pub concurrency: usize,
 }
 
+/// What a turn is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
-    /// Waits for the gap, but starts none.
+    /// A fetch of robots.txt. It waits for the gap but starts none, so a page can follow at once.
     Robots,
     Page(UrlKey),
 }
@@ -31,42 +39,49 @@ pub enum Purpose {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct LeaseId(u64);
 
+/// How far a lease's attempt has got. The stages are in order, and are compared with `<`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Stage {
-    /// The site has seen nothing, so giving the lease back costs no gap.
+    /// The site has seen nothing yet, so releasing the lease starts no gap.
     Granted,
+    /// A connection is being made or taken from the pool. The site may have noticed us.
     Dialling,
+    /// The request has been sent, and its response is awaited.
     Written,
+    /// The attempt's result has been recorded, and the body may still be arriving.
     Streaming {
+        /// When the lease ends even if the body has not. See [`STREAMING_LIMIT`].
         expires: Moment,
     },
 }
 
-/// The right to one attempt.
+/// A lease that has been granted and not yet released.
 #[derive(Debug, Clone)]
 struct LeaseState {
     id: LeaseId,
     purpose: Purpose,
     stage: Stage,
     is_probe: bool,
-    /// The count of incidents when its request went out.
+    /// The host's count of pauses when the request was sent. If the count is higher when the
+    /// response arrives, the request predates the latest pause.
     incidents_at_send: u64,
+    /// When the request was handed to its connection. See [`HostState::confirm`].
     sent: Option<Moment>,
-    /// The gap that the settings and robots.txt gave it.
     base_gap: Duration,
 }
 
-/// The requests that are out. Replicas share it, so it is a stored format.
+/// A summary of the leases that are out. Replicas share it, so it is part of the stored format.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Load {
     #[serde(rename = "in_flight")]
     pub in_flight: usize,
-    /// Whether a page has yet to reach the site.
+    /// Whether a page has a lease but has not been sent yet.
     #[serde(rename = "has_unwritten")]
     pub has_unwritten: bool,
     #[serde(rename = "has_probe")]
     pub has_probe: bool,
+    /// Whether robots.txt is being fetched.
     #[serde(rename = "has_robots")]
     pub has_robots: bool,
 }
@@ -80,22 +95,23 @@ impl AddAssign for Load {
     }
 }
 
-/// The other replicas of a fleet.
+/// What the other replicas of a fleet are doing on this host. Outside a fleet it is all zero.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Peers {
     pub load: Load,
-    /// How many of them have waited longer than we have.
+    /// How many of them have waited longer than we have, and so get a turn before us.
     pub ahead: usize,
 }
 
-/// How much of a host's pace is this process's to give out.
+/// How much of a host's pace this process may use.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Share {
-    /// An equal part among so many processes.
+    /// An equal part among this many processes that don't coordinate: the gap is multiplied by the
+    /// count, and the concurrency divided by it. The count is 1 outside a fleet.
     OneOf(u32),
-    /// Each turn that the fleet agrees to.
+    /// All of it, but each turn must be confirmed through the fleet's store.
     Agreed,
-    /// The fleet can't be asked.
+    /// None of it: the fleet's store is down or not yet trusted, so no turn is granted.
     Nothing,
 }
 
@@ -105,11 +121,13 @@ impl Default for Share {
     }
 }
 
+/// All that pacing knows about one host, apart from its queue.
 #[derive(Debug, Clone, Default)]
 pub struct HostState {
     pub peers: Peers,
     pub share: Share,
     leases: Vec<LeaseState>,
+    /// A running count, which gives each lease its id.
     leases_granted: u64,
     pub history: History,
 }
@@ -123,11 +141,13 @@ impl HostState {
         &self.history.failures.breaker
     }
 
+    /// The end of the pause or of the open breaker, whichever is later.
     pub fn closed_until(&self) -> Moment {
         self.history.closed_until()
     }
 
-    /// The gap that requests at this pace really keep.
+    /// The gap that really applies: the longest of the base gap and the adaptive gaps, multiplied
+    /// by the number of processes that split the pace.
     pub fn gap(&self, pace: Pace) -> Duration {
         let last = if pace.concurrency == 1 {
             self.history.last_end
@@ -139,27 +159,28 @@ impl HostState {
             .saturating_mul(self.share_count())
     }
 
-    /// No request starts before this. Requests in flight may push it further.
+    /// The earliest time at which the next request may start. Requests in flight may delay it.
     pub fn earliest_start(&self, pace: Pace) -> Moment {
         let gap = self.gap(pace);
         let gap_ends = if pace.concurrency == 1 {
             self.history.last_end + gap
         } else {
-            // Two requests may reach the site a little closer together than they left.
+            // Network jitter can bring two requests to the site closer together than they left.
             let margin = (gap / 20).min(Duration::from_millis(5));
             self.history.last_start + gap + margin
         };
+        // After a crash or a store outage, wait one gap in case a request was sent unrecorded.
         let unrecorded_gap_ends = self.history.unrecorded_until + gap.min(BRIEF_GAP);
         self.closed_until().max(gap_ends).max(unrecorded_gap_ends)
     }
 
-    /// Whether the requests in flight, and the replicas that go before us, leave room for another.
+    /// Whether the leases that are out, and the replicas ahead of us, leave room for another lease.
     fn has_room(&self, pace: Pace, purpose: Purpose) -> bool {
         let Peers {
             load: peer_load,
             ahead,
         } = self.peers;
-        // Until the site has named its next quota, one request finds out what it is.
+        // After the quota resets, a single request goes alone to learn what the new quota is.
         let awaits_new_quota = self
             .history
             .adaptive_gaps
@@ -178,16 +199,18 @@ impl HostState {
         if self.share == Share::Nothing || occupied >= concurrency {
             return false;
         }
-        // The gap must hold at the site, so it can't be measured until the last request is out.
+        // The gap must hold as the site sees it, so it can't start until the previous request has
+        // really been sent.
         let is_start_pending = || ahead > 0 || peer_load.has_unwritten || self.load().has_unwritten;
         let keeps_gap = self.gap(pace).is_zero() || !is_start_pending();
         let is_probing =
             self.breaker().is_tripped() && (peer_load.has_probe || self.load().has_probe);
-        // Another replica may be fetching the very file.
+        // Another replica may be fetching the same robots.txt, and will share its copy.
         let is_duplicate_fetch = purpose == Purpose::Robots && peer_load.has_robots;
         keeps_gap && !is_probing && !is_duplicate_fetch
     }
 
+    /// How many processes split the host's pace without coordinating.
     fn share_count(&self) -> u32 {
         match self.share {
             Share::OneOf(count) => count,
@@ -195,6 +218,7 @@ impl HostState {
         }
     }
 
+    /// Sums up this process's own leases.
     pub fn load(&self) -> Load {
         let mut load = Load::default();
         for lease in &self.leases {
@@ -209,7 +233,9 @@ impl HostState {
         load
     }
 
-    /// Grants only what is due now. A slot booked ahead would be void after the next 429.
+    /// Grants a lease if a request may start now.
+    ///
+    /// Turns are never booked ahead, because the next 429 would invalidate the bookings.
     pub fn acquire(&mut self, now: Moment, pace: Pace, purpose: Purpose) -> Option<LeaseId> {
         if now < self.earliest_start(pace) || !self.has_room(pace, purpose) {
             return None;
@@ -231,13 +257,15 @@ impl HostState {
         Some(id)
     }
 
+    /// Notes that the attempt is about to connect. From here on, releasing the lease starts a gap.
     pub fn dial(&mut self, id: LeaseId) {
         if let Some(lease) = self.lease_mut(id) {
             lease.stage = Stage::Dialling;
         }
     }
 
-    /// Whether the request may still go: the host may have closed while it was dialling.
+    /// Notes that the request is about to be written, and returns whether it may still go. The host
+    /// may have closed while the connection was being made.
     pub fn confirm(&mut self, now: Moment, id: LeaseId) -> bool {
         let incidents = self.history.failures.incidents;
         if let Some(lease) = self.lease_mut(id) {
@@ -247,6 +275,8 @@ impl HostState {
         now >= self.closed_until()
     }
 
+    /// Notes that the request has been sent. For a page, that starts the start-to-start gap and
+    /// uses one request of the quota. A repeated call does nothing.
     pub fn written(&mut self, now: Moment, id: LeaseId) {
         if let Some(lease) = self
             .lease_mut(id)
@@ -262,7 +292,9 @@ impl HostState {
         }
     }
 
-    /// Takes in how an attempt went. Without a lease, it was a step of a robots.txt redirect.
+    /// Applies the result of an attempt to the host's history. The lease stays out.
+    ///
+    /// `id` is None for a request that took no turn: a hop of a robots.txt redirect.
     pub fn record(
         &mut self,
         now: Moment,
@@ -272,7 +304,8 @@ impl HostState {
     ) -> HostEvents {
         let mut attempt = AttemptContext::default();
         if let Some(id) = id {
-            // Unless its writing was watched, it counts from when it was handed over.
+            // If the caller didn't report the write, use the time at which the request was handed
+            // to its connection.
             let sent = self.lease_mut(id).and_then(|lease| lease.sent);
             self.written(sent.unwrap_or(now), id);
             let incidents = self.history.failures.incidents;
@@ -306,7 +339,8 @@ impl HostState {
         self.history.record(now, attempt, feedback, policy)
     }
 
-    /// However an attempt ends, the gap starts then.
+    /// Ends a lease. If the site may have seen a page's attempt, the gap starts now, whether the
+    /// attempt succeeded or not.
     pub fn release(&mut self, now: Moment, id: LeaseId) {
         let Some(position) = self.leases.iter().position(|lease| lease.id == id) else {
             return;
@@ -320,7 +354,8 @@ impl HostState {
         }
     }
 
-    /// Ends the leases of responses that have streamed for too long, and says when the next does.
+    /// Releases the leases of responses that have streamed for too long. Returns when the next such
+    /// lease will expire.
     pub fn expire(&mut self, now: Moment) -> Option<Moment> {
         loop {
             let streams = self.leases.iter().filter_map(|lease| match lease.stage {
@@ -334,7 +369,8 @@ impl HostState {
         }
     }
 
-    /// Since when forgetting this host would break nothing, if ever.
+    /// From when the host can be forgotten without cutting a gap or a pause short. None while a
+    /// lease is out.
     pub fn idle_from(&self) -> Option<Moment> {
         self.leases
             .is_empty()

@@ -11,19 +11,19 @@ use crate::rules::policy::{AllowOrDeny, SitePolicy};
 use crate::rules::refusal::{Citation, Reason, Refusal};
 use crate::rules::target::{Origin, Target};
 
-/// RFC 9309, section 2.3.1.2.
+/// How many redirects a fetch follows (RFC 9309, section 2.3.1.2).
 const MAX_REDIRECTS: usize = 5;
 
 /// What one response to a GET of robots.txt says.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum FetchAnswer {
-    /// The site's last word, to be kept under this status: the file, or that there is none for us.
+    /// A definite result, to be kept under this status: the file, or that there is none for us.
     Final(StatusCode),
-    /// The copy that we asked about is still current.
+    /// The copy that we are revalidating is still current.
     NotModified,
-    /// The file is elsewhere. None if the Location is missing or is no HTTP URL.
+    /// The file is elsewhere. None if the Location is missing or is not an HTTP URL.
     Redirect(Option<Target>),
-    /// A 429 or 5xx, so the rules are unknown. The outcome is what the retry rules go by.
+    /// A 429 or 5xx, so the site's rules are unknown. The outcome decides the retry.
     Unreachable(Outcome),
 }
 
@@ -50,8 +50,8 @@ impl FetchAnswer {
         }
     }
 
-    /// Whether the host's pace must take this response in. An ordinary answer is left out, because
-    /// it says nothing about how the host copes with pages.
+    /// Whether this response must be recorded in the host's pacing state. An ordinary one is not,
+    /// because it says nothing about how the host copes with pages.
     pub fn affects_pace(&self, signals: ResponseSignals) -> bool {
         matches!(self, Self::Unreachable(_)) || signals.allowance.is_some()
     }
@@ -62,8 +62,10 @@ impl FetchAnswer {
 pub struct RedirectChain(Vec<Target>);
 
 impl RedirectChain {
-    /// The URL to fetch next. A chain that loops, is too long or leads nowhere has none, and then
-    /// the origin counts as having no robots.txt: the error is the response to keep.
+    /// Records a redirect, and returns the URL to fetch next.
+    ///
+    /// If the chain loops, is too long or has no valid Location, the origin counts as having no
+    /// robots.txt. The error is then the 404 response to keep as its copy.
     pub fn follow(
         &mut self,
         origin: &Origin,
@@ -76,7 +78,7 @@ impl RedirectChain {
     }
 }
 
-/// The refusal for requests to `origin` while its robots.txt can't be had because of `cause`.
+/// The refusal for requests to `origin` while its robots.txt can't be fetched because of `cause`.
 /// `paused_for` is what is left of the host's pause.
 pub fn unreachable(
     origin: &Origin,
@@ -94,10 +96,11 @@ pub fn unreachable(
         .citing(Citation::file(&url))
 }
 
-/// What to crawl by after a fetch has failed for good with `refusal`, when there is no earlier copy.
+/// A *stand-in*: a response without rules, to crawl by when a fetch has finally failed with
+/// `refusal` and there is no earlier copy.
 ///
-/// Only `on_unreachable = "allow"` gives anything: a response without rules. It doesn't apply to an
-/// address that the guard forbids, since no page there could be fetched either.
+/// There is one only with `on_unreachable = "allow"`. There is none for an address that the address
+/// guard forbids, since no page there could be fetched either.
 pub fn stand_in(origin: &Origin, refusal: &Refusal, policy: &SitePolicy) -> Option<RobotsResponse> {
     let is_allowed = policy.robots.on_unreachable == AllowOrDeny::Allow;
     (is_allowed && refusal.reason != Reason::AddressForbidden)

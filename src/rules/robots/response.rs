@@ -13,6 +13,7 @@ pub struct RobotsResponse {
     /// Where it was found, after any redirects.
     pub url: Target,
     pub status: StatusCode,
+    /// The body, whatever the status. See [`Self::file`].
     pub bytes: Bytes,
     content_type: Option<HeaderValue>,
     etag: Option<HeaderValue>,
@@ -21,7 +22,8 @@ pub struct RobotsResponse {
 
 impl RobotsResponse {
     pub fn new(url: Target, status: StatusCode, headers: &HeaderMap, bytes: &[u8]) -> Self {
-        // The values are copied, because each would otherwise keep its connection's read buffer alive.
+        // The values are copied, because each would otherwise keep its connection's read buffer
+        // alive.
         let keep = |name| HeaderValue::from_bytes(headers.get(name)?.as_bytes()).ok();
         Self {
             url,
@@ -38,7 +40,7 @@ impl RobotsResponse {
         Self::new(origin.robots_txt(), status, &HeaderMap::new(), b"")
     }
 
-    /// The file itself. The body of any answer but a 2xx is none.
+    /// The robots.txt file: the body of a 2xx response, and empty for any other.
     pub fn file(&self) -> Bytes {
         if self.status.is_success() {
             self.bytes.clone()
@@ -55,6 +57,7 @@ impl RobotsResponse {
         robots_txt::sitemaps(&self.file())
     }
 
+    /// Whether the site refused to show us the file.
     pub fn is_forbidden(&self) -> bool {
         matches!(
             self.status,
@@ -62,7 +65,7 @@ impl RobotsResponse {
         )
     }
 
-    /// Makes a request for the same URL conditional.
+    /// Adds the conditional headers that revalidate this response, if it is a 2xx.
     pub fn add_validators(&self, headers: &mut HeaderMap) {
         for (name, value) in [
             (header::IF_NONE_MATCH, &self.etag),

@@ -1,4 +1,4 @@
-//! What is known of one origin's robots.txt, and whether that is enough. Pure: time is an argument.
+//! The cached copy of one origin's robots.txt: whether it may be used, and when to fetch it again.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -9,33 +9,40 @@ use crate::rules::policy::SitePolicy;
 use crate::support::duration::{DAY, doubled};
 use crate::support::time::Moment;
 
-/// How long a copy of robots.txt can be of use (RFC 9309, section 2.3.1.4).
+/// How long a copy of robots.txt may be used while fetches fail (RFC 9309, section 2.3.1.4).
 pub const MAX_ROBOTS_AGE: Duration = DAY.saturating_mul(30);
 
+/// One origin's copy of robots.txt, and the state of the attempts to refresh it.
+///
 /// `C` is a [`RobotsResponse`], with whatever the caller keeps beside it.
 #[derive(Debug)]
 pub struct RobotsState<C> {
     copy: Option<Arc<C>>,
-    /// When the site last vouched for the copy.
+    /// When the copy was last fetched or revalidated.
     confirmed: Moment,
-    /// Failed attempts since then.
+    /// How many fetches have failed since the last one that succeeded.
     failures: u32,
+    /// After a failure, the earliest time for the next fetch.
     pub next_attempt: Moment,
 }
 
+/// Whether requests can be judged by the cached copy.
 #[derive(Debug)]
 pub enum Freshness<'a, C> {
+    /// The copy is within its TTL.
     Fresh(&'a Arc<C>),
-    /// Serves because the site fails. Nobody waits for the next attempt, which may be `due`.
+    /// The last good copy is used because fetches are failing. Requests don't wait for the next
+    /// fetch, which runs in the background.
     Stale {
         copy: &'a Arc<C>,
+        /// Whether it is time for that fetch.
         due: bool,
     },
-    /// Nothing passes until the site has been asked.
+    /// There is no usable copy, so requests must wait for a fetch.
     Unknown,
 }
 
-// Written out, because deriving these would demand them of `C` too.
+// `Default` and `Clone` are written by hand, because deriving them would require them of `C` too.
 impl<C> Default for RobotsState<C> {
     fn default() -> Self {
         Self {
@@ -68,7 +75,7 @@ impl<C: Deref<Target = RobotsResponse>> RobotsState<C> {
         }
     }
 
-    /// The copy that serves if the site can't be asked.
+    /// The copy to use if robots.txt can't be fetched. It may be past its TTL.
     pub fn fallback(&self, now: Moment) -> Option<&Arc<C>> {
         self.copy
             .as_ref()
@@ -83,9 +90,9 @@ impl<C: Deref<Target = RobotsResponse>> RobotsState<C> {
         self.failures > 0
     }
 
-    /// Takes in what the site answered, and returns the copy that holds from now on.
+    /// Records a completed fetch, and returns the copy that applies from now on.
     pub fn confirm(&mut self, now: Moment, fetched: Arc<C>) -> Arc<C> {
-        // Being blocked must not unlock a site.
+        // A 401 or 403 never replaces a copy that has rules: being blocked must not lift them.
         let kept = self
             .copy
             .take()
@@ -99,30 +106,32 @@ impl<C: Deref<Target = RobotsResponse>> RobotsState<C> {
         copy
     }
 
-    /// Takes in a copy from the store, if the site vouched for it later than for ours.
+    /// Uses a copy from the store, if it was confirmed later than ours.
     pub fn adopt(&mut self, confirmed: Moment, copy: Arc<C>) {
-        // Clocks make our own copy come back a little newer or older.
+        // The margin ignores our own copy, whose time shifts a little on its way through the store.
         if self.copy.is_none() || confirmed > self.confirmed + Duration::from_millis(100) {
             self.confirm(confirmed, copy);
         }
     }
 
-    /// The copy, and how long ago the site vouched for it. A stand-in is none.
+    /// The copy, and how long ago it was confirmed. None for a stand-in, which the site never sent
+    /// and which is recognised by its 5xx status.
     pub fn confirmed_copy(&self, now: Moment) -> Option<(&Arc<C>, Duration)> {
         self.fallback(now)
             .filter(|copy| !copy.status.is_server_error())
             .map(|copy| (copy, now - self.confirmed))
     }
 
-    /// With `on_unreachable = "allow"`: serves `stand_in` as if it were a last good copy.
+    /// With `on_unreachable = "allow"`: uses `stand_in` as if it were the last good copy.
     pub fn use_stand_in(&mut self, now: Moment, stand_in: Arc<C>) {
         self.copy = Some(stand_in);
         self.confirmed = now;
     }
 
+    /// Records a failed fetch, and sets the time of the next.
     pub fn fail(&mut self, now: Moment, policy: &SitePolicy) {
         let initial = policy.backoff.initial;
-        // Tries that nobody waits for can afford to grow rarer.
+        // Back off exponentially only if there is a copy to use, since then no request is waiting.
         let doublings = if self.fallback(now).is_some() {
             self.failures
         } else {

@@ -9,7 +9,7 @@ use crate::rules::refusal::{Citation, Reason, Refusal};
 use crate::rules::robots_txt::{ContentSignal, MatchPath, RobotsRules, Rule};
 use crate::rules::target::Target;
 
-/// A request, as far as robots.txt is concerned with it.
+/// The parts of a request that robots.txt is checked against.
 #[derive(Debug, Clone, Copy)]
 pub struct PageRequest<'a> {
     pub target: &'a Target,
@@ -23,13 +23,14 @@ pub struct PageRequest<'a> {
 /// Whether a request may go, and on what grounds.
 #[derive(Debug, Clone, Copy)]
 pub enum Verdict<'a> {
+    /// Allowed by this rule, or because no rule matches.
     Allowed(Option<Rule<'a>>),
-    /// Forbidden, but for a `permit` in the settings.
+    /// robots.txt forbids it, but a `permit` in the settings overrules that.
     Permitted,
     Disallowed(Rule<'a>),
-    /// The site says no to this purpose of ours.
+    /// This Content-Signal line refuses this one of the crawl's purposes.
     PurposeRefused(&'a ContentSignal, &'a str),
-    /// robots.txt itself was refused, and the settings take that for a no.
+    /// The site refused to show robots.txt, and `robots.on_forbidden` is "deny".
     Forbidden,
 }
 
@@ -70,7 +71,7 @@ impl<'a> Verdict<'a> {
         }
     }
 
-    /// None if the request may go.
+    /// The refusal to send to the client. None if the request may go.
     pub fn refusal(self, page: PageRequest<'_>) -> Option<Refusal> {
         let PageRequest { target, agent, .. } = page;
         let robots_url = || target.origin.robots_txt();
@@ -117,7 +118,8 @@ impl<'a> Verdict<'a> {
     }
 }
 
-/// The gap that a site's rules ask for.
+/// The gap that robots.txt asks for: the longer of Crawl-delay and Request-rate, up to
+/// `backoff.max_pause`.
 pub fn asked_gap(rules: &RobotsRules, policy: &SitePolicy) -> Gap {
     let asked = [
         (rules.crawl_delay, GapSource::CrawlDelay),
@@ -132,7 +134,7 @@ pub fn asked_gap(rules: &RobotsRules, policy: &SitePolicy) -> Gap {
     gaps.max().unwrap_or_default()
 }
 
-/// The gap that a site's rules and our settings ask for together.
+/// The base gap: the longer of [`asked_gap`] and `pace.delay`.
 pub fn gap(rules: &RobotsRules, policy: &SitePolicy) -> Duration {
     asked_gap(rules, policy).length.max(policy.pace.delay)
 }

@@ -1,4 +1,7 @@
 //! Finds the longest rule that matches a path, without trying every rule.
+//!
+//! A *prefix rule* has no `*` or final `$`, and is found by binary search. The other rules are
+//! *globs*, which are tried in order of precedence.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -10,6 +13,7 @@ use super::pattern::{self, MatchPath};
 pub struct RuleLine<'a> {
     pub allow: bool,
     pub pattern: &'a [u8],
+    /// The line number.
     pub number: u32,
 }
 
@@ -17,28 +21,31 @@ pub struct RuleLine<'a> {
 struct CompiledRule {
     /// Where the normal form of the pattern is in the arena.
     normal: Range<u32>,
-    /// Where the pattern is as its author wrote it. Mostly the two are the same bytes.
+    /// Where the pattern as its author wrote it is in the arena. Usually it is the same range.
     written: Range<u32>,
     line: u32,
-    /// Among prefix rules: the longest other one that is a prefix of this.
+    /// For a prefix rule: the index of the longest other prefix rule that is a prefix of this one.
     parent: Option<u32>,
     allow: bool,
+    /// Whether the pattern ends in `$`.
     anchored: bool,
 }
 
 impl CompiledRule {
-    /// The longest pattern wins, then Allow (RFC 9309, section 2.2.2); the first such is cited.
+    /// Of two matching rules, the one with the greater precedence decides. The longest pattern
+    /// wins, then Allow (RFC 9309, section 2.2.2), then the earliest line, which is the one to
+    /// cite.
     fn precedence(&self) -> (usize, bool, Reverse<u32>) {
         let length = self.normal.len() + usize::from(self.anchored);
         (length, self.allow, Reverse(self.line))
     }
 }
 
-/// With fewer globs than this, trying each is quicker than sketching the path.
+/// With fewer globs than this, trying each is quicker than building the path's [`BigramFilter`].
 const MIN_GLOBS_TO_FILTER: usize = 4;
 
-/// The pairs of neighbouring bytes in a text, hashed into bits. A pattern can match only a path
-/// that has all of its pairs.
+/// A 128-bit Bloom filter of the pairs of adjacent bytes in a text. It rules out most globs
+/// cheaply, since a pattern can match only a path that has all of its pairs.
 #[derive(Debug, Clone, Copy, Default)]
 struct BigramFilter([u64; 2]);
 
@@ -47,12 +54,14 @@ impl BigramFilter {
         let mut bits = [0; 2];
         for pair in text.windows(2).filter(|pair| !pattern::has_wildcard(pair)) {
             let bigram = u32::from(u16::from_le_bytes([pair[0], pair[1]]));
+            // Fibonacci hashing: the top 7 bits of the product pick one of the 128 bits.
             let hash = bigram.wrapping_mul(0x9E37_79B1) >> 25;
             bits[(hash / 64) as usize] |= 1 << (hash % 64);
         }
         Self(bits)
     }
 
+    /// Whether every bit of `self` is also set in `other`.
     fn is_within(self, other: Self) -> bool {
         (self.0[0] & !other.0[0]) | (self.0[1] & !other.0[1]) == 0
     }
@@ -60,12 +69,13 @@ impl BigramFilter {
 
 #[derive(Debug, Default)]
 pub struct RuleIndex {
+    /// The bytes of all the patterns, in one allocation.
     arena: Box<[u8]>,
     /// Rules without `*` or `$`, sorted by pattern.
     prefixes: Box<[CompiledRule]>,
-    /// The others, strongest first.
+    /// Rules with `*` or `$`, highest precedence first.
     globs: Box<[CompiledRule]>,
-    /// For each of those, if they are many.
+    /// The filter of each glob, at the same index. Empty below [`MIN_GLOBS_TO_FILTER`] globs.
     filters: Box<[BigramFilter]>,
 }
 
@@ -81,6 +91,7 @@ impl RuleIndex {
         globs.sort_unstable_by_key(|rule| Reverse(rule.precedence()));
         prefixes.sort_unstable_by_key(|rule| (normal(rule), Reverse(rule.precedence())));
         prefixes.dedup_by_key(|rule| normal(rule));
+        // In sorted order a pattern follows its prefixes, so a stack of those gives its parent.
         let mut ancestors: Vec<(u32, &[u8])> = Vec::new();
         for (position, rule) in (0..).zip(&mut prefixes) {
             let own = normal(rule);
@@ -103,6 +114,7 @@ impl RuleIndex {
         }
     }
 
+    /// The matching rule with the highest precedence.
     pub fn strongest_match(&self, path: &MatchPath<'_>) -> Option<RuleLine<'_>> {
         let path = path.as_bytes();
         let prefix = self.longest_prefix(path);
@@ -126,7 +138,10 @@ impl RuleIndex {
         })
     }
 
-    /// Every prefix of a path is also a prefix of the last pattern that sorts before that path.
+    /// The longest prefix rule that matches `path`.
+    ///
+    /// Every pattern that is a prefix of the path is also a prefix of the last pattern that sorts
+    /// at or before the path. So the search finds that pattern, and then follows its parents.
     fn longest_prefix(&self, path: &[u8]) -> Option<&CompiledRule> {
         let normal = |rule: &CompiledRule| slice(&self.arena, &rule.normal);
         let after = self.prefixes.partition_point(|rule| normal(rule) <= path);
@@ -143,6 +158,7 @@ impl RuleIndex {
     }
 }
 
+/// Compiles one rule, appending its pattern to `arena`.
 fn compile(line: &RuleLine<'_>, arena: &mut Vec<u8>) -> CompiledRule {
     // The size limit on files keeps the arena far below 4 GiB.
     let end = |arena: &[u8]| u32::try_from(arena.len()).unwrap_or(u32::MAX);

@@ -1,4 +1,4 @@
-//! Splits a robots.txt file into directives, forgiving what site owners really write.
+//! Splits a robots.txt file into directives, tolerating the mistakes that real files have.
 
 use bytes::Bytes;
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
@@ -21,6 +21,8 @@ pub enum DirectiveKind {
     Unknown,
 }
 
+/// The key of each directive, then common misspellings. They match the start of a line, in any
+/// letter case.
 const SPELLINGS: &[(&str, DirectiveKind)] = &[
     ("disallow", DirectiveKind::Disallow),
     ("allow", DirectiveKind::Allow),
@@ -42,9 +44,10 @@ const SPELLINGS: &[(&str, DirectiveKind)] = &[
     ("crawl delay", DirectiveKind::CrawlDelay),
 ];
 
+/// One `key: value` line, without its comment.
 #[derive(Debug, Clone, Copy)]
 pub struct Directive<'a> {
-    /// Counted from 1, as an editor does.
+    /// The line number, counted from 1.
     pub line: u32,
     pub kind: DirectiveKind,
     pub value: &'a [u8],
@@ -68,7 +71,7 @@ pub fn clip(file: &Bytes) -> Bytes {
     file.slice(..end.min(MAX_SIZE))
 }
 
-/// The part of a file that counts, without its byte order mark.
+/// The text to parse: the file, cut to the size limit and without its byte order mark.
 ///
 /// UTF-16 becomes UTF-8. Anything else keeps its bytes, because rules match paths byte for byte.
 pub fn readable(file: &Bytes) -> Bytes {
@@ -83,7 +86,7 @@ pub fn readable(file: &Bytes) -> Bytes {
     file.slice(mark_length..)
 }
 
-/// A line ends in CR, LF or both.
+/// Splits at each CR, LF or CRLF.
 pub fn split_lines(source: &[u8]) -> impl Iterator<Item = &[u8]> {
     source
         .split(|byte| *byte == b'\n')
@@ -100,13 +103,15 @@ pub fn directives(source: &[u8]) -> impl Iterator<Item = Directive<'_>> {
     })
 }
 
+/// Splits a line into its kind and its value. None if it is not a known directive.
 fn split_directive(line: &[u8]) -> Option<(DirectiveKind, &[u8])> {
     let (kind, rest) = SPELLINGS.iter().find_map(|(spelling, kind)| {
         let (start, rest) = line.split_at_checked(spelling.len())?;
         let is_spelled = start.eq_ignore_ascii_case(spelling.as_bytes());
         is_spelled.then_some((*kind, rest))
     })?;
-    // Without its colon a line is believed only if one word follows, so that prose stays prose.
+    // A line without a colon is accepted only if a single word follows the key, so that a sentence
+    // that starts with "Allow" is not taken for a rule.
     let word = rest.trim_ascii_start();
     let is_separated = word.len() < rest.len() || word.starts_with(b"/");
     if is_separated && !word.starts_with(b":") && !word.iter().any(u8::is_ascii_whitespace) {

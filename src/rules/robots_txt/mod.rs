@@ -1,4 +1,7 @@
-//! Reading robots.txt (RFC 9309). Pure: bytes in, verdicts out.
+//! Parses robots.txt (RFC 9309), and matches paths against its rules.
+//!
+//! A *rule* is an Allow or Disallow line. A *timing line* is a Crawl-delay, Request-rate or
+//! Visit-time line. A *run* is a series of User-agent lines that together start one group.
 
 mod index;
 mod lines;
@@ -29,12 +32,15 @@ const MAX_WINDOWS: usize = 24;
 pub struct RobotsRules {
     index: RuleIndex,
     pub crawl_delay: Option<Duration>,
+    /// The time between requests that Request-rate asks for.
     pub request_interval: Option<Duration>,
+    /// The Visit-time windows. With none, any time is allowed.
     windows: Box<[Window]>,
     signals: Box<[ContentSignal]>,
 }
 
 impl RobotsRules {
+    /// Reads the parts of `file` that apply to the crawler named `agent`.
     pub fn parse(file: &Bytes, agent: &str) -> Self {
         Parser::run(&lines::readable(file), agent).finish()
     }
@@ -44,12 +50,12 @@ impl RobotsRules {
         self.index.strongest_match(path).map(Rule)
     }
 
-    /// The Content-Signal line that says no to using a path for `purpose`.
+    /// The Content-Signal line that refuses the use of a path for `purpose`, if one does.
     pub fn refusing_signal(&self, path: &MatchPath<'_>, purpose: &str) -> Option<&ContentSignal> {
         signal::refusal(&self.signals, path, purpose)
     }
 
-    /// How long until Visit-time welcomes crawlers; zero while it does.
+    /// How long it is until a Visit-time window opens. Zero if one is open, or if there are none.
     pub fn opens_in(&self, since_epoch: Duration) -> Duration {
         let waits = self
             .windows
@@ -80,7 +86,7 @@ impl fmt::Display for Rule<'_> {
     }
 }
 
-/// A file's lines as they are numbered, each with whether it binds `agent`.
+/// Every line of a file, in order, with whether it applies to `agent`. For display.
 pub fn annotated(file: &Bytes, agent: &str) -> Vec<(String, bool)> {
     let source = lines::readable(file);
     let Parser {
@@ -118,7 +124,7 @@ pub fn annotated(file: &Bytes, agent: &str) -> Vec<(String, bool)> {
         .collect()
 }
 
-/// Whether a file allows `agent` a path, as a function of the path.
+/// Returns a function that says whether `file` allows `agent` to fetch a path.
 pub fn matcher(file: &[u8], agent: &str) -> impl Fn(&str) -> bool + use<> {
     let rules = RobotsRules::parse(&Bytes::copy_from_slice(file), agent);
     move |path| {
@@ -128,7 +134,7 @@ pub fn matcher(file: &[u8], agent: &str) -> impl Fn(&str) -> bool + use<> {
     }
 }
 
-/// The Sitemap lines of a file, wherever they stand.
+/// The URLs in a file's Sitemap lines, whichever group they are in.
 pub fn sitemaps(file: &Bytes) -> Vec<String> {
     lines::directives(&lines::readable(file))
         .filter(|directive| directive.kind == DirectiveKind::Sitemap && !directive.value.is_empty())
@@ -152,7 +158,7 @@ pub fn is_name_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_' || c == '-'
 }
 
-/// Whom a run of User-agent lines speaks to.
+/// Which crawlers a run of User-agent lines addresses: ours by name, all by `*`, both or neither.
 #[derive(Debug, Clone, Copy, Default)]
 struct Audience {
     us: bool,
@@ -160,6 +166,7 @@ struct Audience {
 }
 
 impl Audience {
+    /// Adds the names in the value of one User-agent line.
     fn add(&mut self, value: &[u8], agent: &str) {
         for name in String::from_utf8_lossy(value).split(',').map(str::trim) {
             let token = name.split(|c| !is_name_char(c)).next();
@@ -169,7 +176,7 @@ impl Audience {
     }
 }
 
-/// All the groups that speak to one audience, merged.
+/// The merged contents of all the groups that name our crawler, or of all the `*` groups.
 #[derive(Default)]
 struct Group<'a> {
     rules: Vec<RuleLine<'a>>,
@@ -177,20 +184,25 @@ struct Group<'a> {
     crawl_delay: Option<Duration>,
     request_interval: Option<Duration>,
     windows: Vec<Window>,
+    /// The kind and number of each timing line, for [`annotated`].
     timing_lines: Vec<(DirectiveKind, u32)>,
 }
 
 struct Parser<'a> {
     agent: &'a str,
+    /// Whether any group names our crawler. If one does, the rules of the `*` groups are ignored.
     has_named_group: bool,
     ours: Group<'a>,
     wildcard: Group<'a>,
-    /// Whom Allow and Disallow bind. Only they end its run of User-agent lines.
+    /// Whom the current rules and Content-Signal lines apply to. Only a rule ends this run of
+    /// User-agent lines.
     rule_audience: Audience,
+    /// Whether the next User-agent line adds to `rule_audience`, instead of starting a new group.
     rule_run_is_open: bool,
-    /// Whom the timing lines bind. Any other line ends its run, or the Crawl-delay of a list of
-    /// slow bots would spread to the names that follow it.
+    /// Whom the current timing lines apply to. Any line but a User-agent ends this run. Otherwise
+    /// the Crawl-delay for a list of slow bots would spread to the names that follow it.
     timing_audience: Audience,
+    /// Whether the next User-agent line adds to `timing_audience`, instead of replacing it.
     timing_run_is_open: bool,
 }
 
@@ -269,6 +281,7 @@ impl<'a> Parser<'a> {
         self.has_named_group |= self.rule_audience.us;
     }
 
+    /// Applies `change` to each group that `audience` includes.
     fn update(&mut self, audience: Audience, change: impl Fn(&mut Group<'a>)) {
         if audience.us {
             change(&mut self.ours);
@@ -278,6 +291,7 @@ impl<'a> Parser<'a> {
         }
     }
 
+    /// Picks what applies to our crawler. Each kind of timing line falls back to `*` by itself.
     fn finish(self) -> RobotsRules {
         let Self { ours, wildcard, .. } = self;
         let (rules, signals) = if self.has_named_group {

@@ -1,13 +1,15 @@
-//! Patterns and paths in the one spelling in which they are compared (RFC 9309, section 2.2.2).
+//! Matches a pattern against a path. Both are first put into a *normal form*, in which equivalent
+//! percent-encodings are the same bytes (RFC 9309, section 2.2.2).
 
 use std::borrow::Cow;
 
 use memchr::memmem;
 
-/// Stands for a pattern's `*`. Normalising encodes every real NUL, which frees `*` to be literal.
+/// Stands for a pattern's `*` in the normal form, so that a `*` there is always literal. It can't
+/// be confused with a real NUL, which normalising always percent-encodes.
 const WILDCARD: u8 = 0;
 
-/// A URL's path and query, normalised for matching. It is never what is sent.
+/// A URL's path and query, normalised for matching. The site gets the original, never this.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct MatchPath<'a>(Cow<'a, [u8]>);
 
@@ -35,10 +37,11 @@ impl<'a> MatchPath<'a> {
     }
 }
 
-/// One pattern on its own, as `permit` lists them.
+/// A robots.txt pattern outside a rule, as in the `permit` setting or a Content-Signal line.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Pattern {
     normal: Vec<u8>,
+    /// Whether it ends in `$`, and so must match to the end of the path.
     anchored: bool,
 }
 
@@ -71,8 +74,10 @@ pub(super) fn has_wildcard(normal: &[u8]) -> bool {
     normal.contains(&WILDCARD)
 }
 
-/// Takes each literal at its first occurrence. That leaves the most room for the rest, so there
-/// is nothing to backtrack to.
+/// Whether a pattern matches a path, both in normal form.
+///
+/// Each literal between wildcards is matched at its first occurrence. That leaves the most room for
+/// the rest of the pattern, so no backtracking is needed.
 pub(super) fn matches(normal: &[u8], anchored: bool, path: &[u8]) -> bool {
     let mut literals = normal.split(|byte| *byte == WILDCARD);
     let Some(mut rest) = literals.next().and_then(|first| path.strip_prefix(first)) else {
@@ -100,6 +105,8 @@ pub(super) fn matches(normal: &[u8], anchored: bool, path: &[u8]) -> bool {
     })
 }
 
+/// Appends the normal form of `text` to `out`. Escapes of unreserved characters, `*` and `$` are
+/// decoded. All other escapes, and the bytes that need one, are written as upper-case `%XX`.
 fn normalise(mut text: &[u8], out: &mut Vec<u8>) {
     const HEX: &[u8; 16] = b"0123456789ABCDEF";
     while let [first, rest @ ..] = text {
@@ -126,7 +133,8 @@ fn normalise(mut text: &[u8], out: &mut Vec<u8>) {
     }
 }
 
-/// Like a space, an angle bracket reaches us only encoded, so a pattern's must match that.
+/// Whether a byte that is written without an escape stays that way. Like a space, an angle bracket
+/// reaches us only percent-encoded, so a pattern's must be encoded to match it.
 fn may_be_unencoded(byte: u8) -> bool {
     byte.is_ascii_graphic() && !matches!(byte, b'<' | b'>')
 }
@@ -140,7 +148,7 @@ fn decode_escape(text: &[u8]) -> Option<(u8, &[u8])> {
     Some((u8::try_from(digit(high)? * 16 + digit(low)?).ok()?, rest))
 }
 
-/// RFC 3986, section 5.2.4. The query is left alone.
+/// Removes the `.` and `..` segments of a path (RFC 3986, section 5.2.4). The query is left alone.
 fn resolve_dot_segments(target: &[u8]) -> Vec<u8> {
     let query_start = memchr::memchr(b'?', target).unwrap_or(target.len());
     let (path, query) = target.split_at(query_start);

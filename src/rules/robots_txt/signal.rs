@@ -5,12 +5,13 @@ use std::fmt;
 
 use super::pattern::{MatchPath, Pattern};
 
-/// One such line. It displays as it was written.
+/// One Content-Signal line. It displays as it was written.
 #[derive(Debug)]
 pub struct ContentSignal {
     pub line: u32,
     text: Box<str>,
-    /// With its length as written. Without one, the line is about every path.
+    /// The path pattern that the line is limited to, with its length as written. None if the line
+    /// applies to every path.
     scope: Option<(usize, Pattern)>,
 }
 
@@ -28,7 +29,8 @@ impl ContentSignal {
         }
     }
 
-    /// Whether it refuses `purpose`, if it speaks of it.
+    /// Whether the line says no to `purpose`. None if it gives neither a yes nor a no for it, and
+    /// true if it gives both.
     fn refuses(&self, purpose: &str) -> Option<bool> {
         let preferences = self.text.get(self.scope_length()..)?;
         let is_separator = |c: char| c.is_whitespace() || ",;=\"".contains(c);
@@ -58,7 +60,8 @@ impl fmt::Display for ContentSignal {
     }
 }
 
-/// The line that says no to `purpose` on `path`. The longest path decides, and no wins a tie.
+/// The line that refuses `purpose` on `path`, if any. The line with the longest matching pattern
+/// decides, and a "no" wins a tie.
 pub fn refusal<'a>(
     signals: &'a [ContentSignal],
     path: &MatchPath<'_>,

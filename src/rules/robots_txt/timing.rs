@@ -1,17 +1,18 @@
-//! The values of the lines that say how fast and when: Crawl-delay, Request-rate, Visit-time.
+//! Parses the values of the timing lines: Crawl-delay, Request-rate and Visit-time.
 
 use std::time::Duration;
 
 use crate::support::duration::{self, DAY, split_while};
 
-/// `10`, `.5`, `0,5`, `10s`, `1e30`.
+/// Parses a delay such as `10`, `.5`, `0,5`, `10s` or `1e30`.
 pub fn crawl_delay(value: &str) -> Option<Duration> {
     let value = value.replace(',', ".");
     let (number, rest) = split_while(&value, |c| c.is_ascii_digit() || ".eE+-".contains(c));
     duration::scale(leading_unit(rest)?, number.parse().ok()?)
 }
 
-/// The interval between requests of `1/5`, `10/1m`, `1/h` or `1/10s 0800-1700`.
+/// Parses a rate such as `1/5`, `10/1m`, `1/h` or `1/10s 0800-1700` into the interval between
+/// requests. A time window after the rate is ignored.
 pub fn request_interval(value: &str) -> Option<Duration> {
     let (requests, period) = value.split_once('/')?;
     let requests: f64 = requests.trim().parse().ok()?;
@@ -40,7 +41,7 @@ pub struct Window {
 }
 
 impl Window {
-    /// `0400-0845` or `04:00 - 08:45 UTC`.
+    /// Parses a window such as `0400-0845` or `04:00 - 08:45 UTC`.
     pub fn parse(value: &str) -> Option<Self> {
         let (opens, closes) = value.split_once('-')?;
         Some(Self {
@@ -62,6 +63,7 @@ impl Window {
     }
 }
 
+/// Parses `HHMM` or `HH:MM` into seconds since midnight.
 fn time_of_day(text: &str) -> Option<u64> {
     let text = text.trim().replace(':', "");
     let digits = split_while(&text, |c| c.is_ascii_digit()).0;

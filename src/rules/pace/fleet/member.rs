@@ -1,7 +1,5 @@
-//! One replica's part in pacing one host. Pure: time is an argument.
-//!
-//! The queue grants turns by what was last heard of the others, so such a turn is only a claim. It
-//! holds if the rules still grant it on the accounts that come back when the claim is filed.
+//! One replica's side of the [fleet protocol](super) for one host: its claims, its place in the
+//! line, and when it must make an exchange.
 
 use std::time::Duration;
 
@@ -10,37 +8,47 @@ use crate::rules::pace::queue::{Queue, Rank, TicketId, Waiter};
 use crate::rules::pace::state::{HostState, LeaseId, Load, Peers};
 use crate::support::time::Moment;
 
-/// While anything is held or in flight, the account is filed at least this often.
+/// While any request is held or in flight, our state is published at least this often, as a
+/// heartbeat.
 const PUBLISH_INTERVAL: Duration = Duration::from_secs(1);
+/// The least time between polls of the store while we wait behind a peer.
 const SHORTEST_POLL: Duration = Duration::from_millis(2);
 
 #[derive(Default)]
 pub struct FleetMember {
+    /// The turns that the queue has granted and that an exchange has yet to confirm.
     claims: Vec<Claim>,
-    /// What the account last filed says that can't wait for a renewal.
+    /// A summary of the state that we last published.
     published: PublishedSummary,
     published_at: Moment,
+    /// Our place in the line. None if no request is ready for a turn.
     in_line_since: Option<Moment>,
-    /// The others' places in it.
+    /// The peers' places in the line.
     peer_places: Vec<Moment>,
-    /// When the others last did anything.
+    /// When we last saw the peers' load or places change.
     peers_last_active: Moment,
-    /// Until then the others respect our leases.
+    /// Until when the peers are sure to count our leases. Later they may take us for dead.
     leases_valid_until: Moment,
-    /// The host's closure and last resumption, as the store is known to have them.
+    /// The closure that the store is known to have.
     stored_closure: Closure,
+    /// Whether the gap runs from start to start, as it does with a concurrency above 1.
     is_spaced_by_start: bool,
 }
 
+/// A turn that the local queue has granted, and that is not confirmed yet.
 struct Claim {
     ticket: TicketId,
     waiter: Waiter,
     lease: LeaseId,
     granted_at: Moment,
+    /// Our place in the line when the turn was granted. We get it back if the claim fails.
     place: Moment,
+    /// Whether an exchange has included this claim. Only then can it be confirmed.
     is_published: bool,
 }
 
+/// The parts of our state that the peers need promptly. A change to any of them calls for an
+/// exchange at once; other changes wait for the next heartbeat.
 #[derive(Default, PartialEq)]
 struct PublishedSummary {
     load: Load,
@@ -49,17 +57,19 @@ struct PublishedSummary {
     is_waiting: bool,
 }
 
-/// The part of it that the others' accounts can move.
+/// The parts of the summary that can also change when a peer's history is merged in.
 #[derive(Default, PartialEq)]
 struct Watermarks {
     last_end: Moment,
-    /// When the host reopens, and when an operator last reopened it.
     closure: Closure,
 }
 
+/// The times that decide whether the host is closed.
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Closure {
+    /// When the host reopens.
     until: Moment,
+    /// When an operator last reopened it.
     resumed: Moment,
 }
 
@@ -76,12 +86,13 @@ impl Watermarks {
 }
 
 impl FleetMember {
-    /// Tells the state how many replicas go before us.
+    /// Updates `state` with the number of peers that are ahead of us in the line.
     pub fn update_peers(&self, state: &mut HostState) {
         let is_ahead = |theirs: &&Moment| self.in_line_since.is_none_or(|ours| **theirs < ours);
         state.peers.ahead = self.peer_places.iter().filter(is_ahead).count();
     }
 
+    /// Records a turn that the queue has granted as a claim, and moves us to the back of the line.
     pub fn claim(&mut self, now: Moment, ticket: TicketId, waiter: Waiter, lease: LeaseId) {
         self.is_spaced_by_start = waiter.pace().concurrency > 1;
         let place = self.in_line_since.replace(now).unwrap_or(now);
@@ -95,6 +106,7 @@ impl FleetMember {
         });
     }
 
+    /// Drops a request's claim, if it has one. Returns its lease, which the caller must release.
     pub fn withdraw(&mut self, ticket: TicketId) -> Option<LeaseId> {
         let position = self
             .claims
@@ -103,32 +115,36 @@ impl FleetMember {
         Some(self.claims.remove(position).lease)
     }
 
-    /// Joins the line or leaves it, as the queue now stands.
+    /// Joins the line if a request is ready for a turn, and leaves it if none is.
     pub fn line_up(&mut self, now: Moment, state: &HostState, queue: &Queue) {
         self.in_line_since = queue
             .first_in_turn(state)
             .map(|_| self.in_line_since.unwrap_or(now));
     }
 
+    /// Whether there is something that must be published at once.
     pub fn has_changes(&self, state: &HostState, queue: &Queue) -> bool {
         self.claims.iter().any(|claim| !claim.is_published)
             || self.summary(state, queue) != self.published
     }
 
-    /// Whether the others have yet to hear that the host is closed, or open again.
+    /// Whether the host has been closed or reopened, and the store may not know that yet.
     pub fn has_unpublished_closure(&self, state: &HostState) -> bool {
         Watermarks::of(state).closure != self.stored_closure
     }
 
+    /// Whether the peers still count our leases. If they may not, no request may be sent on one.
     pub fn leases_are_valid(&self, now: Moment) -> bool {
         now < self.leases_valid_until
     }
 
-    /// When to hear from the others again, without news of our own. None if nothing is going on.
+    /// When to make the next exchange if nothing changes here: a heartbeat, or a poll while we wait
+    /// behind a peer. None if no request is held or in flight.
     pub fn next_exchange(&self, state: &HostState, queue: &Queue) -> Option<Moment> {
         let heartbeat = self.published_at + PUBLISH_INTERVAL;
         match queue.first_in_turn(state).map(|(_, waiter)| waiter.pace()) {
-            // Twice in a gap is soon enough to start on time after another replica's request.
+            // Polling twice in a gap is enough to start on time after a peer's request. The longer
+            // the peers' states stay unchanged, the less often we poll.
             Some(pace) if state.peers.load.in_flight + state.peers.ahead > 0 => {
                 let peers_quiet_for = self.published_at - self.peers_last_active;
                 let poll_interval = (state.gap(pace) / 2)
@@ -141,6 +157,8 @@ impl FleetMember {
         }
     }
 
+    /// Begins an exchange: returns the state to write to the store, and notes it as published. The
+    /// caller fills in its `origins`.
     pub fn publish(&mut self, now: Moment, state: &HostState, queue: &Queue) -> ReplicaState {
         self.published = self.summary(state, queue);
         self.published_at = now;
@@ -157,8 +175,10 @@ impl FleetMember {
         }
     }
 
-    /// Takes in the store's answer, if there was one, and returns the claims that hold.
-    /// The others wait again, first in turn.
+    /// Ends an exchange, and returns the claims that are confirmed, each with a new lease. The
+    /// requests of all other claims go back to the front of the queue.
+    ///
+    /// `peers` is None if the exchange failed.
     pub fn apply_peer_states(
         &mut self,
         now: Moment,
@@ -166,6 +186,7 @@ impl FleetMember {
         state: &mut HostState,
         queue: &mut Queue,
     ) -> Vec<(TicketId, LeaseId)> {
+        // Release each claim's lease, to see whether it is granted again with the peers' states.
         let claims = std::mem::take(&mut self.claims);
         for claim in &claims {
             state.release(now, claim.lease);
@@ -175,7 +196,8 @@ impl FleetMember {
         if let Some(peers) = peers {
             self.merge_peers(now, peers, state);
         }
-        // A claim that has become a probe was not filed as one.
+        // If the merge has tripped or reset the breaker, the claims were published wrongly: one
+        // that would now be a probe was not published as a probe.
         let may_confirm = has_reply && state.breaker().is_tripped() == was_tripped;
 
         let mut confirmed = Vec::new();
@@ -199,7 +221,7 @@ impl FleetMember {
         confirmed
     }
 
-    /// What we heard goes stale once we stop listening.
+    /// Drops the peers' load and places, which go out of date once we stop making exchanges.
     pub fn forget_others(&mut self, state: &mut HostState) {
         self.peer_places = Vec::new();
         state.peers = Peers::default();
@@ -209,7 +231,8 @@ impl FleetMember {
         if peers.load != state.peers.load || peers.places != self.peer_places {
             self.peers_last_active = now;
         }
-        // What came from the others is no news to them.
+        // Changes that come from the peers are in the store already, so they must not cause another
+        // exchange. Unpublished changes of our own still must.
         let was_published = Watermarks::of(state) == self.published.watermarks;
         state.history.merge(peers.history);
         if was_published {
@@ -224,6 +247,7 @@ impl FleetMember {
 
     fn summary(&self, state: &HostState, queue: &Queue) -> PublishedSummary {
         let mut load = state.load();
+        // The peers need to know promptly of a write only if their gap starts with it.
         load.has_unwritten &= self.is_spaced_by_start;
         PublishedSummary {
             load,

@@ -1,4 +1,4 @@
-//! What a replica tells the others about a host, and what their accounts add up to. Pure.
+//! The state that each replica publishes for a host, and the sum of the peers' states.
 
 use std::time::Duration;
 
@@ -8,34 +8,38 @@ use crate::rules::pace::history::History;
 use crate::rules::pace::state::Load;
 use crate::support::time::{ClockOffset, Moment};
 
-/// A replica that is silent for this long is taken for dead, and its requests for ended.
+/// A replica that has published nothing for this long counts as dead, and its requests as ended.
 pub const REPLICA_TIMEOUT: Duration = Duration::from_secs(10);
-/// After this long it loses its place in the line.
+/// A replica that has published nothing for this long loses its place in the line.
 const PLACE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A host's states as the store holds them: each replica's name, and its [`ReplicaState`] as JSON.
 pub type ReplicaStates = Vec<(String, Vec<u8>)>;
 
-/// A stored format: a field may be added, but none renamed or removed.
+/// What one replica publishes about one host. Part of the stored format.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ReplicaState {
+    /// When it was published.
     #[serde(rename = "written")]
     pub written: Moment,
     #[serde(rename = "history")]
     pub history: History,
     #[serde(rename = "load")]
     pub load: Load,
-    /// The replica that has waited longest goes next.
+    /// The replica's place in the line. The replica that has waited longest goes next.
     #[serde(rename = "in_line_since")]
     pub in_line_since: Option<Moment>,
+    /// How many requests the replica holds for the host. For display only.
     #[serde(rename = "waiting")]
     pub waiting: usize,
+    /// The host's origins that the replica knows, so that any replica can show their robots.txt.
     #[serde(rename = "origins")]
     pub origins: Vec<String>,
 }
 
 impl ReplicaState {
+    /// The same state with its times converted to another clock.
     pub fn shifted(self, offset: ClockOffset) -> Self {
         Self {
             written: self.written.shifted(offset),
@@ -46,20 +50,24 @@ impl ReplicaState {
     }
 }
 
-/// The other replicas, taken together.
+/// The states that an exchange returned, combined.
 #[derive(Debug, Default)]
 pub struct PeerStates {
+    /// All the histories merged, including those of dead replicas and our own earlier one.
     pub history: History,
+    /// The total load of the live peers.
     pub load: Load,
+    /// The peers' places in the line.
     pub places: Vec<Moment>,
     pub waiting: usize,
     pub origins: Vec<String>,
-    /// Accounts that say nothing beyond their history, and so can go once ours has that.
+    /// The states of dead replicas, and unreadable ones. Only their history matters, so they can be
+    /// deleted from the store once we publish a state that includes it.
     pub spent: ReplicaStates,
 }
 
 impl PeerStates {
-    /// `offset` leads from the store's clock to ours.
+    /// Parses and combines the states. `offset` converts from the store's clock to ours.
     pub fn read(
         replica_states: ReplicaStates,
         own_name: &str,
@@ -73,8 +81,10 @@ impl PeerStates {
                 .shifted(offset);
             let expires = replica_state.written + REPLICA_TIMEOUT;
             if name == own_name {
-                // It may remember more than we do, if the host was dropped from memory.
+                // Only the history of our own earlier state is used. It may hold more than we do,
+                // if the host has been dropped from memory since.
             } else if expires <= now {
+                // A dead replica's request is taken to have ended when the replica timed out.
                 if replica_state.load.in_flight > 0 {
                     replica_state.history.last_start = expires;
                     replica_state.history.last_end = expires;

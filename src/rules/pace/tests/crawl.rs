@@ -1,4 +1,4 @@
-//! A scraper at one host, on simulated time. The queue, the pauses and the retries are the real ones.
+//! Simulates a scraper that crawls one host, with the real queue, pause and retry rules.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -52,7 +52,8 @@ impl Crawl {
         }
     }
 
-    /// Runs until the site has answered one more attempt. `answer` gets the time at which it arrives.
+    /// Runs until the site has answered one more attempt. `answer` plays the site, and is given the
+    /// time at which the request arrives.
     pub fn attempt(&mut self, answer: impl FnOnce(Moment) -> ResponseSignals) {
         let (mut request, lease) = self.next_turn();
         self.host.dial(lease);
@@ -77,7 +78,7 @@ impl Crawl {
         self.host.release(self.now, lease);
     }
 
-    /// Jumps ahead to the next turn that the queue grants.
+    /// Advances the simulated time to the next turn that the queue grants.
     fn next_turn(&mut self) -> (PacedRequest, LeaseId) {
         while self.open.len() < self.workers {
             self.open_request();

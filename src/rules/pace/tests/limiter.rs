@@ -18,9 +18,12 @@ pub const KINDS: [Kind; 3] = [Kind::TokenBucket, Kind::FixedWindow, Kind::Slidin
 pub struct Limiter {
     kind: Kind,
     burst: u32,
+    /// When each request in the current window was admitted. A token bucket doesn't use it.
     admitted: VecDeque<Moment>,
     /// When the bucket is full again, or the window ends.
     resets: Moment,
+    /// The interval at the previous request, so that a token bucket can tell when its limit
+    /// changes.
     interval: Option<Duration>,
     round: fn(f64) -> f64,
 }
@@ -38,7 +41,8 @@ impl Limiter {
         }
     }
 
-    /// Whether a request is let in, and what is left then.
+    /// Whether a request is admitted under a limit of one for each `interval`, and the allowance
+    /// that the response advertises.
     pub fn ask(&mut self, now: Moment, interval: Duration) -> (bool, Allowance) {
         let window = interval * self.burst;
         let round = self.round;

@@ -15,12 +15,14 @@ const OK: Outcome = Outcome::Success(StatusCode::OK);
 const SECOND: Duration = Duration::from_secs(1);
 /// The length of each crawl, retries included.
 const ATTEMPTS: u32 = 1000;
-/// Each case is run with a scraper that sends one request at a time, and with one that sends several.
+/// Each case is run with a scraper that sends one request at a time, and with one that sends
+/// several.
 const WORKERS: [usize; 2] = [1, 8];
 
 /// How one crawl went.
 struct Score {
     case: String,
+    /// How many attempts got a 429.
     refused: u32,
     /// The part of the limit that was used.
     used: f64,
@@ -128,8 +130,8 @@ fn bare_429s_in_a_window_under_10_minutes_stay_under_2_percent_with_65_percent_u
     assert_all(&against_hidden(false, ..600), ATTEMPTS * 2 / 100 - 1, 0.65);
 }
 
-/// It takes three or four doublings of the pause to find the end of so long a window. Each is paid
-/// for twice, because a request's second 429 doesn't pause the host.
+/// It takes three or four doublings of the pause to outlast so long a window. Each doubling costs
+/// two 429s, because a request's second 429 doesn't pause the host.
 #[test]
 fn bare_429s_in_a_longer_window_stay_under_6_percent_with_65_percent_used() {
     assert_all(&against_hidden(false, 600..), ATTEMPTS * 6 / 100 - 1, 0.65);
@@ -148,7 +150,8 @@ const QUOTAS: [Quota; 8] = [
     (60, 420_000),
 ];
 
-/// Crawls against the `wanted` limits that rate-limit headers advertise, with resets rounded by `round`.
+/// Crawls against the `wanted` limits, which the site advertises in rate-limit headers with resets
+/// rounded by `round`.
 fn against_advertised(round: fn(f64) -> f64, wanted: impl Fn(Kind, Quota) -> bool) -> Vec<Score> {
     let signals = |is_admitted, allowance: Allowance| ResponseSignals {
         outcome: if is_admitted {
@@ -175,7 +178,8 @@ fn against_advertised(round: fn(f64) -> f64, wanted: impl Fn(Kind, Quota) -> boo
     cases.map(run).collect()
 }
 
-/// A reset in whole seconds says too little about when a short bucket or sliding window has room again.
+/// Whether a reset in whole seconds is too coarse to say when the limiter has room again. That is
+/// so for a token bucket or a sliding window of 2 s or less.
 fn is_blurred(kind: Kind, (_, window): Quota) -> bool {
     !matches!(kind, Kind::FixedWindow) && window <= 2000
 }

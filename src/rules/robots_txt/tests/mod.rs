@@ -274,7 +274,7 @@ fn sitemaps_are_collected_wherever_they_stand() {
     assert!(has_rules(&"User-agent: x\nCrawl-delay: 1".into()));
 }
 
-/// A backtracking matcher would not finish this before the sun went out.
+/// A backtracking matcher would take exponential time on this file.
 #[test]
 fn a_file_full_of_stars_is_no_trap() {
     let rule = format!("Disallow: /{}b\n", "*a".repeat(50));

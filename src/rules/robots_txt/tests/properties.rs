@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use super::{allows, rules};
 use crate::support::testing::seeded;
 
-/// RFC 9309's matching, written for obviousness.
+/// A slow but plainly correct implementation of RFC 9309's matching, to compare the index with.
 fn naive_match(pattern: &[u8], path: &[u8]) -> bool {
     match pattern {
         [] => true,
@@ -65,7 +65,10 @@ proptest! {
     }
 
     #[test]
-    fn no_rubbish_panics_or_unlocks_a_rule(rubbish in vec(fragment(), 0..40), path in "\\PC{0,12}") {
+    fn no_rubbish_panics_or_unlocks_a_rule(
+        rubbish in vec(fragment(), 0..40),
+        path in "\\PC{0,12}",
+    ) {
         let secret = format!("/{}", "s".repeat(1000));
         let head = format!("User-agent: *\nDisallow: {secret}\n");
         let rules = rules([head.into_bytes(), rubbish.concat()].concat(), "Bot");
