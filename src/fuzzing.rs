@@ -100,7 +100,7 @@ pub fn headers(bytes: &[u8]) {
     if copy.may_be_stored(rules)
         && copy.serves(&headers, crate::support::clock::since_epoch(), rules)
     {
-        copy.is_known_to(&headers);
+        copy.matches_validators(&headers);
     }
 }
 

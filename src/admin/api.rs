@@ -44,7 +44,7 @@ pub async fn hosts(
     query: Parameters<Listing>,
 ) -> JsonResult<Page> {
     let listing = parameters(query)?;
-    let fleet = admin.pacer.survey().await;
+    let fleet = admin.pacer.fleet_snapshot().await;
     admin
         .scan_hosts(|admin| listing.page(admin, fleet))
         .await
@@ -80,7 +80,11 @@ impl Subject {
             ))
         };
         let pace_key = group.ok_or_else(wrong)?;
-        admin.pacer.look_up(&pace_key).await.ok_or_else(wrong)?;
+        admin
+            .pacer
+            .fleet_status(&pace_key)
+            .await
+            .ok_or_else(wrong)?;
         Ok(Self {
             name: pace_key.to_string(),
             host: None,
@@ -137,7 +141,7 @@ async fn known(admin: &Admin, name: &str) -> Result<(Subject, HostStatus), ApiEr
     };
     let status = admin
         .pacer
-        .look_up(&subject.pace_key)
+        .fleet_status(&subject.pace_key)
         .await
         .ok_or_else(unknown)?;
     Ok((subject, status))
@@ -220,10 +224,10 @@ async fn apply_override(
         warn!("an operator has resumed {}", scheduler.pace_key);
         scheduler.resume();
     }
-    scheduler.stored().await;
+    scheduler.wait_until_persisted().await;
     let status = admin
         .pacer
-        .look_up(&scheduler.pace_key)
+        .fleet_status(&scheduler.pace_key)
         .await
         .unwrap_or_else(|| scheduler.status());
     Ok(subject.view(admin, &status).await)

@@ -106,7 +106,7 @@ impl HostMetrics {
     pub fn refresh(&mut self, pacer: &Pacer, sites: &Sites) {
         let now = clock::now();
         let mut rest = HostSample {
-            usage: pacer.take_forgotten_usage(),
+            usage: pacer.take_evicted_usage(),
             ..HostSample::default()
         };
         let mut chosen = Vec::new();
@@ -209,7 +209,7 @@ fn is_idle(status: &HostStatus, unreported: Usage, now: Moment) -> bool {
     let has_work = unreported.requests > 0 || status.waiting + status.in_flight > 0;
     !has_work
         && status.history.closed_until() <= now
-        && status.last_asked + LABEL_IDLE_TIMEOUT <= now
+        && status.last_request + LABEL_IDLE_TIMEOUT <= now
 }
 
 #[cfg(test)]

@@ -85,7 +85,7 @@ impl Listing {
         let with_sitemaps = |(mut view, origins): (HostView, Vec<Origin>)| {
             for copy in origins
                 .iter()
-                .filter_map(|origin| admin.robots.remembered(origin))
+                .filter_map(|origin| admin.robots.in_memory(origin))
             {
                 view.add_sitemaps(&copy);
             }

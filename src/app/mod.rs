@@ -117,8 +117,8 @@ impl App {
     }
 
     /// Waits until the shared store is ready for requests, or until that wait times out.
-    pub async fn settled(&self) {
-        self.process.pacer.store.settled().await;
+    pub async fn wait_until_trusted(&self) {
+        self.process.pacer.store.wait_until_trusted().await;
     }
 
     /// Saves the hosts' state and flushes the audit log. Call it last, before the process ends.

@@ -89,7 +89,7 @@ impl EntryWriter {
         tokio::spawn(async move {
             // Becomes None once the entry is finished or abandoned. The body is forwarded anyway.
             let mut writer = Some(self);
-            while let Some(frame) = feed.while_wanted(body.frame()).await? {
+            while let Some(frame) = feed.unless_dropped(body.frame()).await? {
                 writer = match (writer, frame.as_ref().map(Frame::data_ref)) {
                     (Some(writer), Ok(Some(data))) => writer.write(data).await,
                     (writer, Ok(None)) => writer,

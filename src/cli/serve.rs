@@ -26,7 +26,7 @@ pub async fn run(flags: &Flags) -> Result<(), Error> {
     let _too_large = signal(SignalKind::from_raw(signal_hook::consts::SIGXFSZ))?;
     let settings = Settings::load(flags)?;
     let app = App::serve(settings.clone())?;
-    app.settled().await;
+    app.wait_until_trusted().await;
     // The banner goes to standard error, like the log. If that is closed, the proxy still serves.
     io::stderr()
         .write_all(banner(&app, &settings)?.as_bytes())

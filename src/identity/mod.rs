@@ -134,7 +134,7 @@ impl Identity {
     }
 
     /// Sets a request's `User-Agent`, and its `From` if we have one, replacing the client's.
-    pub fn stamp(&self, headers: &mut HeaderMap) {
+    pub fn set_headers(&self, headers: &mut HeaderMap) {
         headers.insert(header::USER_AGENT, self.user_agent.clone());
         if let Some(from) = &self.from {
             headers.insert(header::FROM, from.clone());
@@ -241,7 +241,7 @@ mod tests {
             let mut headers = HeaderMap::new();
             identity("AcmeBot", contact, None)
                 .unwrap()
-                .stamp(&mut headers);
+                .set_headers(&mut headers);
             assert_eq!(headers["user-agent"], format!("AcmeBot/1.0 (+{contact})"));
             assert_eq!(
                 headers.get("from").map(|value| value.to_str().unwrap()),

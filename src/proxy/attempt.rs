@@ -118,6 +118,6 @@ async fn read_answer(result: Result<Response<Body>, Failure>, lease: RecordedLea
         }
     };
     // A pause is persisted before the client gets the response, so that a crash can't lose it.
-    lease.turn.stored().await;
+    lease.turn.wait_until_persisted().await;
     Attempt { result, lease }
 }

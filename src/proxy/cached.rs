@@ -295,7 +295,7 @@ impl<'a> CachedRequest<'a> {
     /// The response that `entry` holds, or a 304 if the client has it already. None if its body is
     /// gone.
     async fn replay(&self, entry: &CacheEntry) -> Option<Response<Body>> {
-        let (status, body) = if entry.head.is_known_to(self.headers()) {
+        let (status, body) = if entry.head.matches_validators(self.headers()) {
             (StatusCode::NOT_MODIFIED, body::full(""))
         } else {
             (entry.head.status, self.cache.body(entry).await?)

@@ -98,7 +98,7 @@ impl Proxy {
     }
 
     /// Records the refusal of something that never became a request, such as a malformed head.
-    pub fn note_refusal(&self, refusal: Refusal) {
+    pub fn record_refusal(&self, refusal: Refusal) {
         self.recorder
             .open(None)
             .set_outcome(RequestOutcome::Refused(refusal));

@@ -76,7 +76,7 @@ impl Outgoing {
         head.uri = target.path.clone().into();
         if let Some(identity) = identity {
             headers::clean_request(&mut head.headers);
-            identity.stamp(&mut head.headers);
+            identity.set_headers(&mut head.headers);
         } else {
             headers::clean_passthrough_request(&mut head.headers);
         }

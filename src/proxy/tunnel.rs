@@ -17,7 +17,7 @@ pub enum Tunnel {
     /// whether they use TLS.
     Intercepted(AuthorizedTarget),
     /// The tunnel's bytes are copied, unread, to and from this stream to a passthrough host.
-    Untouched(AuthorizedTarget, Box<dyn Stream>),
+    Passthrough(AuthorizedTarget, Box<dyn Stream>),
 }
 
 impl Proxy {
@@ -51,7 +51,7 @@ impl Proxy {
             let stream = self.services().upstream.tunnel(&origin).await;
             let stream = stream.map_err(|failure| failure.refusal(&origin))?;
             record.set_outcome(RequestOutcome::Tunnelled(StatusCode::OK));
-            Ok(Tunnel::Untouched(
+            Ok(Tunnel::Passthrough(
                 AuthorizedTarget {
                     credentials,
                     origin,

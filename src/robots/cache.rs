@@ -51,13 +51,13 @@ impl RobotsCache {
     }
 
     /// The last copy in memory, however old, without asking the site.
-    pub fn remembered(&self, origin: &Origin) -> Option<Arc<RobotsCopy>> {
+    pub fn in_memory(&self, origin: &Origin) -> Option<Arc<RobotsCopy>> {
         self.states.get(origin)?.copy().cloned()
     }
 
     /// The last copy in memory or, failing that, in the store, however old. The site is not asked.
     pub async fn last_known(&self, origin: &Origin) -> Option<Arc<RobotsCopy>> {
-        match self.remembered(origin) {
+        match self.in_memory(origin) {
             None => self.stored(origin).await.map(|(_, copy)| copy),
             copy => copy,
         }

@@ -27,7 +27,7 @@ pub fn request(url: &Target, identity: &Identity, cached: Option<&RobotsCopy>) -
     *request.uri_mut() = url.path.clone().into();
     let headers = request.headers_mut();
     headers.insert(header::HOST, url.origin.host_header());
-    identity.stamp(headers);
+    identity.set_headers(headers);
     identity.sign(headers, url.origin.scheme);
     headers.insert(header::ACCEPT, HeaderValue::from_static("text/plain, */*"));
     headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip"));

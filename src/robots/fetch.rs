@@ -86,7 +86,7 @@ impl Fetch {
                 ),
             };
             let fallback = self.record_failure(&refusal);
-            self.site.scheduler.stored().await;
+            self.site.scheduler.wait_until_persisted().await;
             let mut retry = |outcome| {
                 self.ticket
                     .retry(AttemptEnd::Answered(outcome), Replay::GET)

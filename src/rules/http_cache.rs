@@ -141,7 +141,7 @@ impl CachedHead {
 
     /// Whether the request's own validators match this response, so that its client can be sent a
     /// 304 (section 4.3.2).
-    pub fn is_known_to(&self, request: &HeaderMap) -> bool {
+    pub fn matches_validators(&self, request: &HeaderMap) -> bool {
         let opaque = |tag: &'_ str| tag.trim_start_matches("W/").to_owned();
         let ours = self
             .headers

@@ -230,7 +230,7 @@ impl Refusal {
 
     /// The response as raw HTTP/1.1 bytes, to write just before closing a connection that hyper is
     /// not serving any more.
-    pub fn to_wire(&self) -> Vec<u8> {
+    pub fn to_bytes(&self) -> Vec<u8> {
         let (head, body) = self.to_response().into_parts();
         let status = head.status;
         let length = body.len();

@@ -60,7 +60,7 @@ pub(super) struct Inner {
     /// The part of `usage` that the metrics have yet to collect.
     unreported: Usage,
     /// When a client's request was last counted in `usage`.
-    last_asked: Moment,
+    last_request: Moment,
 }
 
 /// Decisions that their tickets have yet to collect, and the tickets that wait for one.
@@ -114,7 +114,7 @@ impl HostScheduler {
             waiting: inner.queue.len(),
             in_flight: inner.state.in_flight(),
             usage: inner.usage,
-            last_asked: inner.last_asked,
+            last_request: inner.last_request,
             origins: inner
                 .origins
                 .iter()
@@ -135,7 +135,7 @@ impl HostScheduler {
         origins.truncate(MAX_ORIGINS - 1);
         origins.reserve_exact(1);
         origins.insert(0, (origin.clone(), asked));
-        state.history.asked = origins
+        state.history.robots_gap = origins
             .iter()
             .map(|(_, asked)| *asked)
             .fold(asked, Gap::max);
@@ -179,7 +179,7 @@ impl HostScheduler {
 
     /// Waits until the host's durable state, such as a pause, is on disk and in the fleet's store,
     /// so that a crash can't lose it. It gives up if a store fails or is too slow.
-    pub async fn stored(self: &Arc<Self>) {
+    pub async fn wait_until_persisted(self: &Arc<Self>) {
         let (commit, needs_sync) = self.inspect(|inner| {
             let commit = inner.journal.pending();
             let needs_sync = inner
@@ -254,7 +254,7 @@ impl HostScheduler {
         let mut claimant = inner
             .fleet_sync
             .as_mut()
-            .filter(|_| inner.state.share == Share::Agreed);
+            .filter(|_| inner.state.share == Share::Coordinated);
         let wake_at = inner.queue.in_use().and_then(|queue| {
             queue.dispatch(now, &mut inner.state, |ticket, waiter, decision| {
                 match (&mut claimant, decision) {
@@ -341,7 +341,7 @@ impl MeteredHost for HostScheduler {
         let inner = &mut *self.inner.lock();
         inner.usage += usage;
         inner.unreported += usage;
-        inner.last_asked = clock::now();
+        inner.last_request = clock::now();
     }
 
     fn closed_until(&self) -> Moment {

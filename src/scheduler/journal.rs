@@ -20,7 +20,7 @@ struct StoredHost {
     history: History,
     /// Whether a request for a page was in flight when the row was written.
     #[serde(rename = "has_page_out")]
-    has_page_out: bool,
+    has_page_in_flight: bool,
 }
 
 /// The part of a host's state that a crash must not lose. A row is written whenever it changes.
@@ -51,7 +51,7 @@ impl Journal {
             breaker_open_until: state.breaker().open_until(),
             learned_gap_expires: history.learned_gap_expires(),
             long_gap: (history.running_gap() > BRIEF_GAP)
-                .then(|| (history.last_end, state.has_page_out())),
+                .then(|| (history.last_end, state.has_page_in_flight())),
         };
         if durable != self.written {
             self.commit = Some(write(disk, pace_key, state));
@@ -70,7 +70,7 @@ impl Journal {
         let row: StoredHost = serde_json::from_slice(value).ok()?;
         let mut history = row.history.shifted(-clock::wall_offset());
         // The page that was in flight ended at an unknown time, so its gap is counted from now.
-        if row.has_page_out {
+        if row.has_page_in_flight {
             history.last_start = clock::now();
             history.last_end = clock::now();
         }
@@ -85,10 +85,10 @@ impl Journal {
 pub fn write(disk: &Disk, pace_key: &PaceKey, state: &HostState) -> Commit {
     let row = StoredHost {
         history: state.history.clone().shifted(clock::wall_offset()),
-        has_page_out: state.has_page_out(),
+        has_page_in_flight: state.has_page_in_flight(),
     };
     // We can't know when a page in flight will end, so its row is kept for an extra day.
-    let unfinished = if row.has_page_out {
+    let unfinished = if row.has_page_in_flight {
         DAY
     } else {
         Duration::ZERO

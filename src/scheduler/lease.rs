@@ -25,12 +25,12 @@ impl Lease {
     /// gap is long, this first waits until that is on disk.
     pub async fn dial(&self) {
         self.scheduler.change(|inner, _| inner.state.dial(self.id));
-        self.stored().await;
+        self.wait_until_persisted().await;
     }
 
-    /// See [`HostScheduler::stored`].
-    pub async fn stored(&self) {
-        self.scheduler.stored().await;
+    /// See [`HostScheduler::wait_until_persisted`].
+    pub async fn wait_until_persisted(&self) {
+        self.scheduler.wait_until_persisted().await;
     }
 
     /// Whether the host is still open and, in a fleet, the other replicas still respect this turn.
@@ -38,7 +38,7 @@ impl Lease {
     pub fn confirm(&self) -> bool {
         self.scheduler.inspect(|inner| {
             let now = clock::now();
-            let leases_are_valid = matches!(inner.state.share, Share::OneOf(_))
+            let leases_are_valid = matches!(inner.state.share, Share::Split(_))
                 || inner
                     .fleet_sync
                     .as_ref()

@@ -106,7 +106,7 @@ impl Pacer {
         }
     }
 
-    pub fn take_forgotten_usage(&self) -> Usage {
+    pub fn take_evicted_usage(&self) -> Usage {
         std::mem::take(&mut self.forgotten_usage.lock())
     }
 

@@ -17,7 +17,7 @@ pub struct HostStatus {
     pub in_flight: usize,
     pub usage: Usage,
     /// When a request from a client of this process was last counted in `usage`.
-    pub last_asked: Moment,
+    pub last_request: Moment,
     /// Some of the origins under this key whose robots.txt has been loaded.
     pub origins: Vec<Origin>,
 }
@@ -31,7 +31,7 @@ impl HostStatus {
             waiting: 0,
             in_flight: 0,
             usage: Usage::default(),
-            last_asked: Moment::EPOCH,
+            last_request: Moment::EPOCH,
             origins: Vec::new(),
         }
     }
@@ -43,7 +43,7 @@ impl HostStatus {
             source: GapSource::Delay,
         };
         let adaptive = self.history.adaptive_gap(self.history.last_end);
-        let asked = [self.history.asked, adaptive]
+        let asked = [self.history.robots_gap, adaptive]
             .into_iter()
             .filter(|gap| !gap.length.is_zero());
         asked.fold(delay, Gap::max)

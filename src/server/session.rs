@@ -120,7 +120,7 @@ pub async fn serve(
             socket.put_back(&read_buf);
             return SessionEnd::Tunnel(socket, authorized);
         }
-        (Ok(()), Some(AfterResponse::Tunnel(Tunnel::Untouched(authorized, site)))) => {
+        (Ok(()), Some(AfterResponse::Tunnel(Tunnel::Passthrough(authorized, site)))) => {
             Box::pin(splice(
                 transport,
                 &read_buf,
@@ -209,8 +209,8 @@ fn malformed(error: &hyper::Error) -> Refusal {
 /// Sends a refusal without hyper, and closes the connection. It is for when there is no parsed
 /// request to answer.
 pub async fn refuse_and_close(server: &Server, transport: impl Transport, refusal: Refusal) {
-    let final_bytes = refusal.to_wire();
-    server.proxy.note_refusal(refusal);
+    let final_bytes = refusal.to_bytes();
+    server.proxy.record_refusal(refusal);
     close(transport, &final_bytes).await;
 }
 

@@ -94,7 +94,7 @@ async fn handshake(
             if let CaError::Busy = problem {
                 server
                     .proxy
-                    .note_refusal(Reason::Overloaded.because(format!("{problem}.")));
+                    .record_refusal(Reason::Overloaded.because(format!("{problem}.")));
             } else {
                 error!("{host}: {problem}");
             }

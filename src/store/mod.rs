@@ -45,7 +45,7 @@ impl Store {
 
     /// In a fleet, waits until the shared store can be relied on. See
     /// [`Valkey::wait_until_trusted`].
-    pub async fn settled(&self) {
+    pub async fn wait_until_trusted(&self) {
         if let Some(valkey) = &self.valkey {
             valkey.wait_until_trusted().await;
         }

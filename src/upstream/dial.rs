@@ -123,7 +123,7 @@ impl Dialler {
         let limit = self.settings.connect_timeout;
         match timeout(limit, work).await {
             Ok(Err(Failure::Connect(error) | Failure::Dns(error)))
-                if open_files::ran_out(&error) =>
+                if open_files::is_exhausted(&error) =>
             {
                 Err(Failure::OutOfFiles)
             }

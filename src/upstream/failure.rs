@@ -52,7 +52,7 @@ impl Failure {
             | Self::Upload(_) => None,
             Self::Dns(_) | Self::Connect(_) | Self::Broken(_) => Some(Outcome::Transient),
             Self::Tls(_) | Self::ConnectTimeout(_) | Self::ReadTimeout(_) | Self::Protocol(_) => {
-                Some(Outcome::Lasting)
+                Some(Outcome::Permanent)
             }
         }
     }
@@ -130,7 +130,7 @@ impl Failure {
 impl From<BodyError> for Failure {
     fn from(error: BodyError) -> Self {
         match error {
-            BodyError::Silent(limit) => Self::ReadTimeout(limit),
+            BodyError::TimedOut(limit) => Self::ReadTimeout(limit),
             BodyError::Broken(_) | BodyError::Unreadable(_) => Self::Protocol(error.to_string()),
         }
     }

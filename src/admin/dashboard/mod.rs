@@ -83,7 +83,7 @@ struct Spared {
 }
 
 pub async fn overview(State(admin): State<Arc<Admin>>) -> Result<Json<Overview>, ApiError> {
-    let fleet = admin.pacer.survey().await;
+    let fleet = admin.pacer.fleet_snapshot().await;
     let overview = admin.scan_hosts(|admin| {
         let settings = admin.proxy.settings();
         let now = clock::now();

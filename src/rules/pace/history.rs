@@ -34,7 +34,7 @@ pub struct History {
     /// The gap that robots.txt asks of the top-level identity. It is for display only: each request
     /// carries its own base gap.
     #[serde(rename = "asked")]
-    pub asked: Gap,
+    pub robots_gap: Gap,
     #[serde(rename = "pause")]
     pub pause: Pause,
     /// When an operator last reopened the host. A merge drops pauses that began earlier.
@@ -200,9 +200,9 @@ impl History {
         if other.last_end > self.last_end {
             self.last_end = other.last_end;
             self.last_gap = other.last_gap;
-            self.asked = other.asked;
+            self.robots_gap = other.robots_gap;
         } else if self.last_end == Moment::EPOCH {
-            self.asked = self.asked.max(other.asked);
+            self.robots_gap = self.robots_gap.max(other.robots_gap);
         }
         self.last_start = self.last_start.max(other.last_start);
         self.unrecorded_until = self.unrecorded_until.max(other.unrecorded_until);

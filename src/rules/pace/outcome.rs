@@ -63,7 +63,7 @@ pub enum Outcome {
     /// A failure that may be temporary: a 500, 502 or 504, or a failed or lost connection.
     Transient,
     /// A failure that a retry would only repeat: a timeout, a bad certificate, or any other 5xx.
-    Lasting,
+    Permanent,
 }
 
 impl Outcome {
@@ -78,7 +78,7 @@ impl Outcome {
                 retry_after: retry_after::parse(headers, now),
             },
             500 | 502 | 504 => Self::Transient,
-            500..600 => Self::Lasting,
+            500..600 => Self::Permanent,
             _ => Self::Success(status),
         }
     }
@@ -107,7 +107,7 @@ impl Outcome {
                 status,
                 retry_after,
             } => status == StatusCode::SERVICE_UNAVAILABLE && retry_after.is_none(),
-            Self::Challenge { .. } | Self::Transient | Self::Lasting => true,
+            Self::Challenge { .. } | Self::Transient | Self::Permanent => true,
         }
     }
 

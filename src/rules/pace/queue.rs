@@ -315,7 +315,7 @@ impl Queue {
         let opens_in = waiter.earliest_start(host) - now;
         let (cause, retry_after) = if now < host.paused_until() {
             (DenialCause::Paused, opens_in)
-        } else if host.share == Share::Nothing {
+        } else if host.share == Share::Unavailable {
             (DenialCause::StoreDown, opens_in)
         } else if host.breaker().is_tripped() {
             (DenialCause::Failing, opens_in)

@@ -137,7 +137,7 @@ impl RetryState {
         let earlier_attempts = self.attempts;
         self.attempts = earlier_attempts.saturating_add(1);
         let retry = match outcome {
-            Outcome::Success(_) | Outcome::Challenge { .. } | Outcome::Lasting => return None,
+            Outcome::Success(_) | Outcome::Challenge { .. } | Outcome::Permanent => return None,
             Outcome::Throttled {
                 retry_after: Some(_),
                 ..

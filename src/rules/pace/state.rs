@@ -108,16 +108,16 @@ pub struct Peers {
 pub enum Share {
     /// An equal part among this many processes that don't coordinate: the gap is multiplied by the
     /// count, and the concurrency divided by it. The count is 1 outside a fleet.
-    OneOf(u32),
+    Split(u32),
     /// All of it, but each turn must be confirmed through the fleet's store.
-    Agreed,
+    Coordinated,
     /// None of it: the fleet's store is down or not yet trusted, so no turn is granted.
-    Nothing,
+    Unavailable,
 }
 
 impl Default for Share {
     fn default() -> Self {
-        Self::OneOf(1)
+        Self::Split(1)
     }
 }
 
@@ -196,7 +196,7 @@ impl HostState {
             .len()
             .saturating_add(peer_load.in_flight)
             .saturating_add(ahead);
-        if self.share == Share::Nothing || occupied >= concurrency {
+        if self.share == Share::Unavailable || occupied >= concurrency {
             return false;
         }
         // The gap must hold as the site sees it, so it can't start until the previous request has
@@ -213,8 +213,8 @@ impl HostState {
     /// How many processes split the host's pace without coordinating.
     fn share_count(&self) -> u32 {
         match self.share {
-            Share::OneOf(count) => count,
-            Share::Agreed | Share::Nothing => 1,
+            Share::Split(count) => count,
+            Share::Coordinated | Share::Unavailable => 1,
         }
     }
 
@@ -386,7 +386,7 @@ impl HostState {
     }
 
     /// Whether the site may be working on a page for us.
-    pub fn has_page_out(&self) -> bool {
+    pub fn has_page_in_flight(&self) -> bool {
         self.leases
             .iter()
             .any(|lease| lease.purpose != Purpose::Robots && lease.stage > Stage::Granted)

@@ -33,7 +33,7 @@ impl FetchAnswer {
         if status == StatusCode::TOO_MANY_REQUESTS || status.is_server_error() {
             // Every 5xx is worth retrying here, since nothing can be crawled without the file.
             Self::Unreachable(match outcome {
-                Outcome::Lasting => Outcome::Transient,
+                Outcome::Permanent => Outcome::Transient,
                 outcome => outcome,
             })
         } else if status == StatusCode::NOT_MODIFIED {

@@ -20,7 +20,7 @@ pub struct FleetSnapshot(HashMap<PaceKey, ReplicaStates>);
 
 impl Pacer {
     /// A host as the whole fleet sees it, if any replica knows it.
-    pub async fn look_up(&self, pace_key: &PaceKey) -> Option<HostStatus> {
+    pub async fn fleet_status(&self, pace_key: &PaceKey) -> Option<HostStatus> {
         let own = self.find(pace_key).map(|scheduler| scheduler.status());
         let replica_states = match &self.store.valkey {
             Some(valkey) => valkey
@@ -36,11 +36,11 @@ impl Pacer {
     }
 
     /// Reads the hosts' states from the shared store, for [`Self::each_status`].
-    pub async fn survey(&self) -> FleetSnapshot {
+    pub async fn fleet_snapshot(&self) -> FleetSnapshot {
         let Some(valkey) = &self.store.valkey else {
             return FleetSnapshot::default();
         };
-        let hosts = valkey.survey().await.into_iter();
+        let hosts = valkey.fleet_snapshot().await.into_iter();
         FleetSnapshot(
             hosts
                 .map(|(name, replica_states)| (PaceKey::named(&name), replica_states))

@@ -56,13 +56,13 @@ impl FleetSync {
         let settings = &self.valkey.settings;
         let (share, unrecorded_until) = match self.valkey.link() {
             Link::Up(session) if now >= session.trusted_from && !self.last_exchange_failed => {
-                (Share::Agreed, session.unrecorded_until)
+                (Share::Coordinated, session.unrecorded_until)
             }
             Link::Down { since } if settings.on_outage == OnOutage::Local => {
-                self.member.forget_others(state);
-                (Share::OneOf(settings.replicas), since)
+                self.member.forget_peers(state);
+                (Share::Split(settings.replicas), since)
             }
-            _ => (Share::Nothing, Moment::EPOCH),
+            _ => (Share::Unavailable, Moment::EPOCH),
         };
         state.share = share;
         state.history.unrecorded_until = state.history.unrecorded_until.max(unrecorded_until);
@@ -83,7 +83,7 @@ impl HostScheduler {
         else {
             return;
         };
-        fleet_sync.member.line_up(now, state, queue);
+        fleet_sync.member.update_place(now, state, queue);
         if !fleet_sync.member.has_changes(state, queue) && fleet_sync.waiters.is_empty() {
             return;
         }
@@ -169,7 +169,7 @@ impl HostScheduler {
         });
         *dead_states = peers
             .as_mut()
-            .map(|peers| std::mem::take(&mut peers.spent))
+            .map(|peers| std::mem::take(&mut peers.expired))
             .unwrap_or_default();
         self.change(|inner, now| {
             let Some(fleet_sync) = &mut inner.fleet_sync else {
@@ -203,13 +203,13 @@ fn next_sync_step(inner: &mut Inner, now: Moment) -> SyncStep {
     state.expire(now);
     if fleet_sync.waiters.is_empty() && !fleet_sync.member.has_changes(state, queue) {
         let Some(mut due) = fleet_sync.member.next_exchange(state, queue) else {
-            fleet_sync.member.forget_others(state);
+            fleet_sync.member.forget_peers(state);
             fleet_sync.task = None;
             return SyncStep::End;
         };
         // Requests that are held only until the store can be trusted must not wait any longer.
         if let Link::Up(session) = fleet_sync.valkey.link()
-            && state.share == Share::Nothing
+            && state.share == Share::Unavailable
             && !fleet_sync.last_exchange_failed
             && !queue.is_empty()
         {

@@ -31,7 +31,7 @@ fn at(arrives: u64, answers: &[Outcome]) -> Script {
 
 /// A request whose one attempt fails in a way that is not retried.
 fn failing(arrives: u64) -> Script {
-    at(arrives, &[Outcome::Lasting])
+    at(arrives, &[Outcome::Permanent])
 }
 
 #[test]

@@ -47,7 +47,7 @@ fn outcome() -> impl Strategy<Value = Outcome> {
     prop_oneof![
         Just(OK),
         Just(Outcome::Transient),
-        Just(Outcome::Lasting),
+        Just(Outcome::Permanent),
         (prop_oneof![Just(429), Just(503)], option::of(0..20_000u64))
             .prop_map(|(status, retry_after)| throttled(status, retry_after)),
     ]

@@ -31,7 +31,7 @@ use crate::telemetry::metrics::METRICS;
 
 /// The version of the stored format. It is part of every key.
 const FORMAT: &str = "v1";
-/// [`Valkey::survey`] stops once it has read this many hosts.
+/// [`Valkey::fleet_snapshot`] stops once it has read this many hosts.
 const MAX_SURVEYED: usize = 10_000;
 /// If the offset of the store's clock moves by more than this in a session, the clock has jumped.
 const MAX_CLOCK_STEP: Duration = Duration::from_secs(1);
@@ -152,7 +152,7 @@ impl Valkey {
 
     /// Reads the replicas' states of all hosts, by pace key. It stops early after [`MAX_SURVEYED`]
     /// hosts or [`STORE_TIMEOUT`].
-    pub async fn survey(&self) -> Vec<(String, ReplicaStates)> {
+    pub async fn fleet_snapshot(&self) -> Vec<(String, ReplicaStates)> {
         let key_prefix = self.key("host:", "");
         let deadline = clock::now() + STORE_TIMEOUT;
         let page = async |mut connection: MultiplexedConnection, cursor: u64| {

@@ -22,7 +22,7 @@ pub type Body = UnsyncBoxBody<Bytes, BodyError>;
 pub enum BodyError {
     /// The idle timeout, which has this length, ran out.
     #[error("nothing came for {}", Human(*.0))]
-    Silent(Duration),
+    TimedOut(Duration),
     /// The peer closed the connection early, or broke the protocol.
     #[error("it ended early ({0})")]
     Broken(hyper::Error),
@@ -72,7 +72,7 @@ impl HttpBody for IdleTimeoutBody {
         let polled = Pin::new(&mut self.body).poll_frame(context);
         Poll::Ready(match ready!(self.idle_timeout.watch(context, polled)) {
             Ok(frame) => frame.map(|frame| frame.map_err(BodyError::Broken)),
-            Err(limit) => Some(Err(BodyError::Silent(limit))),
+            Err(limit) => Some(Err(BodyError::TimedOut(limit))),
         })
     }
 
@@ -220,7 +220,7 @@ pub struct BodySender(mpsc::Sender<NextFrame>);
 
 impl BodySender {
     /// Awaits `wait`, unless the body is dropped first.
-    pub async fn while_wanted<T>(&self, wait: impl Future<Output = T>) -> Option<T> {
+    pub async fn unless_dropped<T>(&self, wait: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;
             value = wait => Some(value),

@@ -30,7 +30,7 @@ pub fn for_clients() -> usize {
 }
 
 /// Whether `error` means that the process or the system has no file descriptor left.
-pub fn ran_out(error: &io::Error) -> bool {
+pub fn is_exhausted(error: &io::Error) -> bool {
     matches!(
         Errno::from_io_error(error),
         Some(Errno::MFILE | Errno::NFILE)

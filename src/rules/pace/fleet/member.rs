@@ -116,7 +116,7 @@ impl FleetMember {
     }
 
     /// Joins the line if a request is ready for a turn, and leaves it if none is.
-    pub fn line_up(&mut self, now: Moment, state: &HostState, queue: &Queue) {
+    pub fn update_place(&mut self, now: Moment, state: &HostState, queue: &Queue) {
         self.in_line_since = queue
             .first_in_turn(state)
             .map(|_| self.in_line_since.unwrap_or(now));
@@ -222,7 +222,7 @@ impl FleetMember {
     }
 
     /// Drops the peers' load and places, which go out of date once we stop making exchanges.
-    pub fn forget_others(&mut self, state: &mut HostState) {
+    pub fn forget_peers(&mut self, state: &mut HostState) {
         self.peer_places = Vec::new();
         state.peers = Peers::default();
     }

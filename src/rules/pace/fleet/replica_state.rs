@@ -63,7 +63,7 @@ pub struct PeerStates {
     pub origins: Vec<String>,
     /// The states of dead replicas, and unreadable ones. Only their history matters, so they can be
     /// deleted from the store once we publish a state that includes it.
-    pub spent: ReplicaStates,
+    pub expired: ReplicaStates,
 }
 
 impl PeerStates {
@@ -89,7 +89,7 @@ impl PeerStates {
                     replica_state.history.last_start = expires;
                     replica_state.history.last_end = expires;
                 }
-                peers.spent.push((name, text));
+                peers.expired.push((name, text));
             } else {
                 peers.load += replica_state.load;
                 if now < replica_state.written + PLACE_TIMEOUT {
@@ -142,7 +142,7 @@ mod tests {
                 peers.waiting,
                 peers.load.in_flight,
                 peers.history.last_end,
-                peers.spent.len(),
+                peers.expired.len(),
             )
         };
         assert_eq!(seen(read_at(1002)), (vec![at(990)], 5, 1, Moment::EPOCH, 1));
