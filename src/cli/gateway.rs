@@ -16,7 +16,7 @@ pub struct GatewayFlags {
         env = "COURTESY_PROXY",
         hide_env_values = true
     )]
-    #[expect(clippy::doc_markdown, rustdoc::bare_urls, reason = "this is help text")]
+    #[allow(clippy::doc_markdown, rustdoc::bare_urls, reason = "this is help text")]
     proxy: Option<String>,
 
     /// The gateway's CA certificate, from its /ca.pem

@@ -88,10 +88,10 @@ fn bounded<'a, T: Default>(map: &'a mut BTreeMap<String, T>, key: &str, limit: u
 
 /// Collects the counts of one `run` between its updates.
 #[derive(Default)]
-pub struct RunStats(Mutex<Inner>);
+pub struct RunStats(Mutex<Counters>);
 
 #[derive(Default)]
-struct Inner {
+struct Counters {
     hosts: BTreeMap<String, HostCounts>,
     held: usize,
     /// The hosts to check for pauses, each with the time of its last request.
@@ -101,18 +101,18 @@ struct Inner {
 impl RunStats {
     /// Returns the counts since the last call, and resets them.
     pub fn take_update(&self) -> RunUpdate {
-        let mut inner = self.0.lock();
+        let mut counters = self.0.lock();
         let now = clock::now();
         let mut paused = BTreeMap::new();
-        inner.watched.retain(|name, (host, since)| {
+        counters.watched.retain(|name, (host, since)| {
             let left = host.upgrade().map(|host| host.closed_until() - now);
             let left = left.filter(|left| !left.is_zero());
             paused.extend(left.map(|left| (name.to_string(), left)));
             left.is_some() || now < *since + WATCH_PERIOD
         });
         RunUpdate {
-            hosts: std::mem::take(&mut inner.hosts),
-            held: inner.held,
+            hosts: std::mem::take(&mut counters.hosts),
+            held: counters.held,
             paused,
         }
     }

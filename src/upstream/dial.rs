@@ -33,11 +33,11 @@ pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 /// A DNS lookup in progress.
-pub type Lookup = Pin<Box<dyn Future<Output = io::Result<Vec<IpAddr>>> + Send>>;
+pub type DnsLookup = Pin<Box<dyn Future<Output = io::Result<Vec<IpAddr>>> + Send>>;
 /// Looks up a host name. Tests use their own in place of [`system_resolver`].
-pub type Resolver = fn(String) -> Lookup;
+pub type Resolver = fn(String) -> DnsLookup;
 
-pub fn system_resolver(name: String) -> Lookup {
+pub fn system_resolver(name: String) -> DnsLookup {
     Box::pin(async move {
         let addresses = tokio::net::lookup_host((name, 0)).await?;
         Ok(addresses.map(|address| address.ip()).collect())
@@ -281,7 +281,7 @@ mod tests {
             .map_err(|failure| failure.refusal(&origin).reason)
     }
 
-    fn loopback(last_bytes: &'static [u8]) -> Lookup {
+    fn loopback(last_bytes: &'static [u8]) -> DnsLookup {
         Box::pin(async move {
             Ok(last_bytes
                 .iter()

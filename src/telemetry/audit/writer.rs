@@ -59,7 +59,7 @@ impl AuditLog {
             path: path.to_owned(),
             source,
         };
-        let output = Output::open(path).map_err(failed)?;
+        let output = LogFile::open(path).map_err(failed)?;
         let shared = Arc::new(Shared::default());
         let writer = shared.clone();
         thread::Builder::new()
@@ -107,7 +107,7 @@ impl Drop for AuditLog {
 
 impl Shared {
     /// The writer thread's loop.
-    fn write_all_to(&self, mut output: Output) {
+    fn write_all_to(&self, mut output: LogFile) {
         let mut lines = Vec::new();
         let mut is_failing = false;
         while self.take(&mut lines) {
@@ -155,14 +155,14 @@ impl Shared {
 }
 
 /// The open log file.
-struct Output {
+struct LogFile {
     path: PathBuf,
     file: File,
     /// Whether the file's last line was cut short, by a crash or a full disk.
     is_mid_line: bool,
 }
 
-impl Output {
+impl LogFile {
     fn open(path: &Path) -> io::Result<Self> {
         let file = if path == "-" {
             io::stdout().as_fd().try_clone_to_owned()?.into()

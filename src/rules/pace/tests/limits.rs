@@ -138,8 +138,8 @@ fn bare_429s_in_a_longer_window_stay_under_6_percent_with_65_percent_used() {
 }
 
 /// A number of requests, and the milliseconds in which they are allowed.
-type Quota = (u32, u64);
-const QUOTAS: [Quota; 8] = [
+type Rate = (u32, u64);
+const QUOTAS: [Rate; 8] = [
     (1, 1000),
     (5, 1000),
     (10, 1000),
@@ -152,7 +152,7 @@ const QUOTAS: [Quota; 8] = [
 
 /// Crawls against the `wanted` limits, which the site advertises in rate-limit headers with resets
 /// rounded by `round`.
-fn against_advertised(round: fn(f64) -> f64, wanted: impl Fn(Kind, Quota) -> bool) -> Vec<Score> {
+fn against_advertised(round: fn(f64) -> f64, wanted: impl Fn(Kind, Rate) -> bool) -> Vec<Score> {
     let signals = |is_admitted, allowance: Allowance| ResponseSignals {
         outcome: if is_admitted {
             OK
@@ -163,7 +163,7 @@ fn against_advertised(round: fn(f64) -> f64, wanted: impl Fn(Kind, Quota) -> boo
     };
     let cases =
         pairs(pairs(KINDS, QUOTAS), WORKERS).filter(|((kind, quota), _)| wanted(*kind, *quota));
-    let run = |((kind, (burst, window)), workers): ((Kind, Quota), usize)| {
+    let run = |((kind, (burst, window)), workers): ((Kind, Rate), usize)| {
         let mut crawl = Crawl::new(workers, |policy| policy.pace.delay = Duration::ZERO);
         // The crawl doesn't start on the edge of a window.
         crawl.now = crawl.now + Duration::from_millis(370);
@@ -180,7 +180,7 @@ fn against_advertised(round: fn(f64) -> f64, wanted: impl Fn(Kind, Quota) -> boo
 
 /// Whether a reset in whole seconds is too coarse to say when the limiter has room again. That is
 /// so for a token bucket or a sliding window of 2 s or less.
-fn is_blurred(kind: Kind, (_, window): Quota) -> bool {
+fn is_blurred(kind: Kind, (_, window): Rate) -> bool {
     !matches!(kind, Kind::FixedWindow) && window <= 2000
 }
 
