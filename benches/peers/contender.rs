@@ -49,16 +49,22 @@ impl Contender {
             .into_iter()
             .filter(|kind| process::is_installed(kind.program()))
         {
-            all.push(Self::start(kind, origin, UNPACED).await);
+            all.push(Self::start(kind, kind.program(), origin, UNPACED).await);
         }
         all
     }
 
     pub async fn courtesy(origin: &Origin, settings: &str) -> Self {
-        Self::start(Kind::Courtesy, origin, settings).await
+        Self::start(Kind::Courtesy, COURTESY, origin, settings).await
     }
 
-    async fn start(kind: Kind, origin: &Origin, settings: &str) -> Self {
+    /// The other build of Courtesy that `BENCH_BASELINE` names, if it names one.
+    pub async fn baseline(origin: &Origin) -> Option<Self> {
+        let program = std::env::var("BENCH_BASELINE").ok()?;
+        Some(Self::start(Kind::Courtesy, &program, origin, UNPACED).await)
+    }
+
+    async fn start(kind: Kind, program: &str, origin: &Origin, settings: &str) -> Self {
         let folder = TempDir::new().unwrap();
         let address = free_address();
         let admin = free_address();
@@ -128,12 +134,8 @@ impl Contender {
                 ]
             }
         };
-        let process = Process::start(
-            folder.path(),
-            &[vec![kind.program()], arguments].concat(),
-            address,
-        )
-        .await;
+        let process =
+            Process::start(folder.path(), &[vec![program], arguments].concat(), address).await;
         Self {
             kind,
             route: Route::new(address, site, kind == Kind::Nginx, &CA.pem()),

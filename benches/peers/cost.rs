@@ -94,6 +94,8 @@ pub async fn requests() {
         )
         .await,
     );
+    let own_count = all.len();
+    all.extend(Contender::baseline(&origin).await);
     let mut figures = compare(&all, async |index, _| {
         warm_cost(
             &all[index],
@@ -104,9 +106,16 @@ pub async fn requests() {
         .await
     })
     .await;
+    let baseline = figures.split_off(own_count);
     let audited = figures.pop().unwrap();
     print_row("CPU a request: HTTPS, 1 KiB, 64 connections, µs", &figures);
     print_row("The same with the audit log on, µs", &[audited]);
+    if !baseline.is_empty() {
+        print_row(
+            "The same for the baseline, without the audit log, µs",
+            &baseline,
+        );
+    }
 }
 
 pub async fn connections() {
