@@ -43,6 +43,8 @@ pub struct Miss<'a> {
     is_revalidating: bool,
     /// Set if this request leads a [`Flight`]. Identical requests wait until it is dropped.
     flight: Option<Flight>,
+    /// Keeps a large head counted against the memory budget while we hold a copy of it.
+    _original: Option<Outgoing>,
 }
 
 /// A request for a cached site.
@@ -109,6 +111,7 @@ impl<'a> CachedRequest<'a> {
                 stale: None,
                 is_revalidating: false,
                 flight: None,
+                _original: None,
             };
             return Ok(Lookup::Miss(miss.into()));
         }
@@ -187,7 +190,7 @@ impl<'a> CachedRequest<'a> {
             self.context.obtain_robots().await?
         };
         self.context.judge(&copy)?;
-        let Some(mut response) = self.replay(entry).await else {
+        let Some(mut response) = self.response_from(entry).await else {
             return Ok(None);
         };
         let age = entry.head.age(clock::since_epoch()).as_secs();
@@ -234,6 +237,7 @@ impl<'a> CachedRequest<'a> {
             .flat_map(|entry| entry.head.validators())
             .collect();
         let is_revalidating = !validators.is_empty();
+        let original = std::mem::replace(outgoing, Outgoing::without_body(self.head.clone()));
         outgoing.head.headers.extend(validators);
         Miss {
             request: self,
@@ -242,6 +246,7 @@ impl<'a> CachedRequest<'a> {
             stale,
             is_revalidating,
             flight,
+            _original: Some(original),
         }
     }
 
@@ -253,7 +258,7 @@ impl<'a> CachedRequest<'a> {
         mut not_modified: Response<Body>,
     ) -> Option<Response<Body>> {
         entry.head.refresh(head_of(&not_modified));
-        let mut response = self.replay(&entry).await?;
+        let mut response = self.response_from(&entry).await?;
         response
             .headers_mut()
             .extend(headers::take_wait_headers(not_modified.headers_mut()));
@@ -261,6 +266,7 @@ impl<'a> CachedRequest<'a> {
             bytes: entry.length,
             ..CacheSavings::default()
         });
+        self.record_forwarded(&response);
         if entry.head.may_be_stored(self.rules) {
             self.cache.update(entry, self.headers()).await;
         } else {
@@ -294,7 +300,7 @@ impl<'a> CachedRequest<'a> {
 
     /// The response that `entry` holds, or a 304 if the client has it already. None if its body is
     /// gone.
-    async fn replay(&self, entry: &CacheEntry) -> Option<Response<Body>> {
+    async fn response_from(&self, entry: &CacheEntry) -> Option<Response<Body>> {
         let (status, body) = if entry.head.matches_validators(self.headers()) {
             (StatusCode::NOT_MODIFIED, body::full(""))
         } else {
@@ -312,6 +318,13 @@ impl<'a> CachedRequest<'a> {
     }
 
     /// Whether `entry` may answer this request without revalidation.
+    /// Corrects the record when the client gets another response than the site's first.
+    fn record_forwarded(&self, response: &Response<Body>) {
+        self.context
+            .record
+            .set_outcome(RequestOutcome::Forwarded(response.status()));
+    }
+
     fn is_served_by(&self, entry: &CacheEntry) -> bool {
         entry
             .head
@@ -325,7 +338,12 @@ impl<'a> CachedRequest<'a> {
 
 impl Miss<'_> {
     /// Brings the cache up to date with the site's response, and returns what the client is to get.
-    pub async fn store(self, mut response: Response<Body>) -> Result<Response<Body>, Refusal> {
+    ///
+    /// If the site confirms an entry whose body is gone, the request is sent a second time.
+    pub async fn update_cache(
+        self,
+        mut response: Response<Body>,
+    ) -> Result<Response<Body>, Refusal> {
         let Self {
             request,
             cause,
@@ -351,6 +369,7 @@ impl Miss<'_> {
                 // all.
                 let unconditional = Outgoing::without_body(request.head.clone());
                 response = pipeline::ask_site(request.context, unconditional).await?;
+                request.record_forwarded(&response);
             } else if http_cache::supersedes(response.status()) {
                 request.cache.remove(entry).await;
             }

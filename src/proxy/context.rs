@@ -47,7 +47,7 @@ impl RequestContext {
     }
 
     /// Whether the settings have been reloaded since the request arrived.
-    pub fn is_outdated(&self) -> bool {
+    pub fn has_outdated_settings(&self) -> bool {
         !Arc::ptr_eq(&self.proxy.settings.load(), &self.settings)
     }
 
@@ -78,7 +78,7 @@ impl RequestContext {
         let mut timing = admission::judge(page, copy, &rules, now, clock::since_epoch())
             .inspect_err(|refusal| copy.count_refusal(refusal))?;
         // A reload that blocks or slows a site applies to requests that are already held, too.
-        if self.is_outdated() {
+        if self.has_outdated_settings() {
             let latest = self.proxy.settings();
             latest.authorize(self.credentials.as_ref(), &origin.host)?;
             timing.gap = timing.gap.max(latest.sites.policy(&origin.host).pace.delay);

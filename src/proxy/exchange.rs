@@ -97,8 +97,9 @@ impl<'a> Exchange<'a> {
             let lease = ticket.turn().await.map_err(|denial| {
                 admission.explain(denial, &site.origin, clock::now(), clock::since_epoch())
             })?;
-            let may_differ = site.policy.robots.visit_time || context.is_outdated();
-            match admission.take_turn(context.current_robots(), may_differ, judge)? {
+            let verdict_may_change =
+                site.policy.robots.visit_time || context.has_outdated_settings();
+            match admission.take_turn(context.current_robots(), verdict_may_change, judge)? {
                 TurnDecision::Send => return Ok(lease),
                 TurnDecision::WaitAgain => ticket.set_timing(admission.timing()),
             }
@@ -152,7 +153,7 @@ impl<'a> Exchange<'a> {
     }
 
     /// Ends a request that has been refused its turn. See [`retry::final_result`].
-    pub fn give_up(&mut self, refusal: Refusal) -> Result<Response<Body>, Refusal> {
+    pub fn last_answer_or(&mut self, refusal: Refusal) -> Result<Response<Body>, Refusal> {
         retry::final_result(refusal, self.last_result.take()).map(|response| self.deliver(response))
     }
 

@@ -52,18 +52,18 @@ impl Proxy {
         let settings = self.settings();
         let services = self.services();
 
-        // Resolve the target, and authenticate the client.
+        // Resolve the target, and authenticate the client. A bad target is refused only after that.
         let target = destination::resolve(&mut head, tunnel.map(|tunnel| &tunnel.origin));
         let credentials = Credentials::of_request(&head.headers, tunnel);
         let (client, target) = authenticate(&settings, credentials.as_ref(), target, record)?;
 
-        // Apply the client's policy, then the site's.
+        // Apply the client's policy, then the site's. Looking the site up refuses a blocked one.
         client.check_host(&target.origin.host)?;
         client.check_rate()?;
         if settings.sites.policy(&target.origin.host).passthrough {
             let response =
                 Box::pin(passthrough::forward(&services, head, body, &target, record)).await?;
-            return Ok(AuthorizedTarget::attach(
+            return Ok(AuthorizedTarget::attach_if_upgraded(
                 response,
                 credentials,
                 target.origin,
@@ -84,7 +84,7 @@ impl Proxy {
             wants_heartbeat: wants_heartbeat.clone(),
         };
 
-        // Check robots.txt, where that must come before the body is read.
+        // Answer a request for robots.txt itself from our copy. Of any other, read the body.
         if context.target.is_robots_txt() && matches!(head.method, Method::GET | Method::HEAD) {
             return show_robots_txt(&context).await;
         }
@@ -92,20 +92,22 @@ impl Proxy {
         let mut outgoing =
             Outgoing::read(head, body, &context.target, Some(&context.client.identity)).await?;
 
-        // Look in the cache, and else ask the site.
+        // Look in the cache.
         let miss = match cached::look_up(&context, &mut outgoing).await? {
             Lookup::Hit(response) => return Ok(response),
             Lookup::Miss(miss) => Some(miss),
             Lookup::Disabled => None,
         };
+
+        // Check robots.txt, wait for a turn, send, read the answer, and deliver or retry.
         let mut response = ask_site(&context, outgoing).await?;
-        if let Some(miss) = miss {
-            response = Box::pin(miss.store(response)).await?;
-        }
 
         // Record the outcome. The record is written once the response's body has ended.
         record.set_outcome(RequestOutcome::Forwarded(response.status()));
-        Ok(AuthorizedTarget::attach(
+        if let Some(miss) = miss {
+            response = Box::pin(miss.update_cache(response)).await?;
+        }
+        Ok(AuthorizedTarget::attach_if_upgraded(
             response,
             context.credentials,
             context.target.origin,
@@ -122,7 +124,7 @@ pub(super) async fn ask_site(
     loop {
         let lease = match context.hold(exchange.wait_for_turn()).await {
             Ok(lease) => lease,
-            Err(refusal) => return exchange.give_up(refusal),
+            Err(refusal) => return exchange.last_answer_or(refusal),
         };
         let attempt = exchange.send_and_read_answer(lease).await;
         if let Some(response) = exchange.deliver_or_retry(attempt).await? {

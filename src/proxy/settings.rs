@@ -39,7 +39,7 @@ pub struct AuthorizedTarget {
 impl AuthorizedTarget {
     /// Puts the authorization in the extensions of a response that upgrades its connection.
     /// Such a connection outlives its request, so the server closes it if a reload revokes that.
-    pub(super) fn attach<B>(
+    pub(super) fn attach_if_upgraded<B>(
         mut response: Response<B>,
         credentials: Option<Credentials>,
         origin: Origin,

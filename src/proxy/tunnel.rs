@@ -43,7 +43,7 @@ impl Proxy {
         // What remains is a passthrough host, a bad target or an unknown client. The last two are
         // refused by `authenticate`.
         let record = self.recorder.open(Some(Method::CONNECT));
-        let untouched = async {
+        let passthrough = async {
             let (client, Target { origin, .. }) =
                 authenticate(&settings, credentials.as_ref(), target, &record)?;
             client.check_host(&origin.host)?;
@@ -59,7 +59,7 @@ impl Proxy {
                 stream,
             ))
         };
-        untouched
+        passthrough
             .instrument(record.span.clone())
             .await
             .map_err(|refusal| refuse(&record, refusal))

@@ -93,11 +93,11 @@ impl<C> Admission<C> {
     /// Decides whether the request may use the turn that it has been granted.
     ///
     /// `current` is the copy that holds now; none if it has expired. The same copy can give another
-    /// verdict after a reload or under Visit-time, and `may_differ` says that one of those applies.
+    /// verdict after a reload or under Visit-time, and `verdict_may_change` says that one of those applies.
     pub fn take_turn(
         &mut self,
         current: Option<Arc<C>>,
-        may_differ: bool,
+        verdict_may_change: bool,
         judge: impl FnOnce(&C) -> Result<RobotsTiming, Refusal>,
     ) -> Result<TurnDecision, Refusal> {
         let Some((allowing, old_timing)) = self.allowed.take() else {
@@ -108,7 +108,7 @@ impl<C> Admission<C> {
         let Some(current) = current.or_else(|| self.has_fetched.then(|| allowing.clone())) else {
             return Ok(TurnDecision::WaitAgain);
         };
-        let must_judge = may_differ || !Arc::ptr_eq(&current, &allowing);
+        let must_judge = verdict_may_change || !Arc::ptr_eq(&current, &allowing);
         let timing = if must_judge {
             judge(&current)?
         } else {
@@ -201,11 +201,11 @@ mod tests {
                 ..timing
             })
         };
-        for (may_differ, decision) in [(false, Send), (true, WaitAgain)] {
+        for (verdict_may_change, decision) in [(false, Send), (true, WaitAgain)] {
             let mut admission = Admission::new(Some(copy.clone()), by).unwrap();
             assert_eq!(
                 admission
-                    .take_turn(Some(copy.clone()), may_differ, closed)
+                    .take_turn(Some(copy.clone()), verdict_may_change, closed)
                     .unwrap(),
                 decision
             );

@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 pub fn parse(text: &str) -> Result<u64, String> {
     let mut spelled = text.trim().to_ascii_lowercase();
     // A prefix without a B is binary, as in nginx and Docker. bytesize would take it for decimal.
-    if spelled.ends_with(['k', 'm', 'g', 't']) {
+    if spelled.ends_with(['k', 'm', 'g', 't', 'p', 'e']) {
         spelled.push_str("ib");
     }
     let bytes = spelled.parse().ok().map(|ByteSize(bytes)| bytes);
