@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use http::{Response, StatusCode};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
-use tracing::{info, warn};
+use tracing::{debug, info, warn};
 
 use super::copy::RobotsCopy;
 use super::fetcher::FetchProgress;
@@ -85,13 +85,14 @@ impl Fetch {
                     Some(outcome),
                 ),
             };
+            let outcome = self.state.outcome_to_retry(clock::now(), outcome);
             let fallback = self.record_failure(&refusal);
             self.site.scheduler.wait_until_persisted().await;
             let mut retry = |outcome| {
                 self.ticket
                     .retry(AttemptEnd::Answered(outcome), Replay::GET)
             };
-            if fallback.is_some() || outcome.and_then(&mut retry).is_none() {
+            if outcome.and_then(&mut retry).is_none() {
                 break fallback.or_else(|| self.stand_in(&refusal)).ok_or(refusal);
             }
             self.lease = None;
@@ -222,7 +223,7 @@ impl Fetch {
             self.lease = None;
             let refusal = self.unreachable(&format!("it leads to {host}, which is paused"));
             let refusal = refusal.retry_after(until - clock::now());
-            if until > deadline && self.state.fallback(clock::now()).is_some() {
+            if !self.state.waits_for_pause(clock::now(), until, deadline) {
                 return Err(FetchError::Failure(refusal));
             }
             self.progress.send_replace(FetchProgress::Retrying(refusal));
@@ -256,6 +257,7 @@ impl Fetch {
         };
 
         let status = response.status();
+        debug!("{} answered {}", url.origin, status.as_u16());
         let signals = ResponseSignals::of(status, response.headers(), SystemTime::now());
         let answer = FetchAnswer::of(url, status, response.headers(), signals.outcome);
         if answer.affects_pace(signals) {

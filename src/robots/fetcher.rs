@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use dashmap::Entry;
 use tokio::sync::watch;
+use tracing::{Instrument, debug_span};
 
 use super::fetch::Fetch;
 use super::{RobotsCache, RobotsCopy};
@@ -99,7 +100,12 @@ impl RobotsFetcher {
             in_background,
             lease: None,
         };
-        tokio::spawn(fetch.run());
+        // A fetch serves many requests, so it has a span of its own.
+        tokio::spawn(
+            fetch
+                .run()
+                .instrument(debug_span!(parent: None, "robots", %origin)),
+        );
         PendingFetch(pending)
     }
 

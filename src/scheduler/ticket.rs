@@ -3,7 +3,6 @@
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
-use std::time::Duration;
 
 use super::host::{HostScheduler, Inner};
 use super::lease::Lease;
@@ -21,8 +20,8 @@ use crate::support::clock;
 pub struct Ticket {
     scheduler: Arc<HostScheduler>,
     request: PacedRequest,
-    /// A turn that was free when the request arrived, and the host's gap at that time.
-    immediate_grant: Option<(LeaseId, Duration)>,
+    /// A turn that was free when the request arrived, and its [`Lease::is_spaced_by_start`].
+    immediate_grant: Option<(LeaseId, bool)>,
 }
 
 impl Ticket {
@@ -44,7 +43,7 @@ impl Ticket {
             if lease.is_none() {
                 request.hold(now, state, queue);
             }
-            let grant = lease.map(|lease| (lease, state.gap(request.pace())));
+            let grant = lease.map(|lease| (lease, request.is_spaced_by_start(state)));
             Ok((request, grant))
         })?;
         Ok(Self {
@@ -56,9 +55,9 @@ impl Ticket {
 
     /// Waits for a turn. Cancel-safe.
     pub async fn turn(&mut self) -> Result<Lease, Denial> {
-        let (decision, gap) = poll_fn(|context| {
-            if let Some((lease, gap)) = self.immediate_grant.take() {
-                return Poll::Ready((Ok(lease), gap));
+        let (decision, is_spaced_by_start) = poll_fn(|context| {
+            if let Some((lease, is_spaced_by_start)) = self.immediate_grant.take() {
+                return Poll::Ready((Ok(lease), is_spaced_by_start));
             }
             self.scheduler.inspect(|inner| {
                 let id = self.request.id;
@@ -67,7 +66,7 @@ impl Ticket {
                     return Poll::Pending;
                 };
                 self.request.stop_waiting(clock::now());
-                Poll::Ready((decision, inner.state.gap(self.request.pace())))
+                Poll::Ready((decision, self.request.is_spaced_by_start(&inner.state)))
             })
         })
         .await;
@@ -76,7 +75,7 @@ impl Ticket {
             scheduler: self.scheduler.clone(),
             policy: self.request.policy().clone(),
             may_pause: self.request.may_pause_host(),
-            is_spaced_by_start: self.request.pace().concurrency > 1 && !gap.is_zero(),
+            is_spaced_by_start,
         })
     }
 

@@ -131,7 +131,7 @@ impl PacedRequest {
     }
 
     /// Holds the request for `retry`, unless its turn can't come within its `max_wait`.
-    /// The lease of the last attempt must still be out. Returns whether the request is held.
+    /// Call it before the last attempt's lease is released. Returns whether the request is held.
     pub fn hold_for_retry(
         &mut self,
         now: Moment,
@@ -161,6 +161,11 @@ impl PacedRequest {
             self.hold(now, host, queue);
         }
         has_time
+    }
+
+    /// Whether the next request's gap runs from the moment at which this one is written.
+    pub fn is_spaced_by_start(&self, host: &HostState) -> bool {
+        self.pace().concurrency > 1 && !host.gap(self.pace()).is_zero()
     }
 
     pub fn is_held(&self) -> bool {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::RobotsResponse;
+use crate::rules::pace::Outcome;
 use crate::rules::policy::SitePolicy;
 use crate::support::duration::{DAY, doubled};
 use crate::support::time::Moment;
@@ -126,6 +127,19 @@ impl<C: Deref<Target = RobotsResponse>> RobotsState<C> {
     pub fn use_stand_in(&mut self, now: Moment, stand_in: Arc<C>) {
         self.copy = Some(stand_in);
         self.confirmed = now;
+    }
+
+    /// The `outcome` of the site's 429 or 5xx, if the failed fetch may be retried for it.
+    ///
+    /// There is no retry if the site gave no answer, or if there is an older copy for requests to go by.
+    pub fn outcome_to_retry(&self, now: Moment, outcome: Option<Outcome>) -> Option<Outcome> {
+        outcome.filter(|_| self.fallback(now).is_none())
+    }
+
+    /// Whether a fetch that is redirected to a paused host waits for it. It gives up only if the
+    /// pause outlasts its `deadline` and there is an older copy for requests to go by.
+    pub fn waits_for_pause(&self, now: Moment, paused_until: Moment, deadline: Moment) -> bool {
+        paused_until <= deadline || self.fallback(now).is_none()
     }
 
     /// Records a failed fetch, and sets the time of the next.
