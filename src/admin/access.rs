@@ -70,10 +70,10 @@ pub fn check(admin: &Admin, headers: &HeaderMap) -> Result<(), ApiError> {
     } else {
         return Ok(());
     };
-    let mend = "To allow that, set server.admin_token_sha256 to a hash from `courtesy token`.";
+    let advice = "To allow that, set server.admin_token_sha256 to a hash from `courtesy token`.";
     Err(ApiError::new(
         StatusCode::FORBIDDEN,
-        format!("{objection} {mend}"),
+        format!("{objection} {advice}"),
     ))
 }
 

@@ -52,7 +52,7 @@ impl ClientSettings {
         // A misspelt key explains a missing one, so it is reported first.
         table.deny_unknown()?;
         let missing =
-            |key, mend: &str| table.error(key, format!("each [[client]] needs this; {mend}"));
+            |key, advice: &str| table.error(key, format!("each [[client]] needs this; {advice}"));
         Ok(Self {
             name: name.ok_or_else(|| missing("name", r#"add it, like name = "pricing""#))?,
             token: token.ok_or_else(|| {

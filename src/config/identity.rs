@@ -121,11 +121,11 @@ impl Signing {
 fn agent(text: &str) -> Result<String, String> {
     let is_https = Target::parse(text).is_ok_and(|target| target.origin.scheme == Scheme::Https);
     let fits = |c: char| c.is_ascii_graphic() && !r#""\@"#.contains(c);
-    let mend =
+    let advice =
         r#"this takes an https URL, in ASCII and without a password, like "https://acme.example""#;
     (is_https && text.chars().all(fits))
         .then(|| text.to_owned())
-        .ok_or_else(|| mend.into())
+        .ok_or_else(|| advice.into())
 }
 
 fn purpose(text: &str) -> Result<String, String> {

@@ -1,14 +1,7 @@
 //! Typed settings. A flag overrides a `COURTESY_*` variable, which overrides the file, which
 //! overrides the default.
 //!
-//! To add a setting:
-//!
-//! 1. Give it a field and a default in its section's struct. Those that can differ from site to
-//!    site are in [`crate::rules::policy`].
-//! 2. Add the line that reads it, such as `table.set("key", ...)`, to the section's `read`
-//!    function.
-//! 3. List it with its default in `config/courtesy.toml`, and describe it in `docs/settings.md`.
-//! 4. If it has a flag, add that to [`Flags`] and to [`Settings::apply`].
+//! `docs/architecture.md` lists the steps for adding a setting.
 
 mod clients;
 mod flags;

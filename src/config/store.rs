@@ -84,9 +84,9 @@ pub struct Sentinels {
 impl StoreUrl {
     /// Parses the URL. The error does not quote it, since it may hold a password.
     pub(super) fn parse(text: &str) -> Result<Self, String> {
-        let mend = "write it like \"redis://:password@valkey:6379\", with rediss for TLS, \
+        let advice = "write it like \"redis://:password@valkey:6379\", with rediss for TLS, \
             or like \"redis+sentinel://one:26379,two:26379/MASTER\"; percent-encode the password";
-        Self::read(text.trim()).ok_or_else(|| mend.into())
+        Self::read(text.trim()).ok_or_else(|| advice.into())
     }
 
     fn read(text: &str) -> Option<Self> {

@@ -110,8 +110,8 @@ impl<'a> Table<'a> {
         let Some(value) = self.take(key)? else {
             return Ok(());
         };
-        let mend = format!("write it as the section [{}{key}]", self.prefix);
-        self.child(key, value, &mend)?.read_whole(read)
+        let advice = format!("write it as the section [{}{key}]", self.prefix);
+        self.child(key, value, &advice)?.read_whole(read)
     }
 
     /// Reads each `[[key]]`.
@@ -123,11 +123,11 @@ impl<'a> Table<'a> {
         let Some(value) = self.take(key)? else {
             return Ok(Vec::new());
         };
-        let mend = format!("start each entry with [[{key}]], in double brackets");
+        let advice = format!("start each entry with [[{key}]], in double brackets");
         let items = value.get_ref().as_array();
-        let items = items.ok_or_else(|| self.error(key, &mend))?.iter();
+        let items = items.ok_or_else(|| self.error(key, &advice))?.iter();
         items
-            .map(|item| self.child(key, item, &mend)?.read_whole(&mut read))
+            .map(|item| self.child(key, item, &advice)?.read_whole(&mut read))
             .collect()
     }
 
@@ -187,11 +187,11 @@ impl<'a> Table<'a> {
         let written = key.get_ref().to_lowercase();
         let distances =
             (self.known.iter()).map(|known| (strsim::damerau_levenshtein(&written, known), known));
-        let mend = match distances.min() {
+        let advice = match distances.min() {
             Some((..=2, nearest)) => format!("did you mean {nearest}?"),
             _ => format!("the keys here are {}", self.known.join(", ")),
         };
-        Err(self.error(key.get_ref(), format!("unknown key; {mend}")))
+        Err(self.error(key.get_ref(), format!("unknown key; {advice}")))
     }
 
     /// Marks `key` as known, and returns its value if the table has one.
@@ -211,19 +211,19 @@ impl<'a> Table<'a> {
             .map(|(written, value)| (written.span().start, value))
     }
 
-    /// Opens `value` as a nested table. If it is not one, the error is `mend`.
+    /// Opens `value` as a nested table. If it is not one, the error is `advice`.
     fn child(
         &self,
         key: &str,
         value: &'a Spanned<DeValue<'a>>,
-        mend: &str,
+        advice: &str,
     ) -> Result<Self, ConfigError> {
         let entries = value.get_ref().as_table();
         Ok(Self {
             source: self.source,
             prefix: format!("{}{key}.", self.prefix),
             offset: value.span().start,
-            entries: entries.ok_or_else(|| self.error(key, mend))?,
+            entries: entries.ok_or_else(|| self.error(key, advice))?,
             known: Vec::new(),
         })
     }

@@ -149,11 +149,11 @@ const MISTAKES: &[(&str, &str, &str)] = &[
 
 #[test]
 fn each_mistake_names_its_line_its_key_and_the_mend() {
-    for (text, place, mend) in MISTAKES {
+    for (text, place, advice) in MISTAKES {
         let error = load(text, &Flags::default()).unwrap_err();
         assert_eq!(error.place, format!("etc/courtesy.toml:{place}"), "{error}");
         assert!(
-            error.problem.contains(mend) && !error.problem.contains("hunter2"),
+            error.problem.contains(advice) && !error.problem.contains("hunter2"),
             "{error}"
         );
     }

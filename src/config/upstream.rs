@@ -104,11 +104,11 @@ impl UpstreamSettings {
         let root_files = table.get("extra_roots", many(|text| roots(&path(text)?)))?;
         self.extra_roots = root_files.unwrap_or_default().concat();
         // The error does not quote the value, since it may hold a password.
-        let mend = "write it like \"http://parent.example:8080\", \
+        let advice = "write it like \"http://parent.example:8080\", \
             with any user:password@ before the host";
         self.proxy = table.get(
             "proxy",
-            one(|text| ParentProxy::parse(text).ok_or(mend.into())),
+            one(|text| ParentProxy::parse(text).ok_or(advice.into())),
         )?;
         table.section("resolve", |table| {
             self.resolve = table.pairs(fixed_address)?;
@@ -123,9 +123,9 @@ fn roots(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
 
 /// Reads one pair of `[upstream.resolve]`.
 fn fixed_address(name: &str, value: &DeValue<'_>) -> Result<(Host, IpAddr), String> {
-    let mend = r#"write the host name in quotes, like "shop.test" = "127.0.0.1""#;
+    let advice = r#"write the host name in quotes, like "shop.test" = "127.0.0.1""#;
     let host = host_pattern::host(name)
         .filter(|_| !value.is_table())
-        .ok_or(mend)?;
+        .ok_or(advice)?;
     Ok((host, one(values::ip_address)(value)?))
 }

@@ -111,8 +111,8 @@ pub fn socket_address(text: &str) -> Result<SocketAddr, String> {
         .trim()
         .to_ascii_lowercase()
         .replace("localhost:", "127.0.0.1:");
-    let mend = r#"write it like "127.0.0.1:3128" or "[::1]:3128""#;
-    (address.parse()).map_err(|_| format!("{text:?} is not an IP address and a port; {mend}"))
+    let advice = r#"write it like "127.0.0.1:3128" or "[::1]:3128""#;
+    (address.parse()).map_err(|_| format!("{text:?} is not an IP address and a port; {advice}"))
 }
 
 pub fn ip_address(text: &str) -> Result<IpAddr, String> {
@@ -129,8 +129,8 @@ pub fn network(text: &str) -> Result<IpNet, String> {
 
 /// Parses a token's hash. The error does not quote the value, since it may be the token itself.
 pub fn token_hash(text: &str) -> Result<Sha256, String> {
-    let mend = "this takes a hash of 64 hex digits, not the token; `courtesy token` prints both";
-    Sha256::parse(text.trim()).ok_or_else(|| mend.into())
+    let advice = "this takes a hash of 64 hex digits, not the token; `courtesy token` prints both";
+    Sha256::parse(text.trim()).ok_or_else(|| advice.into())
 }
 
 /// Makes a parser of paths that expands `~/`, and resolves a relative path against `folder`.

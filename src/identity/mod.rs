@@ -62,10 +62,10 @@ impl Identity {
     fn new(declared: &DeclaredIdentity) -> Result<Self, IdentityError> {
         let DeclaredIdentity { name, version, .. } = declared;
         if name.is_empty() || !name.chars().all(is_name_char) {
-            let mend = "use letters, digits, _ and -, like AcmeBot";
+            let advice = "use letters, digits, _ and -, like AcmeBot";
             return Err(IdentityError::new(
                 IdentityField::Name,
-                format!("robots.txt can't name {name:?}; {mend}"),
+                format!("robots.txt can't name {name:?}; {advice}"),
             ));
         }
         if version.is_empty() || !version.chars().all(|c| is_name_char(c) || ".+".contains(c)) {
@@ -169,12 +169,12 @@ struct Contact {
 
 impl Contact {
     fn parse(text: Option<&str>) -> Result<Self, IdentityError> {
-        let mend = "give a URL (https://…) or an email address";
+        let advice = "give a URL (https://…) or an email address";
         let Some(text) = text.map(str::trim) else {
             return Err(IdentityError::new(
                 IdentityField::Contact,
                 format!(
-                    "no contact is set, and site owners must be able to reach you; {mend} \
+                    "no contact is set, and site owners must be able to reach you; {advice} \
                  with --contact, COURTESY_CONTACT, or contact under [identity]"
                 ),
             ));
@@ -187,7 +187,7 @@ impl Contact {
             IdentityError::new(
                 IdentityField::Contact,
                 format!(
-                    "this is no contact; {mend}, in ASCII, with no spaces, brackets or password"
+                    "this is no contact; {advice}, in ASCII, with no spaces, brackets or password"
                 ),
             )
         })

@@ -29,7 +29,7 @@ pub enum AttemptResult {
     /// The site's response, with its body still unread, and what it means for the host's pace.
     Answered(Response<Body>, Outcome),
     Failed(Failure),
-    /// The host was paused while we were connecting, so nothing was sent.
+    /// Nothing was sent, because the host closed or the lease lapsed while we were connecting.
     Interrupted,
 }
 
@@ -69,7 +69,7 @@ pub async fn make(
         turn,
         record: context.record.clone(),
     };
-    lease.turn.dial().await;
+    lease.turn.mark_dialling().await;
     let connection = match upstream.connect(origin, connection_kind).await {
         Ok(connection) if lease.turn.confirm() => connection,
         Ok(_) => {

@@ -17,7 +17,7 @@ use super::headers;
 use super::outgoing::Outgoing;
 use crate::robots::RobotsCopy;
 use crate::rules::admission::{Admission, TurnDecision};
-use crate::rules::pace::Purpose;
+use crate::rules::pace::RequestKind;
 use crate::rules::pace::retry::{self, Retry};
 use crate::rules::refusal::Refusal;
 use crate::scheduler::{Lease, Ticket};
@@ -40,7 +40,7 @@ pub struct Exchange<'a> {
     admission: Admission<RobotsCopy>,
     connection_kind: ConnectionKind,
     attempts: u32,
-    /// What the last attempt gave. The client gets it if there is no time for another.
+    /// The latest answer or failure. The client gets it if there is no time for another.
     last_result: Option<Result<Response<Body>, Refusal>>,
 }
 
@@ -54,7 +54,7 @@ impl<'a> Exchange<'a> {
         let admission = Admission::new(context.current_robots(), |copy| context.judge(copy))?;
         let ticket = context.site.join(
             context.client.fairness_key.clone(),
-            Purpose::Page((&context.target).into()),
+            RequestKind::Page((&context.target).into()),
             context.time_left(),
             admission.timing(),
         )?;

@@ -10,7 +10,7 @@ use tracing::{Instrument, debug_span};
 use super::fetch::Fetch;
 use super::{RobotsCache, RobotsCopy};
 use crate::identity::Identity;
-use crate::rules::pace::{Purpose, RobotsTiming};
+use crate::rules::pace::{RequestKind, RobotsTiming};
 use crate::rules::refusal::Refusal;
 use crate::rules::robots::state::Freshness;
 use crate::rules::robots::verdict;
@@ -85,7 +85,7 @@ impl RobotsFetcher {
         } else {
             Duration::MAX
         };
-        let ticket = match site.join("".into(), Purpose::Robots, max_wait, Some(timing)) {
+        let ticket = match site.join("".into(), RequestKind::Robots, max_wait, Some(timing)) {
             Ok(ticket) => ticket,
             Err(refusal) => return done(Err(refusal)),
         };
@@ -121,8 +121,8 @@ impl RobotsFetcher {
         }
         // A ticket without timing is never granted a turn. It serves only to apply the queue's
         // limits, such as `max_wait`, to this wait.
-        let purpose = Purpose::Page((&site.origin.robots_txt()).into());
-        let mut ticket = site.join("".into(), purpose, max_wait, None)?;
+        let kind = RequestKind::Page((&site.origin.robots_txt()).into());
+        let mut ticket = site.join("".into(), kind, max_wait, None)?;
         self.fetch(site).wait(site, &mut ticket).await
     }
 }

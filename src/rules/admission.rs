@@ -48,7 +48,7 @@ pub fn judge(
 pub struct Admission<C> {
     /// The copy that allowed the request, and its timing. None while robots.txt is being fetched.
     allowed: Option<(Arc<C>, RobotsTiming)>,
-    /// Whether robots.txt has been fetched since the request last had a turn.
+    /// Whether robots.txt has been fetched since the request arrived, or was last sent.
     has_fetched: bool,
 }
 

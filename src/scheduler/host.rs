@@ -185,7 +185,7 @@ impl HostScheduler {
             let needs_sync = inner
                 .fleet_sync
                 .as_deref()
-                .is_some_and(|sync| sync.member.has_unpublished_closure(&inner.state));
+                .is_some_and(|sync| sync.member.has_unpublished_reopen_times(&inner.state));
             (commit, needs_sync)
         });
         if needs_sync {

@@ -23,8 +23,9 @@ pub struct Lease {
 impl Lease {
     /// Marks the attempt as connecting. From here on the site may see the request, so if the host's
     /// gap is long, this first waits until that is on disk.
-    pub async fn dial(&self) {
-        self.scheduler.change(|inner, _| inner.state.dial(self.id));
+    pub async fn mark_dialling(&self) {
+        self.scheduler
+            .change(|inner, _| inner.state.mark_dialling(self.id));
         self.wait_until_persisted().await;
     }
 

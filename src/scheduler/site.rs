@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{HostScheduler, Pacer, Ticket};
-use crate::rules::pace::{Denial, Purpose, QueueRequest, RobotsTiming};
+use crate::rules::pace::{Denial, QueueRequest, RequestKind, RobotsTiming};
 use crate::rules::pace_key::PaceKey;
 use crate::rules::policy::{Grouping, SitePolicy};
 use crate::rules::refusal::Refusal;
@@ -26,14 +26,14 @@ impl Site {
     pub fn join(
         &self,
         fairness_key: Arc<str>,
-        purpose: Purpose,
+        kind: RequestKind,
         max_wait: Duration,
         timing: Option<RobotsTiming>,
     ) -> Result<Ticket, Refusal> {
         let request = QueueRequest {
             fairness_key,
             origin: &self.origin,
-            purpose,
+            kind,
             policy: self.policy.clone(),
             max_wait,
             timing,

@@ -149,7 +149,7 @@ impl History {
         let length = match retry_after {
             Some(asked) => asked.min(policy.max_pause),
             None if feedback.may_pause => {
-                let is_503 = outcome.is_failure();
+                let is_503 = status == StatusCode::SERVICE_UNAVAILABLE;
                 let strikes = &mut self.failures.strikes[usize::from(is_503)];
                 *strikes = strikes
                     .saturating_add(u32::from(!attempt.predates_pause))

@@ -59,7 +59,7 @@ pub use self::denial::Denial;
 pub use self::history::{Gap, GapSource, PauseCause};
 pub use self::outcome::{Outcome, ResponseSignals};
 pub use self::request::{QueueRequest, RobotsTiming};
-pub use self::state::Purpose;
+pub use self::state::RequestKind;
 pub use self::url_key::UrlKey;
 use crate::support::duration::HOUR;
 

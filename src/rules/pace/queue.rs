@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::denial::{Denial, DenialCause};
 use super::round_robin::{Endpoint, RoundRobin};
-use super::state::{HostState, LeaseId, Pace, Purpose, Share};
+use super::state::{HostState, LeaseId, Pace, RequestKind, Share};
 use crate::rules::policy::SitePolicy;
 use crate::support::time::Moment;
 
@@ -33,7 +33,7 @@ pub struct Waiter {
     /// The key for round-robin scheduling among a host's clients.
     pub fairness_key: Arc<str>,
     pub endpoint: Endpoint,
-    pub purpose: Purpose,
+    pub kind: RequestKind,
     pub policy: Arc<SitePolicy>,
     pub rank: Rank,
     /// The base gap. None until robots.txt has allowed the request; until then the request keeps
@@ -238,7 +238,7 @@ impl Queue {
 
     fn grant(&mut self, now: Moment, host: &mut HostState) -> Option<(TicketId, Waiter, LeaseId)> {
         let (id, waiter) = self.next(now, host)?;
-        let lease = host.acquire(now, waiter.pace(), waiter.purpose)?;
+        let lease = host.acquire(now, waiter.pace(), waiter.kind)?;
         let waiter = self.remove(id)?;
         if waiter.rank == Rank::InTurn {
             self.round_robin.served(&waiter.fairness_key);
@@ -263,9 +263,9 @@ impl Queue {
         };
         // Prefer to probe with a URL that hasn't failed yet. One that is broken in itself would
         // keep a healthy host closed for ever.
-        let is_good_probe = |id| match self.waiters[&id].purpose {
-            Purpose::Robots => true,
-            Purpose::Page(url) => !host.breaker().has_failed(url),
+        let is_good_probe = |id| match self.waiters[&id].kind {
+            RequestKind::Robots => true,
+            RequestKind::Page(url) => !host.breaker().has_failed(url),
         };
         let probe = host
             .breaker()

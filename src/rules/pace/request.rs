@@ -7,7 +7,7 @@ use super::denial::Denial;
 use super::outcome::Jitter;
 use super::queue::{LazyQueue, Queue, Rank, TicketId, Waiter};
 use super::retry::{AttemptEnd, Replay, Retry, RetryState};
-use super::state::{HostState, LeaseId, Pace, Purpose};
+use super::state::{HostState, LeaseId, Pace, RequestKind};
 use crate::rules::policy::SitePolicy;
 use crate::rules::target::Origin;
 use crate::support::time::Moment;
@@ -21,7 +21,7 @@ pub struct QueueRequest<'a> {
     /// Requests with different keys take turns, round-robin.
     pub fairness_key: Arc<str>,
     pub origin: &'a Origin,
-    pub purpose: Purpose,
+    pub kind: RequestKind,
     pub policy: Arc<SitePolicy>,
     /// How long it may be held in all, over all of its attempts.
     pub max_wait: Duration,
@@ -61,11 +61,11 @@ impl PacedRequest {
         let waiter = Waiter {
             fairness_key: request.fairness_key,
             endpoint: (request.origin.scheme, request.origin.port),
-            purpose: request.purpose,
+            kind: request.kind,
             policy: request.policy,
-            rank: match request.purpose {
-                Purpose::Robots => Rank::Robots,
-                Purpose::Page(_) => Rank::InTurn,
+            rank: match request.kind {
+                RequestKind::Robots => Rank::Robots,
+                RequestKind::Page(_) => Rank::InTurn,
             },
             gap: request.timing.map(|timing| timing.gap),
             arrived: now,
@@ -91,8 +91,7 @@ impl PacedRequest {
         queue: &Queue,
     ) -> Option<LeaseId> {
         let is_ready = self.waiter.gap.is_some() && self.waiter.not_before <= now;
-        (is_ready && queue.is_empty())
-            .then(|| host.acquire(now, self.pace(), self.waiter.purpose))?
+        (is_ready && queue.is_empty()).then(|| host.acquire(now, self.pace(), self.waiter.kind))?
     }
 
     /// Holds the request in the queue for what is left of its `max_wait`.
@@ -149,7 +148,7 @@ impl PacedRequest {
         };
         self.waiter.not_before = now + backoff;
         self.waiter.deadline = now + self.time_left();
-        if self.waiter.purpose != Purpose::Robots {
+        if self.waiter.kind != RequestKind::Robots {
             self.waiter.rank = rank;
             self.waiter.has_fallback = true;
         }

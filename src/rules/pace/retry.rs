@@ -25,7 +25,7 @@ pub enum AttemptEnd {
     StaleConnection {
         is_unsent: bool,
     },
-    /// The host was paused while we were connecting, so nothing was sent.
+    /// Nothing was sent, because the host closed or the lease lapsed while we were connecting.
     Interrupted,
 }
 

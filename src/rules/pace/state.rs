@@ -30,7 +30,7 @@ pub struct Pace {
 
 /// What a turn is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
+pub enum RequestKind {
     /// A fetch of robots.txt. It waits for the gap but starts none, so a page can follow at once.
     Robots,
     Page(UrlKey),
@@ -59,7 +59,7 @@ enum Stage {
 #[derive(Debug, Clone)]
 struct LeaseState {
     id: LeaseId,
-    purpose: Purpose,
+    kind: RequestKind,
     stage: Stage,
     is_probe: bool,
     /// The host's count of pauses when the request was sent. If the count is higher when the
@@ -175,7 +175,7 @@ impl HostState {
     }
 
     /// Whether the leases that are out, and the replicas ahead of us, leave room for another lease.
-    fn has_room(&self, pace: Pace, purpose: Purpose) -> bool {
+    fn has_room(&self, pace: Pace, kind: RequestKind) -> bool {
         let Peers {
             load: peer_load,
             ahead,
@@ -206,7 +206,7 @@ impl HostState {
         let is_probing =
             self.breaker().is_tripped() && (peer_load.has_probe || self.load().has_probe);
         // Another replica may be fetching the same robots.txt, and will share its copy.
-        let is_duplicate_fetch = purpose == Purpose::Robots && peer_load.has_robots;
+        let is_duplicate_fetch = kind == RequestKind::Robots && peer_load.has_robots;
         keeps_gap && !is_probing && !is_duplicate_fetch
     }
 
@@ -222,7 +222,7 @@ impl HostState {
     pub fn load(&self) -> Load {
         let mut load = Load::default();
         for lease in &self.leases {
-            let has_robots = lease.purpose == Purpose::Robots;
+            let has_robots = lease.kind == RequestKind::Robots;
             load += Load {
                 in_flight: 1,
                 has_unwritten: !has_robots && lease.stage < Stage::Written,
@@ -236,20 +236,20 @@ impl HostState {
     /// Grants a lease if a request may start now.
     ///
     /// Turns are never booked ahead, because the next 429 would invalidate the bookings.
-    pub fn acquire(&mut self, now: Moment, pace: Pace, purpose: Purpose) -> Option<LeaseId> {
-        if now < self.earliest_start(pace) || !self.has_room(pace, purpose) {
+    pub fn acquire(&mut self, now: Moment, pace: Pace, kind: RequestKind) -> Option<LeaseId> {
+        if now < self.earliest_start(pace) || !self.has_room(pace, kind) {
             return None;
         }
         self.leases_granted += 1;
         let id = LeaseId(self.leases_granted);
-        if purpose != Purpose::Robots {
+        if kind != RequestKind::Robots {
             self.history.last_gap = pace.gap;
         }
         self.leases.push(LeaseState {
             id,
-            purpose,
+            kind,
             stage: Stage::Granted,
-            is_probe: self.breaker().is_tripped() && purpose != Purpose::Robots,
+            is_probe: self.breaker().is_tripped() && kind != RequestKind::Robots,
             incidents_at_send: self.history.failures.incidents,
             sent: None,
             base_gap: pace.gap,
@@ -258,7 +258,7 @@ impl HostState {
     }
 
     /// Notes that the attempt is about to connect. From here on, releasing the lease starts a gap.
-    pub fn dial(&mut self, id: LeaseId) {
+    pub fn mark_dialling(&mut self, id: LeaseId) {
         if let Some(lease) = self.lease_mut(id) {
             lease.stage = Stage::Dialling;
         }
@@ -283,7 +283,7 @@ impl HostState {
             .filter(|lease| lease.stage < Stage::Written)
         {
             lease.stage = Stage::Written;
-            if lease.purpose != Purpose::Robots {
+            if lease.kind != RequestKind::Robots {
                 self.history.last_start = self.history.last_start.max(now);
                 if let Some(adaptive_gaps) = &mut self.history.adaptive_gaps {
                     adaptive_gaps.quota.spend(now);
@@ -314,7 +314,7 @@ impl HostState {
                     expires: now + STREAMING_LIMIT,
                 };
                 attempt = AttemptContext {
-                    page: if let Purpose::Page(url) = lease.purpose {
+                    page: if let RequestKind::Page(url) = lease.kind {
                         Some(url)
                     } else {
                         None
@@ -346,7 +346,7 @@ impl HostState {
             return;
         };
         let lease = self.leases.swap_remove(position);
-        if lease.purpose != Purpose::Robots && lease.stage > Stage::Granted {
+        if lease.kind != RequestKind::Robots && lease.stage > Stage::Granted {
             self.history.last_end = self.history.last_end.max(now);
             if lease.stage < Stage::Written {
                 self.history.last_start = now;
@@ -389,7 +389,7 @@ impl HostState {
     pub fn has_page_in_flight(&self) -> bool {
         self.leases
             .iter()
-            .any(|lease| lease.purpose != Purpose::Robots && lease.stage > Stage::Granted)
+            .any(|lease| lease.kind != RequestKind::Robots && lease.stage > Stage::Granted)
     }
 
     fn lease_mut(&mut self, id: LeaseId) -> Option<&mut LeaseState> {

@@ -131,12 +131,12 @@ impl HostScheduler {
     /// The sync task, which runs one exchange at a time until the host has no work.
     async fn run_sync(self: Arc<Self>, valkey: Arc<Valkey>, wake: Arc<Notify>) {
         let mut link_changes = valkey.link_changes();
-        let mut dead_states = ReplicaStates::new();
+        let mut expired_states = ReplicaStates::new();
         loop {
             match self.inspect(|inner| next_sync_step(inner, clock::now())) {
                 SyncStep::End => return,
                 SyncStep::Exchange(replica_state, _waiters) => {
-                    self.exchange(&valkey, *replica_state, &mut dead_states)
+                    self.exchange(&valkey, *replica_state, &mut expired_states)
                         .await;
                 }
                 SyncStep::WaitUntil(due) => tokio::select! {
@@ -151,23 +151,23 @@ impl HostScheduler {
     /// Publishes `replica_state`, merges the other replicas' states, and grants the claims that
     /// hold.
     ///
-    /// `dead_states` carries the states of dead replicas from one exchange to the next. They are
+    /// `expired_states` carries the states of dead replicas from one exchange to the next. They are
     /// merged into ours in the first, so the second can delete them from the store.
     async fn exchange(
         self: &Arc<Self>,
         valkey: &Valkey,
         replica_state: ReplicaState,
-        dead_states: &mut ReplicaStates,
+        expired_states: &mut ReplicaStates,
     ) {
         let keep = replica_state.history.keep_for(replica_state.written);
         let json = serde_json::to_vec(&replica_state.shifted(valkey.offset())).unwrap_or_default();
         let replica_states = valkey
-            .exchange(self.pace_key.as_str(), &json, keep, dead_states)
+            .exchange(self.pace_key.as_str(), &json, keep, expired_states)
             .await;
         let mut peers = replica_states.map(|replica_states| {
             PeerStates::read(replica_states, &valkey.name, clock::now(), -valkey.offset())
         });
-        *dead_states = peers
+        *expired_states = peers
             .as_mut()
             .map(|peers| std::mem::take(&mut peers.expired))
             .unwrap_or_default();

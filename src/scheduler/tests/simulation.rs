@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::rules::admission::{Admission, TurnDecision};
 use crate::rules::pace::retry::{self, AttemptEnd, Replay};
-use crate::rules::pace::{Outcome, Purpose, RobotsTiming, UrlKey};
+use crate::rules::pace::{Outcome, RequestKind, RobotsTiming, UrlKey};
 use crate::rules::policy::SitePolicy;
 use crate::rules::refusal::Reason;
 use crate::rules::target::Target;
@@ -169,7 +169,7 @@ async fn request(world: &Arc<World>, index: usize, script: &Script) -> Ending {
     .unwrap();
     let joined = world.site.join(
         script.client.to_string().into(),
-        Purpose::Page(UrlKey(script.url)),
+        RequestKind::Page(UrlKey(script.url)),
         world.site.policy.pace.max_wait,
         admission.timing(),
     );
@@ -222,7 +222,7 @@ async fn attempt(
     answers: &mut impl Iterator<Item = Outcome>,
     lease: Lease,
 ) -> (AttemptEnd, Lease) {
-    lease.dial().await;
+    lease.mark_dialling().await;
     pause(script.dial).await;
     if !lease.confirm() {
         return (AttemptEnd::Interrupted, lease);

@@ -32,7 +32,7 @@ use crate::telemetry::metrics::METRICS;
 /// The version of the stored format. It is part of every key.
 const FORMAT: &str = "v1";
 /// [`Valkey::fleet_snapshot`] stops once it has read this many hosts.
-const MAX_SURVEYED: usize = 10_000;
+const MAX_SNAPSHOT_HOSTS: usize = 10_000;
 /// If the offset of the store's clock moves by more than this in a session, the clock has jumped.
 const MAX_CLOCK_STEP: Duration = Duration::from_secs(1);
 
@@ -118,14 +118,14 @@ impl Valkey {
     }
 
     /// Publishes our state of a host, to be kept for at least `keep`, and returns all the states
-    /// that were there before. The `dead_states` of other replicas are deleted, unless they
+    /// that were there before. The `expired_states` of other replicas are deleted, unless they
     /// have changed since we read them. None if the call fails, or the store's clock has jumped.
     pub async fn exchange(
         &self,
         pace_key: &str,
         replica_state: &[u8],
         keep: Duration,
-        dead_states: &ReplicaStates,
+        expired_states: &ReplicaStates,
     ) -> Option<ReplicaStates> {
         let before = clock::now();
         let exchange = async |mut connection, store_epoch| {
@@ -136,7 +136,7 @@ impl Valkey {
                 .arg(&self.name)
                 .arg(replica_state)
                 .arg(millis(keep))
-                .arg(dead_states);
+                .arg(expired_states);
             script.invoke_async(&mut connection).await
         };
         let (time, replica_states) = self.query(exchange).await?;
@@ -150,7 +150,7 @@ impl Valkey {
             .await
     }
 
-    /// Reads the replicas' states of all hosts, by pace key. It stops early after [`MAX_SURVEYED`]
+    /// Reads the replicas' states of all hosts, by pace key. It stops early after [`MAX_SNAPSHOT_HOSTS`]
     /// hosts or [`STORE_TIMEOUT`].
     pub async fn fleet_snapshot(&self) -> Vec<(String, ReplicaStates)> {
         let key_prefix = self.key("host:", "");
@@ -182,7 +182,7 @@ impl Valkey {
         while let Some((next, found)) = self.query(|connection, _| page(connection, cursor)).await {
             hosts.extend(found);
             cursor = next;
-            if cursor == 0 || hosts.len() >= MAX_SURVEYED || clock::now() > deadline {
+            if cursor == 0 || hosts.len() >= MAX_SNAPSHOT_HOSTS || clock::now() > deadline {
                 break;
             }
         }

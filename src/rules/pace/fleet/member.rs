@@ -8,8 +8,8 @@ use crate::rules::pace::queue::{Queue, Rank, TicketId, Waiter};
 use crate::rules::pace::state::{HostState, LeaseId, Load, Peers};
 use crate::support::time::Moment;
 
-/// While any request is held or in flight, our state is published at least this often, as a
-/// heartbeat.
+/// While any request is held or in flight, our state is published at least this often, so that the
+/// peers know that we are alive.
 const PUBLISH_INTERVAL: Duration = Duration::from_secs(1);
 /// The least time between polls of the store while we wait behind a peer.
 const SHORTEST_POLL: Duration = Duration::from_millis(2);
@@ -29,8 +29,8 @@ pub struct FleetMember {
     peers_last_active: Moment,
     /// Until when the peers are sure to count our leases. Later they may take us for dead.
     leases_valid_until: Moment,
-    /// The closure that the store is known to have.
-    stored_closure: Closure,
+    /// The reopening times that the store is known to have.
+    stored_reopen_times: ReopenTimes,
     /// Whether the gap runs from start to start, as it does with a concurrency above 1.
     is_spaced_by_start: bool,
 }
@@ -48,7 +48,7 @@ struct Claim {
 }
 
 /// The parts of our state that the peers need promptly. A change to any of them calls for an
-/// exchange at once; other changes wait for the next heartbeat.
+/// exchange at once; other changes wait for the next [`PUBLISH_INTERVAL`].
 #[derive(Default, PartialEq)]
 struct PublishedSummary {
     load: Load,
@@ -61,12 +61,12 @@ struct PublishedSummary {
 #[derive(Default, PartialEq)]
 struct Watermarks {
     last_end: Moment,
-    closure: Closure,
+    reopen_times: ReopenTimes,
 }
 
 /// The times that decide whether the host is closed.
 #[derive(Clone, Copy, Default, PartialEq)]
-struct Closure {
+struct ReopenTimes {
     /// When the host reopens.
     until: Moment,
     /// When an operator last reopened it.
@@ -77,7 +77,7 @@ impl Watermarks {
     fn of(state: &HostState) -> Self {
         Self {
             last_end: state.history.last_end,
-            closure: Closure {
+            reopen_times: ReopenTimes {
                 until: state.closed_until(),
                 resumed: state.history.resumed,
             },
@@ -129,8 +129,8 @@ impl FleetMember {
     }
 
     /// Whether the host has been closed or reopened, and the store may not know that yet.
-    pub fn has_unpublished_closure(&self, state: &HostState) -> bool {
-        Watermarks::of(state).closure != self.stored_closure
+    pub fn has_unpublished_reopen_times(&self, state: &HostState) -> bool {
+        Watermarks::of(state).reopen_times != self.stored_reopen_times
     }
 
     /// Whether the peers still count our leases. If they may not, no request may be sent on one.
@@ -208,7 +208,7 @@ impl FleetMember {
             if may_confirm
                 && claim.is_published
                 && let Some(lease) =
-                    state.acquire(claim.granted_at, claim.waiter.pace(), claim.waiter.purpose)
+                    state.acquire(claim.granted_at, claim.waiter.pace(), claim.waiter.kind)
             {
                 confirmed.push((claim.ticket, lease));
             } else {
@@ -238,7 +238,7 @@ impl FleetMember {
         if was_published {
             self.published.watermarks = Watermarks::of(state);
         }
-        self.stored_closure = self.published.watermarks.closure;
+        self.stored_reopen_times = self.published.watermarks.reopen_times;
         self.peer_places = peers.places;
         state.peers.load = peers.load;
         self.leases_valid_until =

@@ -10,7 +10,7 @@ use crate::rules::pace::queue::{LazyQueue, TicketId};
 use crate::rules::pace::request::PacedRequest;
 use crate::rules::pace::retry::{AttemptEnd, Replay};
 use crate::rules::pace::state::{HostState, LeaseId, Pace};
-use crate::rules::pace::{Purpose, QueueRequest, ResponseSignals, RobotsTiming, UrlKey};
+use crate::rules::pace::{QueueRequest, RequestKind, ResponseSignals, RobotsTiming, UrlKey};
 use crate::rules::policy::SitePolicy;
 use crate::rules::target::{Origin, Target};
 use crate::support::duration::DAY;
@@ -56,7 +56,7 @@ impl Crawl {
     /// time at which the request arrives.
     pub fn attempt(&mut self, answer: impl FnOnce(Moment) -> ResponseSignals) {
         let (mut request, lease) = self.next_turn();
-        self.host.dial(lease);
+        self.host.mark_dialling(lease);
         assert!(self.host.confirm(self.now, lease));
         let signals = answer(self.now);
         self.now = self.now + LATENCY;
@@ -103,7 +103,7 @@ impl Crawl {
         let request = QueueRequest {
             fairness_key: "scraper".into(),
             origin: &self.origin,
-            purpose: Purpose::Page(UrlKey(0)),
+            kind: RequestKind::Page(UrlKey(0)),
             policy: self.policy.clone(),
             max_wait: DAY,
             timing: Some(RobotsTiming {

@@ -180,22 +180,26 @@ fn against_advertised(round: fn(f64) -> f64, wanted: impl Fn(Kind, Rate) -> bool
 
 /// Whether a reset in whole seconds is too coarse to say when the limiter has room again. That is
 /// so for a token bucket or a sliding window of 2 s or less.
-fn is_blurred(kind: Kind, (_, window): Rate) -> bool {
+fn is_short_and_rolling(kind: Kind, (_, window): Rate) -> bool {
     !matches!(kind, Kind::FixedWindow) && window <= 2000
 }
 
 #[test]
-fn an_advertised_limit_draws_no_429_and_is_85_percent_used_unless_blurred() {
+fn a_fixed_or_long_advertised_limit_draws_no_429_and_is_85_percent_used() {
     assert_all(
-        &against_advertised(f64::ceil, |kind, quota| !is_blurred(kind, quota)),
+        &against_advertised(f64::ceil, |kind, quota| !is_short_and_rolling(kind, quota)),
         0,
         0.85,
     );
 }
 
 #[test]
-fn a_blurred_advertised_limit_draws_no_429_and_is_75_percent_used() {
-    assert_all(&against_advertised(f64::ceil, is_blurred), 0, 0.75);
+fn a_short_rolling_advertised_limit_draws_no_429_and_is_75_percent_used() {
+    assert_all(
+        &against_advertised(f64::ceil, is_short_and_rolling),
+        0,
+        0.75,
+    );
 }
 
 #[test]
