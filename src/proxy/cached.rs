@@ -1,5 +1,4 @@
-//! The cache's two steps in a request: the lookup before it is sent, and storing its response
-//! after.
+//! The cache's part in a request: the lookup before it is sent, and the update after its answer.
 
 use std::sync::Arc;
 
