@@ -308,11 +308,12 @@ fn with_the_documented_scrapy_settings_two_paused_shops_do_not_stall_28_others()
         site.release("/0");
         eventually("the other shops' pages", is_done);
     }));
-    // Scrapy handles INT and TERM by waiting for the two paused shops, so it is ended with HUP.
-    run.signal(Signal::HUP);
+    // Scrapy handles INT and TERM by waiting for the two paused shops, and under nohup it ignores
+    // HUP. So it is ended with USR1.
+    run.signal(Signal::USR1);
     let code = run.exit_code();
     waited.unwrap();
-    assert_eq!(code, Some(128 + Signal::HUP.as_raw()));
+    assert_eq!(code, Some(128 + Signal::USR1.as_raw()));
     assert_eq!(
         site.pages().iter().filter(|hit| is_paused(hit)).count(),
         2 * 2
