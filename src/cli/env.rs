@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use super::gateway::GatewayFlags;
+use super::shims::ShimFlags;
 use crate::app::Error;
 use crate::config::Settings;
 use crate::launcher::{Environment, Gateway, Shell};
@@ -14,6 +15,8 @@ pub struct Arguments {
     shell: Shell,
     #[command(flatten)]
     gateway: GatewayFlags,
+    #[command(flatten)]
+    shims: ShimFlags,
 }
 
 pub fn run(arguments: &Arguments, settings: &Settings) -> Result<(), Error> {
@@ -27,6 +30,7 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> Result<(), Error> {
         }
         None => Gateway::local(settings.server.listen, settings)?,
     };
-    let script = Environment::prepare(gateway, settings)?.script(arguments.shell);
+    let script =
+        Environment::prepare(&gateway, settings, arguments.shims.shims())?.script(arguments.shell);
     Ok(io::stdout().write_all(script.as_bytes())?)
 }

@@ -10,6 +10,7 @@ mod report;
 mod run;
 mod runtime;
 mod serve;
+mod shims;
 mod token;
 
 use std::io::{self, Write};

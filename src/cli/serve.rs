@@ -7,7 +7,7 @@ use tracing::{error, info, warn};
 
 use crate::app::{App, Error};
 use crate::config::{Flags, Settings};
-use crate::launcher::{Environment, Gateway, Shell};
+use crate::launcher::{Environment, Gateway, Shell, Shims};
 use crate::support::text::printable;
 use crate::telemetry::metrics::METRICS;
 
@@ -70,8 +70,9 @@ fn reload(app: &App, flags: &Flags) {
 /// shell.
 fn banner(app: &App, settings: &Settings) -> Result<String, Error> {
     let environment = Environment::prepare(
-        Gateway::local(app.proxy_listener.address, settings)?,
+        &Gateway::local(app.proxy_listener.address, settings)?,
         settings,
+        Shims::Included,
     )?;
     Ok(format!(
         "Courtesy {}\

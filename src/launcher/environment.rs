@@ -1,20 +1,18 @@
 //! The variables and files that send every kind of client through the proxy, and make it trust us.
 
-use std::io::{self, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::{env, io};
 
 use rustls::pki_types::CertificateDer;
 
-use super::{LaunchError, Shell, trust};
+use super::files::store;
+use super::{LaunchError, Shell, Shims, browsers, shims, trust};
 use crate::config::Settings;
 use crate::rules::target::{Host, Origin, Scheme};
 use crate::server::ca;
 use crate::support::files::{self, StateFolderError};
 use crate::support::net::pem;
-use crate::support::secret::Sha256;
 
 /// The usual proxy variables. All are set, since each client reads its own subset of them.
 const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"];
@@ -63,14 +61,23 @@ pub struct Environment(pub Vec<(&'static str, String)>);
 impl Environment {
     /// Works out the variables for `gateway`, and writes the files that they name, all inside the
     /// state folder.
-    pub fn prepare(gateway: Gateway, settings: &Settings) -> Result<Self, LaunchError> {
+    pub fn prepare(
+        gateway: &Gateway,
+        settings: &Settings,
+        shims: Shims,
+    ) -> Result<Self, LaunchError> {
         let folder = settings.server.state_dir()?.join("env");
         let mut environment = Self::default();
         let bypassed = bypassed_hosts(settings);
-        environment.point_at(&gateway, &bypassed);
+        environment.point_at(gateway, &bypassed);
         environment
             .write_files(&folder, gateway, &bypassed)
             .map_err(StateFolderError::at(&folder))?;
+        if shims == Shims::Included {
+            environment
+                .add_shims(&folder, gateway)
+                .map_err(StateFolderError::at(&folder))?;
+        }
         Ok(environment)
     }
 
@@ -116,15 +123,15 @@ impl Environment {
         }
     }
 
-    /// Writes the CA bundle and the files for wget, Python, Node and Java, and sets the variables
+    /// Writes the CA bundle and the files for wget and Java, and sets the variables
     /// that name them.
     fn write_files(
         &mut self,
         folder: &Path,
-        gateway: Gateway,
+        gateway: &Gateway,
         bypassed: &[&str],
     ) -> io::Result<()> {
-        let roots = trust::roots(gateway.certificates);
+        let roots = trust::roots(gateway.certificates.clone());
         let bundle = store(folder, "bundle.pem", pem::encode(&roots).as_bytes())?;
         for name in trust::BUNDLE_VARIABLES {
             self.set(name, &bundle);
@@ -134,25 +141,7 @@ impl Environment {
             store(folder, "wgetrc", wgetrc(&bundle).as_bytes())?,
         );
 
-        let shim = store(
-            folder,
-            "sitecustomize.py",
-            include_bytes!("sitecustomize.py"),
-        )?;
-        let ours = Path::new(&shim).parent().map(Path::to_owned);
-        let inherited = env::var_os("PYTHONPATH").unwrap_or_default();
-        let theirs = env::split_paths(&inherited)
-            .filter(|path| !inherited.is_empty() && !path.starts_with(folder));
-        let paths = env::join_paths(ours.into_iter().chain(theirs)).map_err(io::Error::other)?;
-        self.set("PYTHONPATH", paths.to_string_lossy());
-
-        let preload = store(folder, "preload.cjs", include_bytes!("preload.cjs"))?;
-        let preload = preload.replace('\\', r"\\").replace('"', r#"\""#);
         self.set("NODE_USE_ENV_PROXY", "1");
-        self.add_options(
-            "NODE_OPTIONS",
-            &format!("--require={}", quoted_if_needed(&preload)),
-        );
 
         let trust_store = store(folder, "trust.p12", &trust::java_store(&roots))?;
         self.add_options(
@@ -162,7 +151,28 @@ impl Environment {
         Ok(())
     }
 
-    fn set(&mut self, name: &'static str, value: impl Into<String>) {
+    /// Writes the shims, and has Python and Node load them.
+    fn add_shims(&mut self, folder: &Path, gateway: &Gateway) -> io::Result<()> {
+        let ours = shims::store(folder)?;
+        let preload = ours.join("preload.cjs");
+        let preload = preload
+            .to_string_lossy()
+            .replace('\\', r"\\")
+            .replace('"', r#"\""#);
+        self.add_options(
+            "NODE_OPTIONS",
+            &format!("--require={}", quoted_if_needed(&preload)),
+        );
+
+        let inherited = env::var_os("PYTHONPATH").unwrap_or_default();
+        let theirs = env::split_paths(&inherited)
+            .filter(|path| !inherited.is_empty() && !path.starts_with(folder));
+        let paths = env::join_paths([ours].into_iter().chain(theirs)).map_err(io::Error::other)?;
+        self.set("PYTHONPATH", paths.to_string_lossy());
+        browsers::prepare(self, folder, gateway)
+    }
+
+    pub(super) fn set(&mut self, name: &'static str, value: impl Into<String>) {
         self.0.push((name, value.into()));
     }
 
@@ -244,22 +254,4 @@ fn quoted_if_needed(path: &str) -> String {
     } else {
         path.to_owned()
     }
-}
-
-/// Writes a file into a subfolder that is named by the hash of its content, so that no run changes
-/// another's files. Returns its path.
-fn store(folder: &Path, name: &str, content: &[u8]) -> io::Result<String> {
-    let folder = folder.join(format!("{:.16}", Sha256::of(content).to_string()));
-    let path = folder.join(name);
-    if !fs::read(&path).is_ok_and(|found| found == content) {
-        fs::create_dir_all(&folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(&folder)?;
-        file.write_all(content)?;
-        // A wgetrc may hold passwords. The rest may be read by a scraper that runs as another user.
-        if name != "wgetrc" {
-            fs::set_permissions(file.path(), fs::Permissions::from_mode(0o644))?;
-        }
-        file.persist(&path)?;
-    }
-    Ok(path.to_string_lossy().into_owned())
 }

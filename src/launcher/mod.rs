@@ -1,9 +1,12 @@
 //! What `run` and `env` do to a scraper: point it at the proxy, make it trust our CA, and start it.
 
+mod browsers;
 mod child;
 mod environment;
+mod files;
 mod relay;
 mod shell;
+mod shims;
 mod trust;
 
 use std::io;
@@ -12,6 +15,7 @@ use std::path::PathBuf;
 pub use self::child::Child;
 pub use self::environment::{Environment, Gateway};
 pub use self::shell::Shell;
+pub use self::shims::Shims;
 use crate::config::ConfigError;
 use crate::server::ca::CaError;
 use crate::support::files::StateFolderError;

@@ -2,6 +2,7 @@
 //!
 //! Any step may end the request by returning a [`Refusal`]. [`refuse`] makes the response for it.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -31,10 +32,12 @@ impl Proxy {
     pub async fn handle(
         self: &Arc<Self>,
         request: Request<Incoming>,
+        source: IpAddr,
         tunnel: Option<&AuthorizedTarget>,
         wants_heartbeat: &Arc<AtomicBool>,
     ) -> Response<Body> {
         let record = self.recorder.open(Some(request.method().clone()));
+        record.set_source(source);
         self.forward(request, tunnel, wants_heartbeat, &record)
             .instrument(record.span.clone())
             .await

@@ -1,5 +1,7 @@
 //! Answers a CONNECT.
 
+use std::net::IpAddr;
+
 use http::request::Parts;
 use http::{Method, Response, StatusCode};
 use tracing::Instrument;
@@ -26,7 +28,11 @@ impl Proxy {
     /// A known client gets an intercepted tunnel at once, and the site is not contacted. Any
     /// refusal comes later, as the response to a request inside the tunnel, because most clients
     /// can't read the response to a failed CONNECT.
-    pub async fn open_tunnel(&self, head: &Parts) -> Result<Tunnel, Response<Body>> {
+    pub async fn open_tunnel(
+        &self,
+        head: &Parts,
+        source: IpAddr,
+    ) -> Result<Tunnel, Response<Body>> {
         let settings = self.settings();
         let target = destination::of_connect(&head.uri);
         let credentials = Credentials::of(&head.headers);
@@ -43,6 +49,7 @@ impl Proxy {
         // What remains is a passthrough host, a bad target or an unknown client. The last two are
         // refused by `authenticate`.
         let record = self.recorder.open(Some(Method::CONNECT));
+        record.set_source(source);
         let passthrough = async {
             let (client, Target { origin, .. }) =
                 authenticate(&settings, credentials.as_ref(), target, &record)?;

@@ -2,6 +2,7 @@
 
 pub mod ca;
 mod client_io;
+mod distrust;
 mod heartbeat;
 mod response_body;
 mod session;
@@ -61,7 +62,7 @@ impl Server {
             return Box::pin(session::refuse_and_close(&self, Socket::new(tcp), refusal)).await;
         };
         if let SessionEnd::Tunnel(socket, authorized) =
-            session::serve(&self, Socket::new(tcp), None).await
+            session::serve(&self, Socket::new(tcp), client, None).await
         {
             tunnel::serve(&self, socket, authorized, client).await;
         }

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::future::poll_fn;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -46,6 +47,8 @@ pub enum SessionEnd {
 /// The state of one connection's hyper service.
 struct ClientSession {
     server: Arc<Server>,
+    /// The address that the client connected from.
+    source: IpAddr,
     /// The CONNECT tunnel that this session runs inside, if any.
     tunnel: Option<AuthorizedTarget>,
     state: Arc<ConnectionState>,
@@ -68,10 +71,12 @@ enum AfterResponse {
 pub async fn serve(
     server: &Arc<Server>,
     transport: impl Transport,
+    source: IpAddr,
     tunnel: Option<AuthorizedTarget>,
 ) -> SessionEnd {
     let session = Arc::new(ClientSession {
         server: server.clone(),
+        source,
         tunnel,
         state: Arc::default(),
         after_response: Mutex::default(),
@@ -156,7 +161,7 @@ impl ClientSession {
         let proxy = &self.server.proxy;
         self.set_after_response(AfterResponse::Http(request.version()));
         let mut response = if request.method() == Method::CONNECT && self.tunnel.is_none() {
-            let opened = Box::pin(proxy.open_tunnel(&request.into_parts().0)).await;
+            let opened = Box::pin(proxy.open_tunnel(&request.into_parts().0, self.source)).await;
             match opened {
                 Ok(tunnel) => {
                     self.set_after_response(AfterResponse::Tunnel(tunnel));
@@ -166,7 +171,12 @@ impl ClientSession {
             }
         } else {
             proxy
-                .handle(request, self.tunnel.as_ref(), &self.state.wants_heartbeat)
+                .handle(
+                    request,
+                    self.source,
+                    self.tunnel.as_ref(),
+                    &self.state.wants_heartbeat,
+                )
                 .await
         };
         if response.status() == StatusCode::SWITCHING_PROTOCOLS

@@ -14,6 +14,7 @@ use tracing::{debug, error, warn};
 
 use super::Server;
 use super::ca::CaError;
+use super::distrust::warn_about_distrust;
 use super::session::{self, SessionEnd};
 use super::socket::Socket;
 use crate::proxy::AuthorizedTarget;
@@ -42,7 +43,7 @@ pub async fn serve(
         Ok(Some(TLS_HANDSHAKE)) => {}
         Ok(Some(_)) => {
             authorized.origin.scheme = Scheme::Http;
-            session::serve(server, socket, Some(authorized)).await;
+            session::serve(server, socket, client, Some(authorized)).await;
             return;
         }
         Ok(None) | Err(_) => return,
@@ -50,7 +51,7 @@ pub async fn serve(
     let accepting = Box::pin(handshake(server, socket, &host, client));
     if let Ok(Some(tls)) = timeout(HANDSHAKE_TIMEOUT, accepting).await {
         let start = Instant::now();
-        let ending = session::serve(server, tls, Some(authorized)).await;
+        let ending = session::serve(server, tls, client, Some(authorized)).await;
         if matches!(ending, SessionEnd::Unused) && start.elapsed() < DISTRUST_WINDOW {
             warn_about_distrust(
                 server,
@@ -118,14 +119,4 @@ async fn handshake(
         _ => warn_about_distrust(server, client, host, "broke off the TLS handshake"),
     }
     None
-}
-
-fn warn_about_distrust(server: &Server, client: IpAddr, host: &Host, symptom: &str) {
-    if server.log_throttle.allow((client, "distrust")) {
-        let path = server.authority.certificate_path().display();
-        warn!(
-            "a client at {client} {symptom} for {host}: it probably does not trust our CA. \
-             Have it trust {path}"
-        );
-    }
 }

@@ -1,5 +1,6 @@
 //! What is known of one request.
 
+use std::net::IpAddr;
 use std::ops::AddAssign;
 use std::sync::Arc;
 use std::time::Duration;
@@ -89,6 +90,8 @@ impl AddAssign for CacheSavings {
 pub struct RequestRecord {
     pub arrived: Moment,
     pub client: Option<Arc<str>>,
+    /// The address that the client connected from.
+    pub source: Option<IpAddr>,
     /// None for a request too malformed to have one.
     pub method: Option<Method>,
     pub target: Option<Target>,

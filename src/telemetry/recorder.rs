@@ -1,5 +1,6 @@
 //! The record of a request that is still in progress.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -54,6 +55,10 @@ impl OpenRecord {
             printable(target.path.path())
         );
         self.fields.lock().target = Some(target.clone());
+    }
+
+    pub fn set_source(&self, source: IpAddr) {
+        self.fields.lock().source = Some(source);
     }
 
     pub fn set_client(&self, name: Arc<str>) {

@@ -1,20 +1,21 @@
 //! `courtesy run`.
 
+mod scraper;
 mod status_line;
 mod summary;
 
-use std::ffi::OsString;
 use std::process::ExitCode;
 
 use tracing::{error, info, warn};
 
+use self::scraper::Scraper;
 use self::status_line::StatusLine;
 use super::gateway::GatewayFlags;
 use super::say;
 use crate::app::{Error, RunRole};
 use crate::config::{Flags, SettingsInputs};
 use crate::identity::Identity;
-use crate::launcher::{Child, Environment, Gateway};
+use crate::launcher::Gateway;
 use crate::support::clock;
 use crate::telemetry::RunUpdate;
 
@@ -22,9 +23,8 @@ use crate::telemetry::RunUpdate;
 pub struct Arguments {
     #[command(flatten)]
     gateway: GatewayFlags,
-    /// The scraper and its arguments, after --
-    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
-    command: Vec<OsString>,
+    #[command(flatten)]
+    scraper: Scraper,
 }
 
 pub async fn run(arguments: &Arguments, flags: &Flags) -> Result<ExitCode, Error> {
@@ -32,10 +32,7 @@ pub async fn run(arguments: &Arguments, flags: &Flags) -> Result<ExitCode, Error
     let settings = inputs.settings_for_run()?;
     if let Some(gateway) = arguments.gateway.gateway()? {
         let origin = gateway.origin.clone();
-        let mut child = Child::spawn(
-            &arguments.command,
-            &Environment::prepare(gateway, &settings)?,
-        )?;
+        let mut child = arguments.scraper.start(&gateway, &settings)?;
         let code = child.wait(|| ()).await?;
         say(&format!(
             "the gateway at {origin} has the record of this crawl"
@@ -46,7 +43,7 @@ pub async fn run(arguments: &Arguments, flags: &Flags) -> Result<ExitCode, Error
     let identity = Identity::from_settings(&settings.identity)?;
     let mut role = RunRole::take(&inputs, 0).await?;
     let (proxy_address, admin_address) = role.addresses();
-    let environment = Environment::prepare(Gateway::local(proxy_address, &settings)?, &settings)?;
+    let gateway = Gateway::local(proxy_address, &settings)?;
     info!(
         "crawling as {}; admin listener at http://{admin_address}",
         identity.user_agent()
@@ -56,7 +53,7 @@ pub async fn run(arguments: &Arguments, flags: &Flags) -> Result<ExitCode, Error
     }
 
     let status_line = StatusLine::default();
-    let mut child = Child::spawn(&arguments.command, &environment)?;
+    let mut child = arguments.scraper.start(&gateway, &settings)?;
     let mut total = RunUpdate::default();
     let code = tokio::select! {
         code = child.wait(|| status_line.clear()) => code?,

@@ -1,5 +1,6 @@
 mod client;
 mod message;
+mod namespace;
 mod programs;
 mod proxy;
 mod site;
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 
 pub use self::client::{Answer, Connection, basic, client_entry, login, sha256};
 pub use self::message::Message;
+pub use self::namespace::in_namespace;
 pub use self::programs::{
     Finished, OFFLINE_CHROMIUM, Process, bare, finish, free_port, program, program_from, python,
     repository_file,

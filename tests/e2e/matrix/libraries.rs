@@ -1,67 +1,8 @@
-//! Real programs, with no proxy or certificate code of their own.
+//! HTTP libraries, scraping frameworks and command-line tools.
 
 use std::collections::HashSet;
-use std::fmt::Write;
-use std::os::unix::fs::PermissionsExt;
 
-use crate::support::*;
-
-/// Forbids `/private`, asks for a gap, and throttles `/busy` once, for `pause` seconds.
-fn strict_site(pause: u64) -> Site {
-    Site::with_rules("Disallow: /private\nCrawl-delay: 0.2", move |hit| {
-        match (hit.path(), hit.repeat) {
-            ("/busy", 0) => Reply::status(429).header("Retry-After", &pause.to_string()),
-            _ => Reply::ok(),
-        }
-    })
-}
-
-fn assert_polite(pause: u64, crawl: impl FnOnce(&[&str]) -> Finished) {
-    let site = strict_site(pause);
-    let urls = ["/a", "/private", "/busy", "/b"].map(|path| site.url(path));
-    let finished = crawl(&urls.each_ref().map(String::as_str));
-    let statuses: Vec<&str> = finished
-        .stdout
-        .lines()
-        .filter_map(|line| line.strip_prefix("status "))
-        .collect();
-    assert_eq!(statuses, ["200", "403", "200", "200"], "{finished:#?}");
-    assert!(
-        finished
-            .assert_exit(0)
-            .stdout
-            .contains("Disallow: /private")
-    );
-
-    assert_eq!(site.paths(), ["/robots.txt", "/a", "/busy", "/busy", "/b"]);
-    assert_spaced(&site.pages(), ms(200));
-    assert_spaced(&site.pages()[1..3], ms(pause * 1000));
-    assert!(
-        site.hits()
-            .iter()
-            .all(|hit| hit.header("user-agent") == Some(AGENT))
-    );
-}
-
-/// Crawls with `program` under `courtesy run`. The 9 s pause spans two heartbeats, and is longer
-/// than the 5 s read timeout that some of the clients have.
-fn under_run(program: &str, arguments: &[&str]) {
-    under_run_with_pause(9, program, arguments);
-}
-
-fn under_run_with_pause(pause: u64, program: &str, arguments: &[&str]) {
-    // The space and the apostrophe check that each client is given its paths correctly quoted.
-    let setup = Setup::new("server.state_dir = \"the crawler's state\"");
-    assert_polite(pause, |urls| {
-        let mut command = setup.command(&[&["run", "--", program], arguments, urls].concat());
-        command.envs([("NO_PROXY", "*"), ("no_proxy", ".test")]);
-        finish(command.envs(std::env::var_os("NODE_PATH").map(|path| ("NODE_PATH", path))))
-    });
-}
-
-fn script(name: &str) -> String {
-    repository_file(&format!("tests/clients/{name}"))
-}
+use super::*;
 
 const CURL: [&str; 3] = ["-sS", "-w", "\nstatus %{http_code}\n"];
 
@@ -319,50 +260,3 @@ fn with_the_documented_scrapy_settings_two_paused_shops_do_not_stall_28_others()
         2 * 2
     );
 }
-
-#[test]
-#[ignore = "needs chromium and python3 with playwright"]
-fn playwright_loads_a_page_with_40_assets_by_the_documented_recipe() {
-    let python = python("playwright");
-    let chromium = program("chromium", &["--version"]);
-    let mut page = String::from("<!doctype html><body data-loaded=0><img src=/logo.png>");
-    for asset in 0..40 {
-        write!(page, "<script src=/{asset}.js></script>").unwrap();
-    }
-    let site = Site::with_rules("", move |hit| match hit.path() {
-        "/" => Reply::new(200, page.clone()).header("Content-Type", "text/html"),
-        _ => Reply::new(200, "document.body.dataset.loaded++")
-            .header("Content-Type", "text/javascript"),
-    });
-    let setup = Setup::new(&format!("pace.delay = '100ms'\n{NO_PUBLIC_HOSTS}"));
-    setup.write(
-        "browser",
-        format!("#!/bin/sh\nexec {chromium} '{OFFLINE_CHROMIUM}' \"$@\"\n"),
-    );
-    std::fs::set_permissions(setup.path("browser"), PermissionsExt::from_mode(0o755)).unwrap();
-    let mut command = setup.command(&[
-        "run",
-        "--",
-        &python,
-        &repository_file("docs/recipes/browse.py"),
-        &site.url("/"),
-    ]);
-    let finished = finish(command.env("CHROMIUM", setup.path("browser")));
-
-    assert!(
-        finished
-            .assert_exit(0)
-            .stdout
-            .contains(r#"data-loaded="40""#),
-        "{finished:#?}"
-    );
-    assert_spaced(&site.pages(), ms(100));
-    assert!(!site.paths().contains(&"/logo.png".into()));
-    let is_honest =
-        |hit: &Hit| hit.header("user-agent") == Some(AGENT) && hit.header("sec-ch-ua").is_none();
-    assert!(site.hits().iter().all(is_honest));
-}
-
-/// A browser calls home by itself. This keeps the proxy from looking anything up on its behalf.
-const NO_PUBLIC_HOSTS: &str =
-    "[[site]]\nhosts = ['*.com', '*.net', '*.org', '*.goog', '*.google', '*.dev']\nblock = true";

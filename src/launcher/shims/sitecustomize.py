@@ -1,4 +1,4 @@
-"""Makes aiohttp use the proxy variables, as every other Python client does.
+"""Runs the shim python/A_B.py on the module A.B, once the scraper has imported that.
 
 Courtesy puts this folder first on PYTHONPATH, so Python imports this at start-up.
 """
@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
-from importlib.util import module_from_spec
+from importlib.util import module_from_spec, spec_from_file_location
 
 # Importing typing would slow every start.
 TYPE_CHECKING = False
@@ -16,24 +16,36 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from types import ModuleType
 
+_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "python")
+_SHIMS = frozenset(os.listdir(_FOLDER))
 
-class _AiohttpFinder:
-    """Changes the default of trust_env once aiohttp is imported, and never imports it."""
+
+class _ShimFinder:
+    """Patches a module as it is imported. It never imports a library itself."""
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name == "aiohttp.client" else None
+        file = name.replace(".", "_") + ".py"
+        spec = PathFinder.find_spec(name, path) if file in _SHIMS else None
         if spec is None or spec.loader is None:
             return None
         execute = spec.loader.exec_module
 
-        def execute_and_trust(module: ModuleType) -> None:
+        def execute_and_patch(module: ModuleType) -> None:
             execute(module)
-            module.ClientSession.__init__.__kwdefaults__["trust_env"] = True
+            _patch(module, file)
 
-        spec.loader.exec_module = execute_and_trust  # type: ignore[method-assign]
+        spec.loader.exec_module = execute_and_patch  # type: ignore[method-assign]
         return spec
+
+
+def _patch(module: ModuleType, file: str) -> None:
+    spec = spec_from_file_location("courtesy_shim", os.path.join(_FOLDER, file))
+    if spec is not None and spec.loader is not None:
+        shim = module_from_spec(spec)
+        spec.loader.exec_module(shim)
+        shim.patch(module)
 
 
 def _run_the_hidden_sitecustomize() -> None:
@@ -47,5 +59,5 @@ def _run_the_hidden_sitecustomize() -> None:
         spec.loader.exec_module(module)
 
 
-sys.meta_path.insert(0, _AiohttpFinder())
+sys.meta_path.insert(0, _ShimFinder())
 _run_the_hidden_sitecustomize()

@@ -1,5 +1,4 @@
 // Sends fetch and node:http through the proxy on a Node that has no NODE_USE_ENV_PROXY.
-// Courtesy loads it through NODE_OPTIONS.
 "use strict";
 
 const proxyUrl = process.env.HTTPS_PROXY;

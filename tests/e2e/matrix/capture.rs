@@ -1,0 +1,1 @@
+//! Programs that ignore the proxy variables, under `run --capture`.
