@@ -58,6 +58,21 @@ pub struct Flags {
     )]
     pub max_wait: Option<String>,
 
+    /// Whether a browser's assets wait for the gap: auto, paced or with_page
+    #[arg(long, global = true, env = "COURTESY_ASSETS", value_name = "MODE")]
+    #[allow(clippy::doc_markdown, reason = "this is help text")]
+    pub assets: Option<String>,
+
+    /// The kinds of asset never to fetch, with commas: image, media, font
+    #[arg(long, global = true, env = "COURTESY_SKIP", value_name = "KINDS")]
+    #[arg(value_delimiter = ',')]
+    pub skip: Vec<String>,
+
+    /// A service of the scraper's own, which is relayed untouched; repeatable
+    #[arg(long, global = true, env = "COURTESY_PASSTHROUGH", value_name = "HOST")]
+    #[arg(value_delimiter = ',')]
+    pub passthrough: Vec<String>,
+
     /// The hash of the admin token, from `courtesy token`
     #[arg(
         long,
@@ -118,6 +133,19 @@ pub(super) fn get<T>(
             place: place(name),
             problem,
         })
+}
+
+/// Reads each value of the repeatable flag `--name`. None if none was given.
+pub(super) fn get_all<T>(
+    name: &str,
+    flags: &[String],
+    parse: impl Fn(&str) -> Result<T, String>,
+) -> Result<Option<Vec<T>>, ConfigError> {
+    let mut values = Vec::new();
+    for flag in flags {
+        values.extend(get(name, Some(flag), &parse)?);
+    }
+    Ok(Some(values).filter(|values| !values.is_empty()))
 }
 
 /// Overwrites `setting`, if the flag `--name` was given.

@@ -5,7 +5,6 @@
 
 mod clients;
 mod flags;
-
 mod identity;
 mod server;
 mod site;
@@ -27,7 +26,7 @@ pub use self::store::{OnOutage, StoreSettings, StoreUrl};
 use self::table::{SettingsFile, Table};
 pub use self::upstream::{ParentProxy, UpstreamSettings};
 pub use self::values::LONGEST;
-use self::values::{ANY_DURATION, duration, number, socket_address};
+use self::values::socket_address;
 use crate::rules::policy::SitePolicy;
 use crate::rules::sites::Sites;
 use crate::support::files;
@@ -157,7 +156,7 @@ impl Settings {
             // The flags are applied before the sites are read, so that each site inherits them.
             settings.apply(flags, &mut policy)?;
             settings.identity.key_file = settings.server.signing_key_file().ok();
-            settings.sites = site::read_sites(file, policy)?;
+            settings.sites = site::read_sites(file, flags, policy)?;
             settings.clients = clients::read(file, &settings.identity)?;
             let keeps_pages = settings.sites.caches().any(|cache| !cache.keep.is_zero());
             if settings.server.anonymous && keeps_pages {
@@ -175,9 +174,8 @@ impl Settings {
 
     /// Overwrites each setting for which a flag or a variable was given.
     fn apply(&mut self, given: &Flags, policy: &mut SitePolicy) -> Result<(), ConfigError> {
-        use flags::{get, set};
+        use flags::{get, get_all, set};
         let server = &mut self.server;
-        let pace = &mut policy.pace;
         self.identity.apply(given);
         if let Some(address) = get("listen", given.listen.as_ref(), socket_address)? {
             server.listen = address;
@@ -203,30 +201,7 @@ impl Settings {
             &mut server.state_dir,
             folder,
         )?;
-        set(
-            "delay",
-            given.delay.as_ref(),
-            &mut pace.delay,
-            duration(ANY_DURATION),
-        )?;
-        set(
-            "max-wait",
-            given.max_wait.as_ref(),
-            &mut pace.max_wait,
-            duration(ANY_DURATION),
-        )?;
-        let count = number(site::CONCURRENCY);
-        set(
-            "concurrency",
-            given.concurrency.as_ref(),
-            &mut pace.concurrency,
-            count,
-        )?;
-
-        if let Some(keep) = get("keep", given.keep.as_ref(), duration(ANY_DURATION))? {
-            policy.cache.keep = keep;
-            policy.cache.enabled = true;
-        }
+        site::apply(given, policy)?;
         let url = |text: &str| StoreUrl::parse(text).map(Some);
         set(
             "store-url",
@@ -234,11 +209,7 @@ impl Settings {
             &mut self.store.url,
             url,
         )?;
-        let mut networks = Vec::new();
-        for flag in &given.allow_network {
-            networks.extend(get("allow-network", Some(flag), values::network)?);
-        }
-        if !networks.is_empty() {
+        if let Some(networks) = get_all("allow-network", &given.allow_network, values::network)? {
             self.upstream.allow_networks = networks;
         }
         Ok(())

@@ -4,12 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::ConfigError;
+use super::flags::{self, Flags};
 use super::table::Table;
 use super::values::{self, ABOVE_ZERO, ANY_DURATION, boolean, choice, duration, many, number, one};
+use crate::rules::assets::AssetKind;
 use crate::rules::host_pattern::HostPattern;
 use crate::rules::pace_key::PaceKey;
 use crate::rules::policy::{
-    AllowOrDeny, BackoffPolicy, CachePolicy, Grouping, PacePolicy, RobotsPolicy, SitePolicy,
+    AllowOrDeny, AssetMode, BackoffPolicy, CachePolicy, Grouping, PacePolicy, RobotsPolicy,
+    SitePolicy,
 };
 use crate::rules::robots_txt::Pattern;
 use crate::rules::sites::{SiteEntry, Sites};
@@ -19,12 +22,62 @@ use crate::support::size;
 /// A placeholder for `max_wait` that means "the same as `max_pause`". [`finish`] replaces it once
 /// the whole policy has been read.
 pub(super) const AS_LONG_AS_A_PAUSE: Duration = Duration::MAX;
-pub(super) const CONCURRENCY: std::ops::RangeInclusive<usize> = 1..=10_000;
+const CONCURRENCY: std::ops::RangeInclusive<usize> = 1..=10_000;
 
-/// Reads the `[[site]]` entries. Each starts from `default`, and changes the keys that it names.
-pub(super) fn read_sites(file: &mut Table<'_>, default: SitePolicy) -> Result<Sites, ConfigError> {
-    let entries = file.list("site", |table| read_entry(table, default.clone()))?;
+/// Reads `--passthrough` and then the `[[site]]` entries. Each starts from `default`, and changes
+/// the keys that it names.
+pub(super) fn read_sites(
+    file: &mut Table<'_>,
+    given: &Flags,
+    default: SitePolicy,
+) -> Result<Sites, ConfigError> {
+    let own_services = flags::get_all("passthrough", &given.passthrough, own_service)?;
+    let mut entries = Vec::from_iter(own_services.map(|hosts| SiteEntry {
+        hosts,
+        policy: finish(SitePolicy {
+            passthrough: true,
+            reason: Some("--passthrough".into()),
+            ..default.clone()
+        }),
+    }));
+    entries.extend(file.list("site", |table| read_entry(table, default.clone()))?);
     Ok(Sites::new(finish(default), entries))
+}
+
+/// Overwrites each part of the top-level policy for which a flag or a variable was given.
+pub(super) fn apply(given: &Flags, policy: &mut SitePolicy) -> Result<(), ConfigError> {
+    use flags::{get, get_all, set};
+    let pace = &mut policy.pace;
+    if let Some(delay) = get("delay", given.delay.as_ref(), duration(ANY_DURATION))? {
+        pace.delay = delay;
+        pace.is_delay_set = true;
+    }
+    set(
+        "max-wait",
+        given.max_wait.as_ref(),
+        &mut pace.max_wait,
+        duration(ANY_DURATION),
+    )?;
+    set(
+        "concurrency",
+        given.concurrency.as_ref(),
+        &mut pace.concurrency,
+        number(CONCURRENCY),
+    )?;
+    set(
+        "assets",
+        given.assets.as_ref(),
+        &mut pace.assets,
+        asset_mode,
+    )?;
+    if let Some(kinds) = get_all("skip", &given.skip, skipped_kind)? {
+        pace.skip = kinds;
+    }
+    if let Some(keep) = get("keep", given.keep.as_ref(), duration(ANY_DURATION))? {
+        policy.cache.keep = keep;
+        policy.cache.enabled = true;
+    }
+    Ok(())
 }
 
 /// Reads the sections that the top of the file and a `[[site]]` have in common. `is_top` says which
@@ -78,7 +131,12 @@ fn read_robots(table: &mut Table<'_>, robots: &mut RobotsPolicy) -> Result<(), C
 }
 
 fn read_pace(table: &mut Table<'_>, pace: &mut PacePolicy) -> Result<(), ConfigError> {
-    table.set("delay", &mut pace.delay, one(duration(ANY_DURATION)))?;
+    if let Some(delay) = table.get("delay", one(duration(ANY_DURATION)))? {
+        pace.delay = delay;
+        pace.is_delay_set = true;
+    }
+    table.set("assets", &mut pace.assets, one(asset_mode))?;
+    table.set("skip", &mut pace.skip, many(skipped_kind))?;
     table.set(
         "concurrency",
         &mut pace.concurrency,
@@ -185,4 +243,30 @@ fn permitted_path(text: &str) -> Result<Pattern, String> {
         ));
     }
     Ok(Pattern::new(text))
+}
+
+fn asset_mode(text: &str) -> Result<AssetMode, String> {
+    choice([
+        ("auto", AssetMode::Auto),
+        ("paced", AssetMode::Paced),
+        ("with_page", AssetMode::WithPage),
+    ])(text)
+}
+
+fn skipped_kind(text: &str) -> Result<AssetKind, String> {
+    choice([
+        ("image", AssetKind::Image),
+        ("media", AssetKind::Media),
+        ("font", AssetKind::Font),
+    ])(text)
+}
+
+/// Parses a value of `--passthrough`.
+fn own_service(text: &str) -> Result<HostPattern, String> {
+    match HostPattern::parse(text)? {
+        pattern if pattern.spans_owners() => Err(format!(
+            "{text:?} covers the hosts of many owners; name your own service's host"
+        )),
+        pattern => Ok(pattern),
+    }
 }

@@ -32,6 +32,33 @@ fn the_default_file_holds_the_defaults() {
     );
 }
 
+#[test]
+fn passthrough_as_a_flag_wins_over_entries_but_not_over_a_block() {
+    let file = "[[site]]\nhosts = ['*.acme.test']\npace.delay = 5\n\
+        [[site]]\nhosts = ['old.acme.test']\nblock = true";
+    let with = |hosts: &[&str]| {
+        let passthrough = hosts.iter().map(ToString::to_string).collect();
+        load(
+            file,
+            &Flags {
+                passthrough,
+                ..Flags::default()
+            },
+        )
+    };
+    let settings = with(&["DB.acme.test", " old.acme.test", "s3.amazonaws.com"]).unwrap();
+    let passes = |host| policy(&settings, host).passthrough;
+    assert!(passes("db.acme.test") && passes("s3.amazonaws.com"));
+    assert!(!passes("old.acme.test") && !passes("www.acme.test"));
+    for host in ["*", "*.com", "*.s3.amazonaws.com", "https://db.acme.test/"] {
+        let error = with(&[host]).unwrap_err().to_string();
+        assert!(
+            error.starts_with("--passthrough (or COURTESY_PASSTHROUGH): "),
+            "{error}"
+        );
+    }
+}
+
 /// Each case is a settings file, the place that its error names, and a part of the error's advice.
 const MISTAKES: &[(&str, &str, &str)] = &[
     (

@@ -1,6 +1,7 @@
 //! Everything that the steps of one request share.
 
 use std::future::poll_fn;
+use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,6 +14,7 @@ use super::client::Client;
 use super::{Credentials, Proxy, Services, SettingsSnapshot};
 use crate::robots::RobotsCopy;
 use crate::rules::admission;
+use crate::rules::assets::BrowserRequest;
 use crate::rules::pace::RobotsTiming;
 use crate::rules::refusal::Refusal;
 use crate::rules::robots::verdict::PageRequest;
@@ -31,7 +33,11 @@ pub struct RequestContext {
     pub client: Arc<Client>,
     /// Kept so that they can be checked again after a reload.
     pub credentials: Option<Credentials>,
+    /// The address that the client connected from.
+    pub source: IpAddr,
     pub target: Target,
+    /// What the request is for, if a browser has marked it.
+    pub browser_request: Option<BrowserRequest>,
     pub site: Site,
     /// How long the request may be held in all.
     pub max_wait: Duration,
@@ -81,7 +87,9 @@ impl RequestContext {
         if self.has_outdated_settings() {
             let latest = self.proxy.settings();
             latest.authorize(self.credentials.as_ref(), &origin.host)?;
-            timing.gap = timing.gap.max(latest.sites.policy(&origin.host).pace.delay);
+            let pace = &latest.sites.policy(&origin.host).pace;
+            timing.gap = timing.gap.max(pace.delay);
+            timing.is_gap_named |= pace.is_delay_set;
         }
         if timing.not_before > now && self.proxy.log_throttle.allow(origin) {
             let closed = clock::until(timing.not_before - now);

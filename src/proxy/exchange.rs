@@ -17,7 +17,6 @@ use super::headers;
 use super::outgoing::Outgoing;
 use crate::robots::RobotsCopy;
 use crate::rules::admission::{Admission, TurnDecision};
-use crate::rules::pace::RequestKind;
 use crate::rules::pace::retry::{self, Retry};
 use crate::rules::refusal::Refusal;
 use crate::scheduler::{Lease, Ticket};
@@ -54,7 +53,7 @@ impl<'a> Exchange<'a> {
         let admission = Admission::new(context.current_robots(), |copy| context.judge(copy))?;
         let ticket = context.site.join(
             context.client.fairness_key.clone(),
-            RequestKind::Page((&context.target).into()),
+            context.claim_kind(),
             context.time_left(),
             admission.timing(),
         )?;

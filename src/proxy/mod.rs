@@ -1,6 +1,7 @@
 //! Handles a client's requests. [`pipeline`] has the steps that each one goes through.
 
 mod attempt;
+mod browser;
 mod buffer_permit;
 mod cached;
 mod client;
@@ -21,6 +22,7 @@ use arc_swap::ArcSwap;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
+use self::browser::PagesByBrowser;
 pub use self::client::{Clients, Credentials};
 pub use self::services::Services;
 pub use self::settings::{AuthorizedTarget, SettingsSnapshot};
@@ -38,6 +40,7 @@ pub struct Proxy {
     recorder: Arc<RequestRecorder>,
     /// Cancelled at shutdown, which refuses the requests that are still held.
     stopping: CancellationToken,
+    pages: PagesByBrowser,
     log_throttle: LogThrottle,
 }
 
@@ -54,6 +57,7 @@ impl Proxy {
             reloaded: Notify::new(),
             recorder: recorder.into(),
             stopping,
+            pages: PagesByBrowser::default(),
             log_throttle: LogThrottle::default(),
         }
     }

@@ -19,6 +19,7 @@ use super::outgoing::Outgoing;
 use super::{
     AuthorizedTarget, Credentials, Proxy, SettingsSnapshot, destination, headers, passthrough,
 };
+use crate::rules::assets::BrowserRequest;
 use crate::rules::refusal::Refusal;
 use crate::rules::target::Target;
 use crate::support::http::body::{self, Body};
@@ -38,7 +39,7 @@ impl Proxy {
     ) -> Response<Body> {
         let record = self.recorder.open(Some(request.method().clone()));
         record.set_source(source);
-        self.forward(request, tunnel, wants_heartbeat, &record)
+        self.forward(request, source, tunnel, wants_heartbeat, &record)
             .instrument(record.span.clone())
             .await
             .unwrap_or_else(|refusal| refuse(&record, refusal))
@@ -47,6 +48,7 @@ impl Proxy {
     async fn forward(
         self: &Arc<Self>,
         request: Request<Incoming>,
+        source: IpAddr,
         tunnel: Option<&AuthorizedTarget>,
         wants_heartbeat: &Arc<AtomicBool>,
         record: &Arc<OpenRecord>,
@@ -62,8 +64,15 @@ impl Proxy {
 
         // Apply the client's policy, then the site's. Looking the site up refuses a blocked one.
         client.check_host(&target.origin.host)?;
+        let policy = settings.sites.policy(&target.origin.host);
+        let browser_request = BrowserRequest::of(&target, &head.headers);
+        if let Some(request) = &browser_request
+            && !policy.passthrough
+        {
+            request.check_skip(&policy.pace)?;
+        }
         client.check_rate()?;
-        if settings.sites.policy(&target.origin.host).passthrough {
+        if policy.passthrough {
             let response =
                 Box::pin(passthrough::forward(&services, head, body, &target, record)).await?;
             return Ok(AuthorizedTarget::attach_if_upgraded(
@@ -81,7 +90,9 @@ impl Proxy {
             services,
             client,
             credentials,
+            source,
             target,
+            browser_request,
             site,
             record: record.clone(),
             wants_heartbeat: wants_heartbeat.clone(),
@@ -97,7 +108,10 @@ impl Proxy {
 
         // Look in the cache.
         let miss = match cached::look_up(&context, &mut outgoing).await? {
-            Lookup::Hit(response) => return Ok(response),
+            Lookup::Hit(response) => {
+                context.note_page_sent(response.status());
+                return Ok(response);
+            }
             Lookup::Miss(miss) => Some(miss),
             Lookup::Disabled => None,
         };
@@ -110,6 +124,7 @@ impl Proxy {
         if let Some(miss) = miss {
             response = Box::pin(miss.update_cache(response)).await?;
         }
+        context.note_page_sent(response.status());
         Ok(AuthorizedTarget::attach_if_upgraded(
             response,
             context.credentials,

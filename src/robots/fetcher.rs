@@ -77,6 +77,7 @@ impl RobotsFetcher {
         let timing = RobotsTiming {
             gap: verdict::gap(&rules.unwrap_or_default(), policy),
             not_before: state.next_attempt,
+            ..RobotsTiming::default()
         };
         // A fetch that requests wait for needs no deadline: each request has its own, and the fetch
         // ends when the last one has left.

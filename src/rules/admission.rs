@@ -35,6 +35,8 @@ pub fn judge(
         .then(|| rules.opens_in(since_epoch));
     Ok(RobotsTiming {
         gap: verdict::gap(rules, page.policy),
+        is_gap_named: page.policy.pace.is_delay_set
+            || !verdict::asked_gap(rules, page.policy).length.is_zero(),
         not_before: closed_for
             .filter(|wait| !wait.is_zero())
             .map_or(Moment::EPOCH, |wait| now + wait),
@@ -116,7 +118,9 @@ impl<C> Admission<C> {
         };
         self.allowed = Some((current, timing));
         // The turn was granted for the old timing.
-        if must_judge && (timing.gap != old_timing.gap || timing.not_before != Moment::EPOCH) {
+        let has_new_gap =
+            (timing.gap, timing.is_gap_named) != (old_timing.gap, old_timing.is_gap_named);
+        if must_judge && (has_new_gap || timing.not_before != Moment::EPOCH) {
             return Ok(TurnDecision::WaitAgain);
         }
         self.has_fetched = false;
@@ -158,7 +162,7 @@ mod tests {
         let gap = copy.ok_or(Reason::RobotsDisallowed.because(""))?;
         Ok(RobotsTiming {
             gap: Duration::from_secs(gap),
-            not_before: Moment::EPOCH,
+            ..RobotsTiming::default()
         })
     }
 

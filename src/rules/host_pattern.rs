@@ -46,8 +46,10 @@ impl HostPattern {
     pub fn spans_owners(&self) -> bool {
         match self {
             Self::Any => true,
-            Self::Exact(host) => psl::suffix(host.as_str().as_bytes())
-                .is_some_and(|suffix| suffix.is_known() && suffix == host.as_str()),
+            // A suffix that a company has listed, like `s3.amazonaws.com`, is also a host of its own.
+            Self::Exact(host) => psl::suffix(host.as_str().as_bytes()).is_some_and(|suffix| {
+                suffix.typ() == Some(psl::Type::Icann) && suffix == host.as_str()
+            }),
             Self::Below(parent) => psl::domain_str(parent.as_str()).is_none(),
         }
     }

@@ -4,6 +4,7 @@
 //! arguments, the time among them, so tests can run it on simulated time.
 
 pub mod admission;
+pub mod assets;
 pub mod challenge;
 pub mod host_pattern;
 pub mod http_cache;

@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use super::assets::AssetKind;
 use super::pace_key::PaceKey;
 use super::refusal::{Reason, Refusal};
 use super::robots_txt::Pattern;
@@ -49,6 +50,8 @@ pub struct RobotsPolicy {
 pub struct PacePolicy {
     /// The least gap between requests.
     pub delay: Duration,
+    /// Whether the operator has set `delay`, rather than left it at its default.
+    pub is_delay_set: bool,
     pub concurrency: usize,
     pub max_wait: Duration,
     pub max_queue: usize,
@@ -57,6 +60,18 @@ pub struct PacePolicy {
     pub latency_factor: f64,
     /// Whether 429s widen the gap.
     pub learn: bool,
+    pub assets: AssetMode,
+    /// The kinds of asset that are never fetched.
+    pub skip: Vec<AssetKind>,
+}
+
+/// Whether a browser's assets wait for the gap. Later variants are stricter.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum AssetMode {
+    WithPage,
+    /// `WithPage` where nobody has named a pace, and `Paced` elsewhere.
+    Auto,
+    Paced,
 }
 
 /// Which hosts share one pace.
@@ -112,12 +127,15 @@ impl Default for PacePolicy {
     fn default() -> Self {
         Self {
             delay: Duration::from_secs(1),
+            is_delay_set: false,
             concurrency: 1,
             max_wait: Duration::from_secs(150),
             max_queue: 10_000,
             group: Grouping::Host,
             latency_factor: 0.0,
             learn: true,
+            assets: AssetMode::Auto,
+            skip: Vec::new(),
         }
     }
 }
@@ -162,6 +180,8 @@ impl SitePolicy {
     pub(super) fn tightened_by(&self, other: &Self) -> Self {
         let mut policy = self.clone();
         policy.pace.delay = self.pace.delay.max(other.pace.delay);
+        policy.pace.is_delay_set |= other.pace.is_delay_set;
+        policy.pace.assets = self.pace.assets.max(other.pace.assets);
         policy.pace.concurrency = self.pace.concurrency.min(other.pace.concurrency);
         policy.pace.latency_factor = self.pace.latency_factor.max(other.pace.latency_factor);
         policy.pace.learn |= other.pace.learn;

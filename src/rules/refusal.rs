@@ -39,6 +39,10 @@ pub enum Reason {
     Overloaded,
     ShuttingDown,
     UpstreamTimeout,
+    /// An asset of a kind in `pace.skip`.
+    Skipped,
+    /// A request that a browser makes for itself, such as a check for updates.
+    BrowserBackground,
 }
 
 impl Reason {
@@ -68,12 +72,15 @@ impl Reason {
         Self::Overloaded,
         Self::ShuttingDown,
         Self::UpstreamTimeout,
+        Self::Skipped,
+        Self::BrowserBackground,
     ];
 
     /// The status, the `Courtesy-Reason`, and the `Proxy-Status` error (RFC 9209, section 2.3).
     fn wire_form(self) -> (u16, &'static str, &'static str) {
         const POLICY: &str = "http_request_denied";
         match self {
+            Self::Skipped => (204, "skipped", POLICY),
             Self::BadRequest => (400, "bad_request", "http_request_error"),
             Self::HeadersTooLarge => (431, "bad_request", "http_request_error"),
             Self::RobotsDisallowed => (403, "robots_disallowed", POLICY),
@@ -82,6 +89,7 @@ impl Reason {
             Self::SiteBlocked => (403, "site_blocked", POLICY),
             Self::AddressForbidden => (403, "address_forbidden", POLICY),
             Self::ClientForbidden => (403, "client_forbidden", POLICY),
+            Self::BrowserBackground => (403, "browser_background", POLICY),
             Self::AuthRequired => (407, "auth_required", POLICY),
             Self::HostMismatch => (421, "host_mismatch", "http_request_error"),
             Self::WaitExceeded => (429, "wait_exceeded", POLICY),
@@ -194,8 +202,11 @@ impl Refusal {
             reason: name,
             citation: self.citation.as_deref(),
         };
-        let mut body = serde_json::to_vec(&problem).unwrap_or_default();
-        body.push(b'\n');
+        let mut body = Vec::new();
+        if status != StatusCode::NO_CONTENT {
+            body = serde_json::to_vec(&problem).unwrap_or_default();
+            body.push(b'\n');
+        }
 
         let mut response = Response::new(Bytes::from(body));
         *response.status_mut() = status;

@@ -30,6 +30,26 @@ fn a_passthrough_host_gets_no_manners_and_no_interception() {
 }
 
 #[test]
+fn the_passthrough_flag_needs_no_entry() {
+    let site = Site::with_rules("Disallow: /", |_| Reply::ok());
+    let setup = Setup::new("");
+    let command = setup.command(&[
+        "serve",
+        "--passthrough",
+        "cdn.test",
+        "--passthrough",
+        "other.test",
+    ]);
+    let proxy = setup.serve_with(command);
+    let status = |host| proxy.get(&site.url_at(host, "/file")).status;
+    assert_eq!(
+        ["http://cdn.test", "http://other.test", "http://shop.test"].map(status),
+        [200, 200, 403]
+    );
+    assert_eq!(site.paths(), ["/file", "/file", "/robots.txt"]);
+}
+
+#[test]
 fn passthrough_yields_to_the_guard_and_to_blocks() {
     let site = Site::plain();
     let guarded = Courtesy::start(&format!("upstream.allow_networks = []\n{OWN}"));

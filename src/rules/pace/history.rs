@@ -24,6 +24,9 @@ pub struct History {
     /// When the last page's attempt ended.
     #[serde(rename = "last_end")]
     pub last_end: Moment,
+    /// When the last attempt for an [exempt asset](super::assets) ended.
+    #[serde(rename = "last_asset_end")]
+    pub last_asset_end: Moment,
     /// The base gap of the last page. An idle host must be remembered at least that long.
     #[serde(rename = "last_gap")]
     pub last_gap: Duration,
@@ -148,7 +151,9 @@ impl History {
     /// When the gap, the pause and the open breaker have all ended. From then on, forgetting the
     /// host can't make a request go too early.
     pub fn obligations_end(&self) -> Moment {
-        self.closed_until().max(self.last_end + self.running_gap())
+        let gap_ends = self.last_end + self.running_gap();
+        let gap_after_assets_ends = self.last_asset_end + self.last_gap;
+        self.closed_until().max(gap_ends).max(gap_after_assets_ends)
     }
 
     /// Like [`Self::obligations_end`], but also waits for the learned gap to expire.
@@ -205,6 +210,7 @@ impl History {
             self.robots_gap = self.robots_gap.max(other.robots_gap);
         }
         self.last_start = self.last_start.max(other.last_start);
+        self.last_asset_end = self.last_asset_end.max(other.last_asset_end);
         self.unrecorded_until = self.unrecorded_until.max(other.unrecorded_until);
         self.resumed = self.resumed.max(other.resumed);
 
@@ -240,6 +246,7 @@ impl History {
         let own = [
             &mut self.last_start,
             &mut self.last_end,
+            &mut self.last_asset_end,
             &mut self.unrecorded_until,
             &mut self.pause.since,
             &mut self.pause.until,

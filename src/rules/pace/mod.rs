@@ -4,8 +4,8 @@
 //!
 //! - A **host** is whatever shares one pace: a host name, or a group of them (see
 //!   [`PaceKey`](super::pace_key::PaceKey)).
-//! - A **page** is any request but our own fetch of robots.txt. An **attempt** is one try at
-//!   sending a request.
+//! - A **page** is any request but our own fetch of robots.txt, or a browser's asset that is
+//!   exempt from the gap (see [`assets`]). An **attempt** is one try at sending a request.
 //! - The **gap** is the least time between two requests to a host. With a concurrency of 1 it runs
 //!   from the end of one response to the start of the next request; with more, from start to start.
 //!   The **base gap** comes from the settings and robots.txt. The **adaptive gaps** come from the
@@ -35,6 +35,7 @@
 //! can change freely. A stored field may be added, but none renamed or removed.
 
 mod adaptive_gaps;
+pub mod assets;
 mod breaker;
 mod denial;
 pub mod feedback;

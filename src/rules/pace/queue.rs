@@ -5,6 +5,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::assets::GapExemption;
 use super::denial::{Denial, DenialCause};
 use super::round_robin::{Endpoint, RoundRobin};
 use super::state::{HostState, LeaseId, Pace, RequestKind, Share};
@@ -39,6 +40,8 @@ pub struct Waiter {
     /// The base gap. None until robots.txt has allowed the request; until then the request keeps
     /// its place but gets no turn.
     pub gap: Option<Duration>,
+    /// See [`RobotsTiming::is_gap_named`](super::RobotsTiming::is_gap_named).
+    pub is_gap_named: bool,
     pub arrived: Moment,
     /// The request gets no turn before this, because of its own backoff or a Visit-time.
     pub not_before: Moment,
@@ -54,6 +57,13 @@ impl Waiter {
         Pace {
             gap: self.gap.unwrap_or(self.policy.pace.delay),
             concurrency: self.policy.pace.concurrency,
+            exemption: match self.kind {
+                RequestKind::Asset(_) => {
+                    GapExemption::of_asset(self.policy.pace.assets, self.is_gap_named)
+                }
+                RequestKind::Robots | RequestKind::Page(_) => GapExemption::Never,
+            },
+            arrived: self.arrived,
         }
     }
 
@@ -111,6 +121,7 @@ impl Deref for LazyQueue {
             delayed: BTreeSet::new(),
             priority: BTreeSet::new(),
             round_robin: RoundRobin::new(),
+            assets: BTreeSet::new(),
             deadlines: BTreeSet::new(),
             fallback_deadlines: BTreeSet::new(),
         };
@@ -136,6 +147,9 @@ pub struct Queue {
     priority: BTreeSet<(Rank, TicketId)>,
     /// All other ready waiters.
     round_robin: RoundRobin,
+    /// The ready waiters that robots.txt has allowed and that may be exempt from the gap. They are
+    /// listed above too, since they wait their turn there if the host names a pace.
+    assets: BTreeSet<TicketId>,
     /// Every waiter, ordered by its deadline.
     deadlines: BTreeSet<(Moment, TicketId)>,
     /// The waiters with [`Waiter::has_fallback`], ordered by deadline.
@@ -169,6 +183,7 @@ impl Queue {
 
     pub fn remove(&mut self, id: TicketId) -> Option<Waiter> {
         let waiter = self.waiters.remove(&id)?;
+        self.assets.remove(&id);
         self.deadlines.remove(&(waiter.deadline, id));
         self.fallback_deadlines.remove(&(waiter.deadline, id));
         if !self.delayed.remove(&(waiter.not_before, id))
@@ -212,12 +227,13 @@ impl Queue {
                 let denial = self.denial(now, host, &waiter);
                 decide(id, waiter, Err(denial));
             } else {
-                let next = self
+                let starts = self
                     .next(now, host)
                     .map(|(_, waiter)| waiter.earliest_start(host));
-                break next
-                    .or(Some(host.closed_until()))
-                    .filter(|start| *start > now);
+                break starts
+                    .chain([host.closed_until()])
+                    .filter(|start| *start > now)
+                    .min();
             }
         };
 
@@ -237,25 +253,39 @@ impl Queue {
     }
 
     fn grant(&mut self, now: Moment, host: &mut HostState) -> Option<(TicketId, Waiter, LeaseId)> {
-        let (id, waiter) = self.next(now, host)?;
-        let lease = host.acquire(now, waiter.pace(), waiter.kind)?;
+        let (id, lease) = self
+            .next(now, host)
+            .find_map(|(id, waiter)| Some((id, host.acquire(now, waiter.pace(), waiter.kind)?)))?;
         let waiter = self.remove(id)?;
-        if waiter.rank == Rank::InTurn {
+        if waiter.rank == Rank::InTurn && !host.is_exempt(waiter.pace()) {
             self.round_robin.served(&waiter.fairness_key);
         }
         Some((id, waiter, lease))
     }
 
-    /// The waiter that gets the next turn. None while the host is closed.
-    fn next(&self, now: Moment, host: &HostState) -> Option<(TicketId, &Waiter)> {
-        (now >= host.closed_until()).then(|| self.first_in_turn(host))?
+    /// The exempt asset and the other waiter that are next. Neither while the host is closed.
+    fn next(
+        &self,
+        now: Moment,
+        host: &HostState,
+    ) -> impl Iterator<Item = (TicketId, &Waiter)> + use<'_> {
+        let is_open = now >= host.closed_until();
+        let both = is_open.then(|| [self.first_exempt(host), self.first_in_turn(host)]);
+        both.into_iter().flatten().flatten()
+    }
+
+    /// The oldest asset that is exempt from the gap.
+    pub fn first_exempt(&self, host: &HostState) -> Option<(TicketId, &Waiter)> {
+        let mut assets = self.assets.iter().map(|id| (*id, &self.waiters[id]));
+        assets.find(|(_, waiter)| host.is_exempt(waiter.pace()))
     }
 
     /// The waiter that gets the next turn once the host is open and free. Only waiters that
-    /// robots.txt has allowed are considered.
+    /// robots.txt has allowed are considered, and no exempt assets.
     pub fn first_in_turn(&self, host: &HostState) -> Option<(TicketId, &Waiter)> {
         let is_allowed = |id| self.waiters[&id].gap.is_some();
         let first_where = |wanted: &dyn Fn(TicketId) -> bool| {
+            let wanted = |id| wanted(id) && !host.is_exempt(self.waiters[&id].pace());
             let mut priority = self.priority.iter().map(|(_, id)| *id);
             priority
                 .find(|id| is_allowed(*id) && wanted(*id))
@@ -263,9 +293,9 @@ impl Queue {
         };
         // Prefer to probe with a URL that hasn't failed yet. One that is broken in itself would
         // keep a healthy host closed for ever.
-        let is_good_probe = |id| match self.waiters[&id].kind {
-            RequestKind::Robots => true,
-            RequestKind::Page(url) => !host.breaker().has_failed(url),
+        let is_good_probe = |id| {
+            let url = self.waiters[&id].kind.url();
+            url.is_none_or(|url| !host.breaker().has_failed(url))
         };
         let probe = host
             .breaker()
@@ -332,6 +362,9 @@ impl Queue {
     /// Makes a waiter whose `not_before` has come eligible for a turn.
     fn mark_ready(&mut self, id: TicketId) {
         let waiter = &self.waiters[&id];
+        if waiter.gap.is_some() && waiter.pace().exemption != GapExemption::Never {
+            self.assets.insert(id);
+        }
         if waiter.rank == Rank::InTurn {
             self.round_robin
                 .insert(&waiter.fairness_key, waiter.endpoint, id);

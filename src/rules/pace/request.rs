@@ -35,6 +35,8 @@ pub struct QueueRequest<'a> {
 pub struct RobotsTiming {
     /// The least time since the host's last request.
     pub gap: Duration,
+    /// Whether robots.txt or the operator has named a pace. If not, the gap is our own default.
+    pub is_gap_named: bool,
     /// [`Moment::EPOCH`] unless a Visit-time has closed the site.
     pub not_before: Moment,
 }
@@ -65,9 +67,10 @@ impl PacedRequest {
             policy: request.policy,
             rank: match request.kind {
                 RequestKind::Robots => Rank::Robots,
-                RequestKind::Page(_) => Rank::InTurn,
+                RequestKind::Page(_) | RequestKind::Asset(_) => Rank::InTurn,
             },
             gap: request.timing.map(|timing| timing.gap),
+            is_gap_named: request.timing.unwrap_or_default().is_gap_named,
             arrived: now,
             not_before: request.timing.unwrap_or_default().not_before,
             deadline: now,
@@ -115,6 +118,7 @@ impl PacedRequest {
     /// Changes what robots.txt asks of the request. It takes effect with the next [`Self::hold`].
     pub fn set_timing(&mut self, timing: Option<RobotsTiming>) {
         self.waiter.gap = timing.map(|timing| timing.gap);
+        self.waiter.is_gap_named = timing.unwrap_or_default().is_gap_named;
         self.waiter.not_before = timing.unwrap_or_default().not_before;
     }
 

@@ -1,6 +1,6 @@
 //! Decides whether one host can take another request now, and tracks the leases that are out.
 //!
-//! A lease goes through these calls: [`HostState::acquire`], [`HostState::dial`],
+//! A lease goes through these calls: [`HostState::acquire`], [`HostState::mark_dialling`],
 //! [`HostState::confirm`], [`HostState::written`], [`HostState::record`] and
 //! [`HostState::release`]. It may be released at any point on the way.
 
@@ -10,6 +10,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::UrlKey;
+use super::assets::{ASSET_CONCURRENCY, GapExemption, MAX_PAGE_DELAY};
 use super::breaker::Breaker;
 use super::feedback::{AttemptContext, Feedback, HostEvents};
 use super::history::{BRIEF_GAP, History};
@@ -26,6 +27,9 @@ pub struct Pace {
     /// The base gap. [`HostState::gap`] gives the gap that really applies.
     pub gap: Duration,
     pub concurrency: usize,
+    pub exemption: GapExemption,
+    /// When the request arrived. The delay that assets cause it counts from no earlier than this.
+    pub arrived: Moment,
 }
 
 /// What a turn is for.
@@ -34,6 +38,18 @@ pub enum RequestKind {
     /// A fetch of robots.txt. It waits for the gap but starts none, so a page can follow at once.
     Robots,
     Page(UrlKey),
+    /// A browser's asset. It is paced as a page unless it is [exempt](super::assets).
+    Asset(UrlKey),
+}
+
+impl RequestKind {
+    /// None for a fetch of robots.txt.
+    pub fn url(self) -> Option<UrlKey> {
+        match self {
+            Self::Robots => None,
+            Self::Page(url) | Self::Asset(url) => Some(url),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -62,6 +78,8 @@ struct LeaseState {
     kind: RequestKind,
     stage: Stage,
     is_probe: bool,
+    /// Whether it is for an asset that was exempt from the gap when the lease was granted.
+    is_exempt: bool,
     /// The host's count of pauses when the request was sent. If the count is higher when the
     /// response arrives, the request predates the latest pause.
     incidents_at_send: u64,
@@ -70,12 +88,22 @@ struct LeaseState {
     base_gap: Duration,
 }
 
+impl LeaseState {
+    /// Whether the next page's gap runs from this attempt.
+    fn starts_gap(&self) -> bool {
+        self.kind != RequestKind::Robots && !self.is_exempt
+    }
+}
+
 /// A summary of the leases that are out. Replicas share it, so it is part of the stored format.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Load {
     #[serde(rename = "in_flight")]
     pub in_flight: usize,
+    /// How many of those are for exempt assets.
+    #[serde(rename = "assets")]
+    pub assets: usize,
     /// Whether a page has a lease but has not been sent yet.
     #[serde(rename = "has_unwritten")]
     pub has_unwritten: bool,
@@ -89,6 +117,7 @@ pub struct Load {
 impl AddAssign for Load {
     fn add_assign(&mut self, other: Self) {
         self.in_flight = self.in_flight.saturating_add(other.in_flight);
+        self.assets = self.assets.saturating_add(other.assets);
         self.has_unwritten |= other.has_unwritten;
         self.has_probe |= other.has_probe;
         self.has_robots |= other.has_robots;
@@ -146,9 +175,17 @@ impl HostState {
         self.history.closed_until()
     }
 
+    /// Whether a request with this pace is an asset that need not wait for the gap.
+    pub fn is_exempt(&self, pace: Pace) -> bool {
+        pace.exemption.applies(&self.history)
+    }
+
     /// The gap that really applies: the longest of the base gap and the adaptive gaps, multiplied
     /// by the number of processes that split the pace.
     pub fn gap(&self, pace: Pace) -> Duration {
+        if self.is_exempt(pace) {
+            return Duration::ZERO;
+        }
         let last = if pace.concurrency == 1 {
             self.history.last_end
         } else {
@@ -159,8 +196,20 @@ impl HostState {
             .saturating_mul(self.share_count())
     }
 
+    /// When a page may follow the exempt assets, leaving aside the limit on that delay.
+    fn gap_after_assets_ends(&self, pace: Pace) -> Moment {
+        let last = self.history.last_asset_end;
+        let adaptive_gaps = self.history.adaptive_gaps.as_ref();
+        let adaptive = adaptive_gaps.map(|gaps| gaps.gap(last, last).length);
+        let gap = pace.gap.max(adaptive.unwrap_or_default());
+        last + gap.saturating_mul(self.share_count())
+    }
+
     /// The earliest time at which the next request may start. Requests in flight may delay it.
     pub fn earliest_start(&self, pace: Pace) -> Moment {
+        if self.is_exempt(pace) {
+            return self.closed_until();
+        }
         let gap = self.gap(pace);
         let gap_ends = if pace.concurrency == 1 {
             self.history.last_end + gap
@@ -171,11 +220,32 @@ impl HostState {
         };
         // After a crash or a store outage, wait one gap in case a request was sent unrecorded.
         let unrecorded_gap_ends = self.history.unrecorded_until + gap.min(BRIEF_GAP);
-        self.closed_until().max(gap_ends).max(unrecorded_gap_ends)
+        let start = self.closed_until().max(gap_ends).max(unrecorded_gap_ends);
+
+        let latest = start.max(pace.arrived) + MAX_PAGE_DELAY;
+        if self.assets_in_flight() > 0 {
+            latest
+        } else if self.history.last_asset_end == Moment::EPOCH {
+            start
+        } else {
+            self.gap_after_assets_ends(pace).clamp(start, latest)
+        }
     }
 
     /// Whether the leases that are out, and the replicas ahead of us, leave room for another lease.
     fn has_room(&self, pace: Pace, kind: RequestKind) -> bool {
+        let is_probing =
+            self.breaker().is_tripped() && (self.peers.load.has_probe || self.load().has_probe);
+        if self.share == Share::Unavailable || is_probing {
+            false
+        } else if self.is_exempt(pace) {
+            self.assets_in_flight() < self.share_of(pace.concurrency.max(ASSET_CONCURRENCY))
+        } else {
+            self.has_room_for_page(pace, kind)
+        }
+    }
+
+    fn has_room_for_page(&self, pace: Pace, kind: RequestKind) -> bool {
         let Peers {
             load: peer_load,
             ahead,
@@ -189,25 +259,35 @@ impl HostState {
         let concurrency = if awaits_new_quota {
             1
         } else {
-            (pace.concurrency / self.share_count() as usize).max(1)
+            self.share_of(pace.concurrency)
         };
         let occupied = self
             .leases
             .len()
             .saturating_add(peer_load.in_flight)
+            .saturating_sub(self.assets_in_flight())
             .saturating_add(ahead);
-        if self.share == Share::Unavailable || occupied >= concurrency {
+        if occupied >= concurrency {
             return false;
         }
         // The gap must hold as the site sees it, so it can't start until the previous request has
         // really been sent.
         let is_start_pending = || ahead > 0 || peer_load.has_unwritten || self.load().has_unwritten;
         let keeps_gap = self.gap(pace).is_zero() || !is_start_pending();
-        let is_probing =
-            self.breaker().is_tripped() && (peer_load.has_probe || self.load().has_probe);
         // Another replica may be fetching the same robots.txt, and will share its copy.
         let is_duplicate_fetch = kind == RequestKind::Robots && peer_load.has_robots;
-        keeps_gap && !is_probing && !is_duplicate_fetch
+        keeps_gap && !is_duplicate_fetch
+    }
+
+    /// How many exempt assets are in flight, the other replicas' included.
+    fn assets_in_flight(&self) -> usize {
+        let own = self.leases.iter().filter(|lease| lease.is_exempt).count();
+        own.saturating_add(self.peers.load.assets)
+    }
+
+    /// This process's part of a number of concurrency slots.
+    fn share_of(&self, slots: usize) -> usize {
+        (slots / self.share_count() as usize).max(1)
     }
 
     /// How many processes split the host's pace without coordinating.
@@ -222,12 +302,12 @@ impl HostState {
     pub fn load(&self) -> Load {
         let mut load = Load::default();
         for lease in &self.leases {
-            let has_robots = lease.kind == RequestKind::Robots;
             load += Load {
                 in_flight: 1,
-                has_unwritten: !has_robots && lease.stage < Stage::Written,
+                assets: lease.is_exempt.into(),
+                has_unwritten: lease.starts_gap() && lease.stage < Stage::Written,
                 has_probe: lease.is_probe,
-                has_robots,
+                has_robots: lease.kind == RequestKind::Robots,
             };
         }
         load
@@ -250,6 +330,7 @@ impl HostState {
             kind,
             stage: Stage::Granted,
             is_probe: self.breaker().is_tripped() && kind != RequestKind::Robots,
+            is_exempt: self.is_exempt(pace),
             incidents_at_send: self.history.failures.incidents,
             sent: None,
             base_gap: pace.gap,
@@ -275,19 +356,20 @@ impl HostState {
         now >= self.closed_until()
     }
 
-    /// Notes that the request has been sent. For a page, that starts the start-to-start gap and
-    /// uses one request of the quota. A repeated call does nothing.
+    /// Notes that the request has been sent. A page starts the start-to-start gap, and a page or an
+    /// asset uses one request of the quota. A repeated call does nothing.
     pub fn written(&mut self, now: Moment, id: LeaseId) {
         if let Some(lease) = self
             .lease_mut(id)
             .filter(|lease| lease.stage < Stage::Written)
         {
             lease.stage = Stage::Written;
-            if lease.kind != RequestKind::Robots {
+            let uses_quota = lease.kind != RequestKind::Robots;
+            if lease.starts_gap() {
                 self.history.last_start = self.history.last_start.max(now);
-                if let Some(adaptive_gaps) = &mut self.history.adaptive_gaps {
-                    adaptive_gaps.quota.spend(now);
-                }
+            }
+            if uses_quota && let Some(adaptive_gaps) = &mut self.history.adaptive_gaps {
+                adaptive_gaps.quota.spend(now);
             }
         }
     }
@@ -314,11 +396,7 @@ impl HostState {
                     expires: now + STREAMING_LIMIT,
                 };
                 attempt = AttemptContext {
-                    page: if let RequestKind::Page(url) = lease.kind {
-                        Some(url)
-                    } else {
-                        None
-                    },
+                    page: lease.kind.url(),
                     is_probe: lease.is_probe,
                     predates_pause: lease.incidents_at_send < incidents,
                     sent: lease.sent,
@@ -346,7 +424,12 @@ impl HostState {
             return;
         };
         let lease = self.leases.swap_remove(position);
-        if lease.kind != RequestKind::Robots && lease.stage > Stage::Granted {
+        if lease.stage == Stage::Granted {
+            return;
+        }
+        if lease.is_exempt {
+            self.history.last_asset_end = self.history.last_asset_end.max(now);
+        } else if lease.starts_gap() {
             self.history.last_end = self.history.last_end.max(now);
             if lease.stage < Stage::Written {
                 self.history.last_start = now;
@@ -389,7 +472,7 @@ impl HostState {
     pub fn has_page_in_flight(&self) -> bool {
         self.leases
             .iter()
-            .any(|lease| lease.kind != RequestKind::Robots && lease.stage > Stage::Granted)
+            .any(|lease| lease.starts_gap() && lease.stage > Stage::Granted)
     }
 
     fn lease_mut(&mut self, id: LeaseId) -> Option<&mut LeaseState> {

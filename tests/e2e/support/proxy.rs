@@ -59,6 +59,15 @@ impl Setup {
         self
     }
 
+    /// Takes `pace.delay = 0` out of the settings, so that the operator names no pace.
+    pub fn with_default_delay(self) -> Self {
+        self.write(
+            "courtesy.toml",
+            self.read("courtesy.toml").replace("pace.delay = 0\n", ""),
+        );
+        self
+    }
+
     pub fn configure(&self, settings: &str) {
         let key = |line: &str| line.split('=').next().unwrap().trim().to_owned();
         let own: Vec<String> = settings

@@ -142,7 +142,8 @@ impl FleetMember {
     /// behind a peer. None if no request is held or in flight.
     pub fn next_exchange(&self, state: &HostState, queue: &Queue) -> Option<Moment> {
         let heartbeat = self.published_at + PUBLISH_INTERVAL;
-        match queue.first_in_turn(state).map(|(_, waiter)| waiter.pace()) {
+        let next = queue.first_exempt(state).or(queue.first_in_turn(state));
+        match next.map(|(_, waiter)| waiter.pace()) {
             // Polling twice in a gap is enough to start on time after a peer's request. The longer
             // the peers' states stay unchanged, the less often we poll.
             Some(pace) if state.peers.load.in_flight + state.peers.ahead > 0 => {

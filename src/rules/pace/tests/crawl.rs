@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::rules::pace::assets::GapExemption;
 use crate::rules::pace::feedback::Feedback;
 use crate::rules::pace::outcome::Jitter;
 use crate::rules::pace::queue::{LazyQueue, TicketId};
@@ -49,6 +50,8 @@ impl Crawl {
         Pace {
             gap: self.policy.pace.delay,
             concurrency: self.policy.pace.concurrency,
+            exemption: GapExemption::Never,
+            arrived: self.now,
         }
     }
 

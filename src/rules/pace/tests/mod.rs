@@ -1,3 +1,4 @@
+mod assets;
 mod crawl;
 mod limiter;
 mod limits;

@@ -1,0 +1,62 @@
+//! The steps that only a browser's requests need. The rules are in [`crate::rules::assets`].
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use http::StatusCode;
+use moka::policy::EvictionPolicy;
+use moka::sync::Cache;
+use parking_lot::Mutex;
+
+use super::context::RequestContext;
+use crate::rules::assets::{ASSET_WINDOW, BrowserRequest, RecentPages};
+use crate::rules::pace::RequestKind;
+use crate::support::clock;
+
+/// How many browsers' pages are remembered. A forgotten browser's assets are paced like pages.
+const MAX_BROWSERS: u64 = 1000;
+
+/// The pages that each browser was sent lately. A browser is known by its client's name and its
+/// address, since several machines may share one name.
+pub struct PagesByBrowser(Cache<(Arc<str>, IpAddr), Arc<Mutex<RecentPages>>>);
+
+impl Default for PagesByBrowser {
+    fn default() -> Self {
+        let cache = Cache::builder()
+            .max_capacity(MAX_BROWSERS)
+            .eviction_policy(EvictionPolicy::lru())
+            .time_to_idle(ASSET_WINDOW);
+        Self(cache.build())
+    }
+}
+
+impl RequestContext {
+    /// If this request is a navigation, lets the assets of its page follow.
+    pub fn note_page_sent(&self, status: StatusCode) {
+        if self.browser_request == Some(BrowserRequest::Navigation) {
+            let pages = self.proxy.pages.0.get_with(self.browser(), Arc::default);
+            pages.lock().add(clock::now(), &self.target, status);
+        }
+    }
+
+    /// Whether the request is queued as an asset or as a page. An asset uses up some of what its
+    /// page allows.
+    pub fn claim_kind(&self) -> RequestKind {
+        let url = (&self.target).into();
+        let host = &self.site.scheduler.pace_key;
+        if let Some(BrowserRequest::Subresource { kind, referrer }) = &self.browser_request
+            && let Some(pages) = self.proxy.pages.0.get(&self.browser())
+            && pages
+                .lock()
+                .admit(clock::now(), host, *kind, referrer.as_deref())
+        {
+            RequestKind::Asset(url)
+        } else {
+            RequestKind::Page(url)
+        }
+    }
+
+    fn browser(&self) -> (Arc<str>, IpAddr) {
+        (self.client.name.clone(), self.source)
+    }
+}
