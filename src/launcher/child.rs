@@ -4,47 +4,83 @@
 use std::ffi::OsString;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
-use std::process::{ExitCode, ExitStatus};
+use std::process::{Command, ExitCode, ExitStatus};
+use std::time::Duration;
 
-use tokio::process::Command;
+use rustix::process::{Pid, WaitOptions, wait};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tracing::warn;
 
 use super::relay::SignalRelay;
-use super::{Environment, LaunchError};
+use super::{Capture, Environment, LaunchError};
+
+/// How long captured processes get to exit after the scraper has. A browser's helpers take a moment.
+const DESCENDANTS_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Child {
-    process: tokio::process::Child,
+    id: Pid,
+    /// SIGCHLD.
+    child_exits: Signal,
     relay: SignalRelay,
+    /// Under capture, it is cancelled once the scraper and all its descendants have been reaped.
+    capture_ended: Option<CancellationToken>,
 }
 
 impl Child {
-    pub fn spawn(command: &[OsString], environment: &Environment) -> Result<Self, LaunchError> {
+    pub fn spawn(
+        command: &[OsString],
+        environment: &Environment,
+        capture: Option<Capture>,
+    ) -> Result<Self, LaunchError> {
         let (program, arguments) = command
             .split_first()
             .ok_or(io::Error::from(io::ErrorKind::InvalidInput))?;
+        let child_exits = signal(SignalKind::child())?;
         let relay = SignalRelay::start()?;
-        let process = Command::new(program)
-            .args(arguments)
-            .envs(environment.0.iter().cloned())
-            .spawn();
+        let spawn = || {
+            Command::new(program)
+                .args(arguments)
+                .envs(environment.0.iter().cloned())
+                .spawn()
+        };
+        let (process, capture_ended) = match capture {
+            Some(capture) => {
+                let (process, ended) = capture.apply_to(spawn)?;
+                (process, Some(ended))
+            }
+            None => (spawn(), None),
+        };
         let process = process.map_err(|source| LaunchError::Spawn {
             program: program.into(),
             source,
         })?;
         relay.add_hangup()?;
-        Ok(Self { process, relay })
+        Ok(Self {
+            id: Pid::from_child(&process),
+            child_exits,
+            relay,
+            capture_ended,
+        })
     }
 
     /// Waits for the scraper to exit, and passes signals on to it meanwhile. `before_suspending` is
     /// called before Ctrl-Z suspends this process.
     pub async fn wait(&mut self, before_suspending: impl Fn()) -> io::Result<ExitCode> {
-        loop {
+        let status = loop {
+            if let Some(status) = self.reap()? {
+                break status;
+            }
             tokio::select! {
-                status = self.process.wait() => return status.map(exit_code),
+                _ = self.child_exits.recv() => {}
                 Some(signal) = self.relay.next() => {
-                    signal.pass_on(self.process.id(), &before_suspending);
+                    signal.pass_on(Some(self.id), &before_suspending);
                 }
             }
-        }
+        };
+        self.wait_for_captured_descendants().await;
+        Ok(exit_code(status))
     }
 
     /// Waits for a signal that asks us to end. It is for after the scraper has exited.
@@ -53,6 +89,39 @@ impl Child {
             && !signal.is_request_to_end()
         {
             signal.pass_on(None, || ());
+        }
+    }
+
+    /// Reaps our children that have exited, until it comes to the scraper, whose status it returns.
+    /// Under capture, the scraper's orphans are our children too.
+    fn reap(&self) -> io::Result<Option<ExitStatus>> {
+        while let Some((id, status)) = wait(WaitOptions::NOHANG)? {
+            if id == self.id {
+                return Ok(Some(ExitStatus::from_raw(status.as_raw())));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Waits briefly for what the scraper has left running, and warns if that stays. To wait for
+    /// good would hang a scraper that forgets to close its browser.
+    async fn wait_for_captured_descendants(&mut self) {
+        let Some(ended) = self.capture_ended.take() else {
+            return;
+        };
+        let reap_orphans = async {
+            // Reaping fails once we have no children left.
+            while self.reap().is_ok() {
+                self.child_exits.recv().await;
+            }
+            ended.cancelled().await;
+        };
+        let all_gone = timeout(DESCENDANTS_TIMEOUT, ended.run_until_cancelled(reap_orphans));
+        if all_gone.await.is_err() {
+            warn!(
+                "the scraper has left processes running, which can't connect to anything once this \
+                 run ends; have the scraper wait for them, or start them outside --capture"
+            );
         }
     }
 }

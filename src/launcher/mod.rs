@@ -1,6 +1,18 @@
 //! What `run` and `env` do to a scraper: point it at the proxy, make it trust our CA, and start it.
 
 mod browsers;
+#[cfg_attr(
+    not(all(
+        target_os = "linux",
+        any(
+            target_arch = "x86_64",
+            target_arch = "aarch64",
+            target_arch = "riscv64"
+        )
+    )),
+    path = "capture/unsupported.rs"
+)]
+mod capture;
 mod child;
 mod environment;
 mod files;
@@ -12,6 +24,8 @@ mod trust;
 use std::io;
 use std::path::PathBuf;
 
+pub use self::capture::Capture;
+use self::capture::CaptureError;
 pub use self::child::Child;
 pub use self::environment::{Environment, Gateway};
 pub use self::shell::Shell;
@@ -31,6 +45,8 @@ pub enum LaunchError {
     Pem(#[from] PemError),
     #[error(transparent)]
     StateFolder(#[from] StateFolderError),
+    #[error(transparent)]
+    Capture(#[from] CaptureError),
     #[error("can't run {program}: {source}; check its name and your PATH")]
     Spawn { program: PathBuf, source: io::Error },
     #[error(transparent)]

@@ -51,7 +51,7 @@ impl CaughtSignal {
 
     /// Sends the signal to the process `child`, unless the terminal already has. On SIGTSTP, it
     /// then calls `before_suspending` and suspends this process.
-    pub fn pass_on(self, child: Option<u32>, before_suspending: impl Fn()) {
+    pub fn pass_on(self, child: Option<Pid>, before_suspending: impl Fn()) {
         let Origin {
             signal,
             cause,
@@ -62,9 +62,7 @@ impl CaughtSignal {
         // A key press signals the whole process group, so the scraper has it already. It must not
         // get it twice: Scrapy takes a second Ctrl-C for "stop at once".
         let is_key_press = has_no_sender && matches!(signal, SIGINT | SIGQUIT | SIGTSTP);
-        let child = child
-            .and_then(|id| Pid::from_raw(id.try_into().ok()?))
-            .filter(|_| !is_key_press);
+        let child = child.filter(|_| !is_key_press);
         if let Some((child, signal)) = child.zip(rustix::process::Signal::from_named_raw(signal)) {
             // This fails if the scraper has just exited, which is fine.
             kill_process(child, signal).ok();

@@ -1,16 +1,30 @@
 //! The scraper's command line, and the flags that say how it is started.
 
 use std::ffi::OsString;
+use std::num::NonZeroU16;
+
+use clap::builder::FalseyValueParser;
 
 use crate::app::Error;
 use crate::cli::shims::ShimFlags;
 use crate::config::Settings;
-use crate::launcher::{Child, Environment, Gateway};
+use crate::launcher::{Capture, Child, Environment, Gateway, LaunchError};
 
 #[derive(clap::Args)]
 pub struct Scraper {
     #[command(flatten)]
     shims: ShimFlags,
+
+    /// Send connections to ports 80, 443, 8080 and 8443 through Courtesy, whatever the scraper's
+    /// proxy settings (Linux)
+    #[arg(long, env = "COURTESY_CAPTURE", value_parser = FalseyValueParser::new())]
+    capture: bool,
+
+    /// Capture this port as well; repeatable, and implies --capture
+    #[arg(long, env = "COURTESY_CAPTURE_PORT", value_name = "PORT")]
+    #[arg(value_delimiter = ',')]
+    capture_port: Vec<String>,
+
     /// The scraper and its arguments, after --
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
@@ -19,7 +33,26 @@ pub struct Scraper {
 impl Scraper {
     /// Starts the scraper, pointed at `gateway`.
     pub fn start(&self, gateway: &Gateway, settings: &Settings) -> Result<Child, Error> {
+        let ports = self.capture_ports()?;
+        let capture = (self.capture || !ports.is_empty())
+            .then(|| Capture::prepare(&ports, gateway, settings))
+            .transpose()
+            .map_err(LaunchError::from)?;
         let environment = Environment::prepare(gateway, settings, self.shims.shims())?;
-        Ok(Child::spawn(&self.command, &environment)?)
+        Ok(Child::spawn(&self.command, &environment, capture)?)
+    }
+
+    /// The ports of `--capture-port`. An empty value counts as not given, as for every flag.
+    fn capture_ports(&self) -> Result<Vec<u16>, Error> {
+        let parse = |text: &str| {
+            text.parse().map(NonZeroU16::get).map_err(|_| {
+                Error::Usage(format!(
+                    "--capture-port (or COURTESY_CAPTURE_PORT): {text:?} will not do; \
+                     give a port from 1 to 65535"
+                ))
+            })
+        };
+        let values = self.capture_port.iter().map(|text| text.trim());
+        values.filter(|text| !text.is_empty()).map(parse).collect()
     }
 }

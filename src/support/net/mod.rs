@@ -1,6 +1,10 @@
 //! Helpers for sockets and TLS.
 
+#[cfg(target_os = "linux")]
+pub mod connect;
 pub mod listener;
 pub mod open_files;
 pub mod pem;
+#[cfg(target_os = "linux")]
+pub mod preread;
 pub mod tls;

@@ -169,6 +169,13 @@ impl Site {
         site
     }
 
+    /// A site on a port of the test's choosing, which is sure to be free only in a namespace.
+    pub fn at(address: &str, script: impl Fn(&Hit) -> Reply + Send + Sync + 'static) -> Self {
+        let site = Self::bind(address.parse().unwrap(), script);
+        site.come_up();
+        site
+    }
+
     /// A site whose robots.txt has `rules`, and whose pages follow `script`.
     pub fn with_rules(
         rules: &'static str,
@@ -200,7 +207,10 @@ impl Site {
 
     /// Owns a port, but refuses connections until it comes up.
     pub fn down(ip: &str, script: impl Fn(&Hit) -> Reply + Send + Sync + 'static) -> Self {
-        let address = SocketAddr::new(ip.parse().unwrap(), 0);
+        Self::bind(SocketAddr::new(ip.parse().unwrap(), 0), script)
+    }
+
+    fn bind(address: SocketAddr, script: impl Fn(&Hit) -> Reply + Send + Sync + 'static) -> Self {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None).unwrap();
         socket.bind(&address.into()).unwrap();
         Self {

@@ -1,0 +1,162 @@
+//! Carries a captured connection to the proxy, through a CONNECT tunnel for the host that it names.
+
+use std::io;
+use std::net::{self, SocketAddr};
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::{HeaderMap, HeaderValue, header};
+use percent_encoding::percent_decode_str;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::{AsyncWriteExt, copy_bidirectional};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tracing::{debug, warn};
+
+use crate::launcher::Gateway;
+use crate::rules::target::{self, Host, Origin};
+use crate::support::log_throttle::LogThrottle;
+use crate::support::net::connect::{self, TunnelError};
+use crate::support::net::preread::{self, Named};
+use crate::upstream::Stream;
+
+/// How long a scraper may take to name a host. A pool may open a connection long before it uses it.
+const FIRST_MESSAGE_TIMEOUT: Duration = Duration::from_mins(2);
+/// How long the proxy may take to open a tunnel. For a passthrough host, it dials the site first.
+const TUNNEL_TIMEOUT: Duration = Duration::from_mins(1);
+/// The proxy closes idle connections, so the bridge needs only to notice a proxy that has vanished.
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_mins(1));
+
+/// A connection that the scraper believes to be with `destination`.
+pub struct Connection {
+    pub stream: net::TcpStream,
+    pub destination: SocketAddr,
+    pub is_from_python: bool,
+}
+
+pub struct Bridge {
+    pub proxy: Origin,
+    /// The headers of every CONNECT.
+    headers: HeaderMap,
+    log_throttle: LogThrottle,
+}
+
+impl Bridge {
+    pub fn to(gateway: &Gateway) -> io::Result<Self> {
+        let mut headers = HeaderMap::new();
+        headers.insert(
+            header::USER_AGENT,
+            HeaderValue::from_static("courtesy-capture"),
+        );
+        let url = url::Url::parse(&gateway.url).map_err(io::Error::other)?;
+        if !url.username().is_empty() || url.password().is_some() {
+            let login = [url.username(), url.password().unwrap_or_default()].join(":");
+            let login = BASE64_STANDARD.encode(Vec::from_iter(percent_decode_str(&login)));
+            let mut value =
+                HeaderValue::try_from(format!("Basic {login}")).map_err(io::Error::other)?;
+            value.set_sensitive(true);
+            headers.insert(header::PROXY_AUTHORIZATION, value);
+        }
+        Ok(Self {
+            proxy: gateway.origin.clone(),
+            headers,
+            log_throttle: LogThrottle::default(),
+        })
+    }
+
+    /// The proxy's `host:port`.
+    pub fn proxy_address(&self) -> String {
+        format!("{}:{}", self.proxy.host, self.proxy.port)
+    }
+
+    /// Serves one connection to its end.
+    pub async fn serve(&self, connection: Connection) {
+        let Connection {
+            stream,
+            destination,
+            is_from_python,
+        } = connection;
+        let served = async {
+            stream.set_nonblocking(true)?;
+            stream.set_nodelay(true)?;
+            let mut scraper = TcpStream::from_std(stream)?;
+            let relayed = self.relay(&mut scraper, destination, is_from_python).await;
+            if relayed.is_err() {
+                // The scraper gets a reset, since it might take a plain close for a body's end.
+                scraper.set_zero_linger()?;
+            }
+            relayed
+        };
+        if let Err(error) = served.await {
+            debug!("a captured connection to {destination} broke off: {error}");
+        }
+    }
+
+    async fn relay(
+        &self,
+        scraper: &mut TcpStream,
+        destination: SocketAddr,
+        is_from_python: bool,
+    ) -> io::Result<()> {
+        let Ok(first) = timeout(FIRST_MESSAGE_TIMEOUT, preread::read(scraper)).await else {
+            return Ok(());
+        };
+        let Some((named, mut bytes)) = first? else {
+            return Ok(());
+        };
+        let authority = authority(&named, destination);
+        let opened = timeout(TUNNEL_TIMEOUT, self.open_tunnel(&authority, is_from_python)).await;
+        let mut tunnel = opened
+            .unwrap_or_else(|elapsed| Err(TunnelError::Io(elapsed.into())))
+            .inspect_err(|error| self.warn_about(&authority, error))
+            .map_err(io::Error::other)?;
+        // The scraper takes us for a proxy of its own. Our CONNECT has replaced the one that it sent.
+        if let Named::Connect { head_length, .. } = named {
+            bytes.drain(..head_length);
+            scraper.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
+        }
+        tunnel.write_all(&bytes).await?;
+        drop(bytes);
+        copy_bidirectional(scraper, &mut tunnel).await.map(drop)
+    }
+
+    async fn open_tunnel(
+        &self,
+        authority: &str,
+        is_from_python: bool,
+    ) -> Result<impl Stream + use<>, TunnelError> {
+        let tcp = TcpStream::connect(self.proxy_address()).await?;
+        tcp.set_nodelay(true)?;
+        SockRef::from(&tcp).set_tcp_keepalive(&KEEPALIVE)?;
+        let mut headers = self.headers.clone();
+        if is_from_python {
+            // The proxy chooses its heartbeat by this.
+            headers.insert("courtesy-library", HeaderValue::from_static("python"));
+        }
+        connect::tunnel(tcp, authority, headers).await
+    }
+
+    /// Says why there is no tunnel, since all that the scraper sees is a reset.
+    fn warn_about(&self, authority: &str, error: &TunnelError) {
+        if self.log_throttle.allow(error.to_string()) {
+            warn!(
+                "the proxy at {} did not take a captured connection to {authority}: {error}",
+                self.proxy_address()
+            );
+        }
+    }
+}
+
+/// The `host:port` to ask the proxy for. It is `destination` itself if no valid host was named.
+fn authority(named: &Named, destination: SocketAddr) -> String {
+    let host_and_port = match named {
+        Named::Host(name) => Host::parse(name).ok().zip(Some(destination.port())),
+        Named::Url(uri) => Origin::of(uri).ok().map(|site| (site.host, site.port)),
+        Named::Connect { authority, .. } => target::split_authority(authority)
+            .ok()
+            .and_then(|(host, port)| Some((host, port?))),
+        Named::Nothing => None,
+    };
+    let (host, port) = host_and_port.unwrap_or((destination.ip().into(), destination.port()));
+    format!("{host}:{port}")
+}

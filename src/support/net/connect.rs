@@ -1,0 +1,46 @@
+//! The client's side of an HTTP CONNECT.
+
+use std::io;
+
+use bytes::Bytes;
+use http::{HeaderMap, Request, StatusCode, header};
+use http_body_util::Empty;
+use hyper::client::conn::http1;
+use hyper::upgrade::Upgraded;
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
+
+#[derive(Debug, thiserror::Error)]
+pub enum TunnelError {
+    #[error("it answered {0}")]
+    Refused(StatusCode),
+    #[error(transparent)]
+    Request(#[from] http::Error),
+    #[error(transparent)]
+    Http(#[from] hyper::Error),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// Asks the proxy at the other end of `tcp` for a tunnel to `authority`, which is a `host:port`.
+pub async fn tunnel(
+    tcp: TcpStream,
+    authority: &str,
+    headers: HeaderMap,
+) -> Result<TokioIo<Upgraded>, TunnelError> {
+    let mut request = Request::connect(authority)
+        .header(header::HOST, authority)
+        .body(Empty::<Bytes>::new())?;
+    request.headers_mut().extend(headers);
+
+    let (mut sender, connection) = http1::Builder::new()
+        .title_case_headers(true)
+        .handshake(TokioIo::new(tcp))
+        .await?;
+    tokio::spawn(connection.with_upgrades());
+    let response = sender.send_request(request).await?;
+    if !response.status().is_success() {
+        return Err(TunnelError::Refused(response.status()));
+    }
+    Ok(TokioIo::new(hyper::upgrade::on(response).await?))
+}
