@@ -122,6 +122,17 @@ def read_to_end():
     report("read", connection.makefile("rb").read)
 
 
+def too_many():
+    """Counts the connections that it may hold, then closes them and connects again."""
+    held = [socket.socket() for _ in range(40)]
+    print(sum(connection.connect_ex(("127.0.0.1", 80)) == 0 for connection in held))
+    held.clear()
+    again = socket.socket()
+    while again.connect_ex(("127.0.0.1", 80)) == errno.ECONNREFUSED:
+        time.sleep(0.01)
+    print(exchange(again))
+
+
 def sendmmsg(udp, ports):
     """Sends an empty datagram to each port on loopback, in one call."""
     family = struct.pack("H", socket.AF_INET)
@@ -175,7 +186,6 @@ def hidden():
 def outlive():
     """Leaves a process behind, which connects once the file `go` exists."""
     if os.fork() == 0:
-        sys.stdout = open("orphan", "w")
         deadline = time.monotonic() + 60
         while not os.path.exists("go") and time.monotonic() < deadline:
             time.sleep(0.01)

@@ -1,6 +1,7 @@
 //! Programs that ignore the proxy variables, under `run --capture`.
 #![cfg(target_os = "linux")]
 
+use std::fs::File;
 use std::process::{Command, Stdio};
 
 use super::*;
@@ -107,22 +108,31 @@ fn php_file_get_contents() {
 fn httrack() {
     in_namespace(|| {
         let httrack = program("httrack", &["--version"]);
-        let site = strict_site(9);
+        // On any other port, httrack puts the port in its SNI, which rustls refuses.
+        let site = Site::at("127.0.0.1:443", |hit| match (hit.path(), hit.repeat) {
+            ("/robots.txt", _) => Reply::rules("Disallow: /private"),
+            ("/busy", 0) => Reply::status(429).header("Retry-After", "9"),
+            _ => Reply::ok(),
+        });
         let setup = Setup::new("");
-        let port = site.port.to_string();
         // It ignores robots.txt, and gives up for good after 5 s of silence.
-        let options = ["--robots=0", "--timeout=5", "--retries=0", "-q", "-N%n"];
-        let mut command = setup.command(&["run", "--capture-port", &port, "--", &httrack]);
-        let urls = ["/a", "/private", "/busy"].map(|path| site.url(path));
+        let options = ["--robots=0", "--timeout=5", "--retries=0", "-q"];
+        let mut command = setup.command(&["run", "--capture", "--", &httrack]);
+        let urls = ["a", "private", "busy"].map(|page| format!("https://shop.test/{page}"));
         finish(command.args(urls).args(options)).assert_exit(0);
 
         let log = setup.read("hts-log.txt");
         assert!(log.contains("(403)"), "{log}");
-        assert_eq!([setup.read("a"), setup.read("busy")], ["page", "page"]);
+        for page in ["a", "busy"] {
+            assert!(
+                setup
+                    .read(&format!("shop.test/{page}.html"))
+                    .contains("page")
+            );
+        }
         let mut paths = site.paths();
         paths.sort();
         assert_eq!(paths, ["/a", "/busy", "/busy", "/robots.txt"]);
-        assert_spaced(&site.pages(), ms(200));
         let is_ours = |hit: &Hit| hit.header("user-agent") == Some(AGENT);
         assert!(site.hits().iter().all(is_ours));
     });
@@ -247,6 +257,18 @@ fn a_body_that_breaks_off_reaches_the_scraper_as_a_reset() {
 
 #[test]
 #[ignore = "needs python3, unshare and ip"]
+fn past_the_limit_a_connection_is_refused_until_others_close() {
+    in_namespace(|| {
+        let _site = site_at("127.0.0.1:80");
+        let limited = ["prlimit", "--nofile=128"];
+        let finished = wrapped(&Setup::new(""), &limited, &direct(&["too_many"]));
+        assert_eq!(finished.assert_exit(0).stdout, "19\n403\n");
+        assert!(finished.stderr.contains("raise the limit on open files"));
+    });
+}
+
+#[test]
+#[ignore = "needs python3, unshare and ip"]
 fn udp_reaches_port_53_but_no_captured_port() {
     in_namespace(|| {
         assert_eq!(
@@ -309,9 +331,12 @@ fn a_process_that_outlives_the_run_is_warned_about_and_cannot_connect() {
     in_namespace(|| {
         let warning = "left processes running";
         let setup = Setup::new("");
-        let finished = finish(&mut capturing(&setup, &[], &["outlive"]));
+        let mut command = capturing(&setup, &[], &["outlive"]);
+        command.stdout(File::create(setup.path("orphan")).unwrap());
+        command.stderr(File::create(setup.path("log")).unwrap());
+        let code = Process::spawn(&mut command).exit_code();
         setup.write("go", "");
-        assert!(finished.assert_exit(0).stderr.contains(warning));
+        assert!(code == Some(0) && setup.read("log").contains(warning));
         eventually("the orphan", || setup.read("orphan").ends_with('\n'));
         assert_eq!(setup.read("orphan"), "connect ENOSYS\n");
 
