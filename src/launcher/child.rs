@@ -21,8 +21,8 @@ const DESCENDANTS_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Child {
     id: Pid,
-    /// SIGCHLD.
-    child_exits: Signal,
+    /// SIGCHLD, which says that a child of ours has exited.
+    exits: Signal,
     relay: SignalRelay,
     /// Under capture, it is cancelled once the scraper and all its descendants have been reaped.
     capture_ended: Option<CancellationToken>,
@@ -37,7 +37,7 @@ impl Child {
         let (program, arguments) = command
             .split_first()
             .ok_or(io::Error::from(io::ErrorKind::InvalidInput))?;
-        let child_exits = signal(SignalKind::child())?;
+        let exits = signal(SignalKind::child())?;
         let relay = SignalRelay::start()?;
         let spawn = || {
             Command::new(program)
@@ -59,7 +59,7 @@ impl Child {
         relay.add_hangup()?;
         Ok(Self {
             id: Pid::from_child(&process),
-            child_exits,
+            exits,
             relay,
             capture_ended,
         })
@@ -73,7 +73,7 @@ impl Child {
                 break status;
             }
             tokio::select! {
-                _ = self.child_exits.recv() => {}
+                _ = self.exits.recv() => {}
                 Some(signal) = self.relay.next() => {
                     signal.pass_on(Some(self.id), &before_suspending);
                 }
@@ -112,7 +112,7 @@ impl Child {
         let reap_orphans = async {
             // Reaping fails once we have no children left.
             while self.reap().is_ok() {
-                self.child_exits.recv().await;
+                self.exits.recv().await;
             }
             ended.cancelled().await;
         };

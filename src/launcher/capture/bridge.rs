@@ -51,7 +51,7 @@ impl Bridge {
         let url = url::Url::parse(&gateway.url).map_err(io::Error::other)?;
         if !url.username().is_empty() || url.password().is_some() {
             let login = [url.username(), url.password().unwrap_or_default()].join(":");
-            let login = BASE64_STANDARD.encode(Vec::from_iter(percent_decode_str(&login)));
+            let login = BASE64_STANDARD.encode(percent_decode_str(&login).collect::<Vec<_>>());
             let mut value =
                 HeaderValue::try_from(format!("Basic {login}")).map_err(io::Error::other)?;
             value.set_sensitive(true);
