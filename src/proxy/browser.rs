@@ -3,14 +3,18 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use http::StatusCode;
+use http::{HeaderMap, StatusCode};
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 use parking_lot::Mutex;
 
 use super::context::RequestContext;
 use crate::rules::assets::{ASSET_WINDOW, BrowserRequest, RecentPages};
+use crate::rules::background::is_background;
 use crate::rules::pace::RequestKind;
+use crate::rules::policy::SitePolicy;
+use crate::rules::refusal::{Reason, Refusal};
+use crate::rules::target::Target;
 use crate::support::clock;
 
 /// How many browsers' pages are remembered. A forgotten browser's assets are paced like pages.
@@ -28,6 +32,30 @@ impl Default for PagesByBrowser {
             .time_to_idle(ASSET_WINDOW);
         Self(cache.build())
     }
+}
+
+/// Reads what a browser says that a request is for. Refuses the browser's own background requests,
+/// and the kinds of asset that are skipped.
+pub fn screen(
+    target: &Target,
+    headers: &HeaderMap,
+    policy: &SitePolicy,
+) -> Result<Option<BrowserRequest>, Refusal> {
+    if policy.passthrough {
+        return Ok(None);
+    }
+    if is_background(target, headers) {
+        return Err(Reason::BrowserBackground.because(format!(
+            "The browser made this request for itself, so it is not sent in your name. \
+             If you need it, pass --passthrough {}.",
+            target.origin.host
+        )));
+    }
+    let request = BrowserRequest::of(target, headers);
+    if let Some(request) = &request {
+        request.check_skip(&policy.pace)?;
+    }
+    Ok(request)
 }
 
 impl RequestContext {

@@ -17,9 +17,9 @@ use super::context::RequestContext;
 use super::exchange::Exchange;
 use super::outgoing::Outgoing;
 use super::{
-    AuthorizedTarget, Credentials, Proxy, SettingsSnapshot, destination, headers, passthrough,
+    AuthorizedTarget, Credentials, Proxy, SettingsSnapshot, browser, destination, headers,
+    passthrough,
 };
-use crate::rules::assets::BrowserRequest;
 use crate::rules::refusal::Refusal;
 use crate::rules::target::Target;
 use crate::support::http::body::{self, Body};
@@ -65,12 +65,7 @@ impl Proxy {
         // Apply the client's policy, then the site's. Looking the site up refuses a blocked one.
         client.check_host(&target.origin.host)?;
         let policy = settings.sites.policy(&target.origin.host);
-        let browser_request = BrowserRequest::of(&target, &head.headers);
-        if let Some(request) = &browser_request
-            && !policy.passthrough
-        {
-            request.check_skip(&policy.pace)?;
-        }
+        let browser_request = browser::screen(&target, &head.headers, &policy)?;
         client.check_rate()?;
         if policy.passthrough {
             let response =

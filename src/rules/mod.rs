@@ -5,6 +5,7 @@
 
 pub mod admission;
 pub mod assets;
+pub mod background;
 pub mod challenge;
 pub mod host_pattern;
 pub mod http_cache;

@@ -117,11 +117,10 @@ impl fmt::Display for AssetKind {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::support::testing::headers;
 
-    fn read(url: &str, headers: &[(&'static str, &str)]) -> String {
-        let pair = |(name, value): &(&str, &str)| (name.parse().unwrap(), value.parse().unwrap());
-        let headers: HeaderMap = headers.iter().map(pair).collect();
-        match BrowserRequest::of(&Target::parse(url).unwrap(), &headers) {
+    fn read(url: &str, lines: &[&str]) -> String {
+        match BrowserRequest::of(&Target::parse(url).unwrap(), &headers(&lines.join("\n"))) {
             None => "neither".into(),
             Some(BrowserRequest::Navigation) => "navigation".into(),
             Some(BrowserRequest::Subresource { kind, .. }) => kind.to_string(),
@@ -141,10 +140,12 @@ mod tests {
             ("empty", "cors", "call"),
             ("report", "no-cors", "neither"),
         ] {
-            let mut headers = vec![("sec-fetch-dest", destination), ("sec-fetch-mode", mode)];
+            let destination = format!("Sec-Fetch-Dest: {destination}");
+            let mode = format!("Sec-Fetch-Mode: {mode}");
+            let mut headers = vec![destination.as_str(), &mode];
             assert_eq!(read("https://shop.test/a.png", &headers), expected);
             assert_eq!(read("https://shop.test/a.png", &headers[..1]), "neither");
-            headers.push(("sec-purpose", "prefetch"));
+            headers.push("Sec-Purpose: prefetch");
             assert_eq!(read("https://shop.test/a.png", &headers), "neither");
         }
     }
@@ -160,7 +161,7 @@ mod tests {
             ("/film.mp4", "*/*", "media", "neither"),
             ("/api/items", "application/json", "call", "neither"),
         ] {
-            let headers = [("accept", accept), ("referer", "http://shop.test/")];
+            let headers = [&format!("Accept: {accept}"), "Referer: http://shop.test/"];
             let url = format!("http://shop.test{path}");
             assert_eq!(read(&url, &headers), with_referrer, "{path}");
             assert_eq!(read(&url, &headers[..1]), without, "{path}");

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderMap, StatusCode};
+use http::StatusCode;
 
 use crate::rules::pace::feedback::Feedback;
 use crate::rules::pace::outcome::Jitter;
@@ -14,6 +14,7 @@ use crate::rules::pace::{QueueRequest, RequestKind, ResponseSignals, RobotsTimin
 use crate::rules::policy::{AssetMode, SitePolicy};
 use crate::rules::target::Target;
 use crate::support::duration::DAY;
+use crate::support::testing::headers;
 use crate::support::time::Moment;
 
 const PAGE: RequestKind = RequestKind::Page(UrlKey(0));
@@ -26,13 +27,13 @@ struct Case {
     mode: AssetMode,
     is_gap_named: bool,
     /// The site's answer to the first request that ends. Later ones get a plain 200.
-    first_answer: (u16, &'static [(&'static str, &'static str)]),
+    first_answer: (u16, &'static str),
 }
 
 const UNNAMED: Case = Case {
     mode: AssetMode::Auto,
     is_gap_named: false,
-    first_answer: (200, &[]),
+    first_answer: (200, ""),
 };
 
 /// When each request starts, at a gap of one second.
@@ -53,7 +54,7 @@ fn starts(case: &Case, scripts: &[Script]) -> Vec<u64> {
         let now = at(millis);
         let mut must_dispatch = wake_at.is_some_and(|wake_at| wake_at <= now);
         for (_, lease) in in_flight.extract_if(.., |(end, _)| *end == millis) {
-            let (status, headers) = first_answer.take().unwrap_or((200, &[]));
+            let (status, headers) = first_answer.take().unwrap_or((200, ""));
             host.record(now, Some(lease), feedback(status, headers), &policy);
             host.release(now, lease);
             must_dispatch = true;
@@ -90,12 +91,10 @@ fn starts(case: &Case, scripts: &[Script]) -> Vec<u64> {
     starts
 }
 
-fn feedback(status: u16, headers: &[(&str, &str)]) -> Feedback {
-    let pair = |(name, value): &(&str, &str)| (name.parse().unwrap(), value.parse().unwrap());
-    let headers: HeaderMap = headers.iter().map(pair).collect();
+fn feedback(status: u16, lines: &str) -> Feedback {
     let status = StatusCode::from_u16(status).unwrap();
     Feedback {
-        signals: ResponseSignals::of(status, &headers, std::time::UNIX_EPOCH),
+        signals: ResponseSignals::of(status, &headers(lines), std::time::UNIX_EPOCH),
         may_pause: true,
         jitter: Jitter::default(),
     }
@@ -143,11 +142,11 @@ fn a_named_pace_holds_for_assets_unless_the_mode_is_with_page() {
 #[test]
 fn held_assets_are_paced_as_soon_as_the_host_names_a_pace() {
     let scripts = [&[(ASSET, 0, 100)][..], &[(ASSET, 0, 200); 5]].concat();
-    let quota = &[("ratelimit-remaining", "1000"), ("ratelimit-reset", "60")];
+    let quota = "RateLimit-Remaining: 1000\nRateLimit-Reset: 60";
     for (first_answer, expected) in [
-        ((200, &quota[..]), [1200, 2400]),
+        ((200, quota), [1200, 2400]),
         // The 429 pauses the host until 5100, and triples its gap, which each success narrows.
-        ((429, &[("retry-after", "5")]), [5100, 8261]),
+        ((429, "Retry-After: 5"), [5100, 8261]),
     ] {
         let case = Case {
             first_answer,
@@ -161,7 +160,7 @@ fn held_assets_are_paced_as_soon_as_the_host_names_a_pace() {
 fn a_pause_holds_for_assets_that_go_with_their_page() {
     let case = Case {
         mode: AssetMode::WithPage,
-        first_answer: (503, &[("retry-after", "5")]),
+        first_answer: (503, "Retry-After: 5"),
         ..UNNAMED
     };
     assert_eq!(
