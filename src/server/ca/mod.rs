@@ -73,8 +73,9 @@ pub struct CertificateAuthority {
     /// When the CA's certificate expires, in seconds since the Unix epoch.
     pub expires: i64,
     issuer: Issuer<'static, KeyPair>,
-    /// The chain between a leaf and the root that the client trusts; empty when we are that root.
-    intermediates: Vec<CertificateDer<'static>>,
+    /// The certificates that are sent after a leaf. A root is among them, though TLS doesn't need
+    /// it, because Chromium is told to trust our CA by finding its key in the chain.
+    chain: Vec<CertificateDer<'static>>,
     /// One key serves every leaf, and lives only in memory. It is never the CA's.
     leaf_key: KeyPair,
     /// `leaf_key` in the form that rustls signs handshakes with.
@@ -105,7 +106,8 @@ impl CertificateAuthority {
 
         // The PEM is encoded anew, so that a key kept in the same file is never handed out.
         let pem = pem::encode(&chain);
-        chain.retain(|der| !is_issued_by(der, der));
+        // A root goes last.
+        chain.sort_by_key(|der| is_issued_by(der, der));
         let leaf_key = certificates::new_key()?;
         let leaf_key_der = rustls::pki_types::PrivatePkcs8KeyDer::from(leaf_key.serialize_der());
         let authority = Self {
@@ -114,7 +116,7 @@ impl CertificateAuthority {
             expires: parse_x509_certificate(&own)
                 .map_or(0, |(_, own)| own.validity().not_after.timestamp()),
             issuer,
-            intermediates: chain,
+            chain,
             leaf_signer: aws_lc_rs::sign::any_ecdsa_type(&leaf_key_der.into())?,
             leaf_key,
             ticketer: aws_lc_rs::Ticketer::new()?,
@@ -168,7 +170,7 @@ impl CertificateAuthority {
             let wait = later.wait_time_from(self.minting.clock().now());
             sleep((wait + jitter).min(MINT_TIMEOUT)).await;
         }
-        let chain = [&[self.mint(host, now)?], &self.intermediates[..]].concat();
+        let chain = [&[self.mint(host, now)?], &self.chain[..]].concat();
         let certified = CertifiedKey::new(chain, self.leaf_signer.clone());
         let mut config = ServerConfig::builder_with_provider(crate::support::net::tls::provider())
             .with_safe_default_protocol_versions()?
