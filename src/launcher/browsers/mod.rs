@@ -1,18 +1,71 @@
 //! What browsers and their drivers need beyond the proxy variables.
+//!
+//! A browser reads no trust variable, and on some desktops no proxy variable. So its settings are
+//! worked out here and put in variables, and the shims apply them when a driver starts a browser.
+
+mod chromium;
+mod firefox;
+mod login_relay;
 
 use std::io;
 use std::path::Path;
 
+use super::files::store;
 use super::shims::{Shim, embed};
 use super::{Environment, Gateway};
+use crate::rules::target::Origin;
 
-pub const SHIMS: &[Shim] = embed![];
+pub const SHIMS: &[Shim] = embed![
+    "node/browsers.cjs",
+    "node/playwright_request.cjs",
+    "python/playwright.py",
+    "python/selenium_webdriver_common_selenium_manager.py",
+    "python/selenium_webdriver_common_service.py",
+    "python/selenium_webdriver_remote_webdriver.py",
+];
 
-/// Writes the files that make a browser trust the gateway's CA, and sets the variables that name them.
-pub fn prepare(
-    _environment: &mut Environment,
-    _folder: &Path,
-    _gateway: &Gateway,
-) -> io::Result<()> {
+/// Writes the file that makes Firefox trust the gateway's CA, and sets the browsers' variables.
+pub fn prepare(environment: &mut Environment, folder: &Path, gateway: &Gateway) -> io::Result<()> {
+    let database = firefox::certificate_database(&gateway.certificates)?;
+    environment.set(
+        firefox::CERTIFICATES_VARIABLE,
+        store(folder, "cert9.db", &database)?,
+    );
+    environment.point_browsers_at(&gateway.origin, gateway);
     Ok(())
+}
+
+impl Environment {
+    /// If the gateway's URL has credentials, points browsers at a relay that adds them. The relay
+    /// runs for as long as this process does.
+    pub fn log_browsers_in(&mut self, gateway: &Gateway) -> io::Result<()> {
+        let has_shims = self.get(chromium::FLAGS_VARIABLE).is_some();
+        if has_shims && let Some(relay) = login_relay::start(&gateway.url)? {
+            self.point_browsers_at(&relay, gateway);
+        }
+        Ok(())
+    }
+
+    /// Sets the variables that send browsers to `proxy`, in place of any earlier values.
+    fn point_browsers_at(&mut self, proxy: &Origin, gateway: &Gateway) {
+        let direct = self.get("NO_PROXY").unwrap_or_default();
+        let flags = chromium::flags(proxy, direct, &gateway.certificates);
+        let preferences = firefox::preferences(proxy, direct);
+        for (name, value) in [
+            (
+                chromium::EXTRA_FLAGS_VARIABLE,
+                chromium::extra_flags(&flags),
+            ),
+            (chromium::FLAGS_VARIABLE, flags),
+            (firefox::PREFERENCES_VARIABLE, preferences),
+        ] {
+            self.0.retain(|(earlier, _)| *earlier != name);
+            self.set(name, value);
+        }
+    }
+
+    fn get(&self, name: &str) -> Option<&str> {
+        let (_, value) = self.0.iter().find(|(found, _)| *found == name)?;
+        Some(value)
+    }
 }

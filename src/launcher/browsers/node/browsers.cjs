@@ -1,0 +1,129 @@
+// Gives a browser Courtesy's proxy and CA as Playwright or Puppeteer starts it, and raises the
+// driver's default navigation deadline. Playwright for Python starts its browsers from Node too.
+"use strict";
+
+const childProcess = require("node:child_process");
+const fs = require("node:fs");
+const path = require("node:path");
+const { pathToFileURL } = require("node:url");
+
+// This is also the WebDriver standard's default, and how long Firefox waits for a response.
+const NAVIGATION_DEADLINE_MS = 300_000;
+
+const {
+  COURTESY_CHROMIUM_FLAGS: chromiumFlags,
+  COURTESY_FIREFOX_CERTIFICATES: firefoxCertificates,
+  COURTESY_FIREFOX_PREFERENCES: firefoxPreferences,
+} = process.env;
+
+if (chromiumFlags) {
+  const { spawn } = childProcess;
+  childProcess.spawn = function (...call) {
+    const [command, given, options] = call;
+    const args = Array.isArray(given) ? given.map(String) : [];
+    if (!args.some((arg) => /^(--remote-debugging-p|-juggler-pipe)/.test(arg))) {
+      return spawn.apply(this, call);
+    }
+    // A driver that isn't built as these expect keeps its own deadline.
+    Promise.allSettled([raisePlaywrightsDeadline(), raisePuppeteersDeadline()]);
+    if (args.some((arg) => arg.startsWith("--user-data-dir"))) {
+      return spawn.call(this, command, chromiumArguments(args), withoutExtraFlags(options));
+    }
+    prepareFirefoxProfile(args);
+    return spawn.apply(this, call);
+  };
+}
+
+// Adds our flags to the script's. Its own proxy stays, and so do the keys that it trusts.
+function chromiumArguments(theirs) {
+  const flags = chromiumFlags.split(" ");
+  const isProxy = (arg) => /^--proxy-(server|pac-url)=(?!\W?direct:)/.test(arg);
+  const hasProxy = theirs.some((arg) => isProxy(arg) && !flags.includes(arg));
+  const keys = "--ignore-certificate-errors-spki-list=";
+  const theirKeys = theirs.findLast((arg) => arg.startsWith(keys))?.slice(keys.length);
+  const ours = flags
+    .filter((flag) => !(hasProxy && flag.startsWith("--proxy-")))
+    .map((flag) => (theirKeys && flag.startsWith(keys) ? `${flag},${theirKeys}` : flag));
+  return [...theirs.filter((arg) => arg !== "--no-proxy-server"), ...ours];
+}
+
+// The copy of our flags in CHROME_EXTRA_FLAGS would override those on the command line.
+function withoutExtraFlags(options) {
+  const env = { ...(options?.env ?? process.env) };
+  env.CHROME_EXTRA_FLAGS &&= env.CHROME_EXTRA_FLAGS.replace(chromiumFlags, "");
+  return { ...options, env };
+}
+
+// Changes only a profile that the driver made for this one launch, never one that the user keeps.
+function prepareFirefoxProfile(args) {
+  const profile = args[args.findIndex((arg) => /^--?profile$/.test(arg)) + 1] ?? "";
+  if (!/^(puppeteer_dev_firefox|playwright_\w*firefoxdev)_profile-/i.test(path.basename(profile))) {
+    return;
+  }
+  fs.copyFileSync(firefoxCertificates, path.join(profile, "cert9.db"));
+  const file = path.join(profile, "user.js");
+  const theirs = fs.existsSync(file) ? fs.readFileSync(file, "utf8") : "";
+  // Types 1 and 2 are a proxy of the script's own.
+  if (!/"network\.proxy\.type", *[12]/.test(theirs)) {
+    for (const preference of Object.entries(JSON.parse(firefoxPreferences))) {
+      fs.appendFileSync(file, `\nuser_pref(${preference.map((part) => JSON.stringify(part))});`);
+    }
+  }
+}
+
+const raised = new WeakSet();
+
+function isFirstTime(driver) {
+  return !raised.has(driver) && raised.add(driver);
+}
+
+// A context asks the parent of its timeout settings only for what the script has not set.
+async function raisePlaywrightsDeadline() {
+  const loaded = Object.keys(require.cache);
+  const entries = loaded.filter((file) => file.endsWith("/playwright-core/index.js"));
+  for (const playwright of entries.map((file) => require(file)).filter(isFirstTime)) {
+    playwright._instrumentation.addListener({
+      runAfterCreateBrowserContext({ _timeoutSettings: settings }) {
+        if (settings && !settings._parent) {
+          settings._parent = Object.create(Object.getPrototypeOf(settings));
+          settings._parent._defaultNavigationTimeout = NAVIGATION_DEADLINE_MS;
+        }
+      },
+    });
+  }
+}
+
+// Puppeteer may be an ES module, which no cache lists, so its files are found from the call stack.
+async function raisePuppeteersDeadline() {
+  const launcher = callers().find((file) => /\/puppeteer-core\/.*Launcher\.js$/.test(file));
+  if (!launcher) {
+    return;
+  }
+  const base = launcher.startsWith("file:") ? launcher : pathToFileURL(launcher);
+  const { TimeoutSettings } = await import(new URL("../common/TimeoutSettings.js", base));
+  const { prototype } = TimeoutSettings;
+  if (!isFirstTime(prototype)) {
+    return;
+  }
+  const setByScript = new WeakSet();
+  for (const name of ["setDefaultTimeout", "setDefaultNavigationTimeout"]) {
+    const set = prototype[name];
+    prototype[name] = function (timeout) {
+      setByScript.add(this);
+      return set.call(this, timeout);
+    };
+  }
+  const { navigationTimeout } = prototype;
+  prototype.navigationTimeout = function () {
+    return setByScript.has(this) ? navigationTimeout.call(this) : NAVIGATION_DEADLINE_MS;
+  };
+}
+
+// The files on the call stack, as they are on disk and not as source maps name them.
+function callers() {
+  const { prepareStackTrace } = Error;
+  Error.prepareStackTrace = (_, sites) => sites.map((site) => site.getFileName());
+  const { stack } = new Error();
+  Error.prepareStackTrace = prepareStackTrace;
+  return stack;
+}
