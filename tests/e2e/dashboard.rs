@@ -5,6 +5,10 @@ use crate::support::*;
 #[test]
 #[ignore = "needs chromium and python3 with playwright"]
 fn an_operator_follows_a_crawl_and_markup_stays_text() {
+    in_namespace(follow_a_crawl);
+}
+
+fn follow_a_crawl() {
     let python = python("playwright");
     let chromium = program("chromium", &["--version"]);
     let site = Site::with_rules(
