@@ -44,7 +44,7 @@ pub struct ParentProxy {
 }
 
 impl ParentProxy {
-    fn parse(text: &str) -> Option<Self> {
+    pub fn parse(text: &str) -> Option<Self> {
         let url = url::Url::parse(text).ok()?;
         let origin = Target::parse(text).ok()?.origin;
         let credentials = format!("{}:{}", url.username(), url.password().unwrap_or_default());

@@ -7,7 +7,7 @@ mod heartbeat;
 mod response_body;
 mod session;
 mod socket;
-mod splice;
+pub mod splice;
 mod tunnel;
 
 use std::net::IpAddr;

@@ -38,7 +38,8 @@ impl Scraper {
             .then(|| Capture::prepare(&ports, gateway, settings))
             .transpose()
             .map_err(LaunchError::from)?;
-        let environment = Environment::prepare(gateway, settings, self.shims.shims())?;
+        let mut environment = Environment::prepare(gateway, settings, self.shims.shims())?;
+        environment.log_browsers_in(gateway)?;
         Ok(Child::spawn(&self.command, &environment, capture)?)
     }
 

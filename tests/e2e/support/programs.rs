@@ -62,7 +62,7 @@ impl Process {
     #[must_use]
     pub fn exit_code(&mut self) -> Option<i32> {
         let start = Instant::now();
-        while self.is_running() && start.elapsed() < 3 * WAIT_TIMEOUT {
+        while self.is_running() && start.elapsed() < 5 * WAIT_TIMEOUT {
             std::thread::sleep(ms(10));
         }
         self.0.kill().unwrap();
