@@ -19,7 +19,7 @@ pub fn store_all(folder: &Path, files: &[(&str, &[u8])]) -> io::Result<PathBuf> 
     let parts = files
         .iter()
         .flat_map(|(name, content)| [name.as_bytes(), content]);
-    let hash = Sha256::of(&parts.collect::<Vec<_>>().concat());
+    let hash = Sha256::of(parts.collect::<Vec<_>>().concat());
     let folder = folder.join(format!("{:.16}", hash.to_string()));
     for (name, content) in files {
         let path = folder.join(name);

@@ -39,10 +39,17 @@ impl Proxy {
     ) -> Response<Body> {
         let record = self.recorder.open(Some(request.method().clone()));
         record.set_source(source);
+        let needs_text = Refusal::needs_text(request.headers());
         self.forward(request, source, tunnel, wants_heartbeat, &record)
             .instrument(record.span.clone())
             .await
-            .unwrap_or_else(|refusal| refuse(&record, refusal))
+            .unwrap_or_else(|refusal| {
+                let mut response = refuse(&record, refusal);
+                if needs_text {
+                    Refusal::label_as_text(response.headers_mut());
+                }
+                response
+            })
     }
 
     async fn forward(

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{self, HeaderName, HeaderValue};
+use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::{Response, StatusCode};
 
 use super::target::TargetError;
@@ -237,6 +237,19 @@ impl Refusal {
             headers.insert(header::RETRY_AFTER, rounded_up.as_secs().max(1).into());
         }
         response
+    }
+
+    /// Whether a request with these headers loads a page into Firefox. Firefox won't show
+    /// `application/problem+json`, and its drivers throw, so it needs [`Self::label_as_text`].
+    pub fn needs_text(headers: &HeaderMap) -> bool {
+        let agent = || headers.get(header::USER_AGENT)?.to_str().ok();
+        headers.contains_key(header::UPGRADE_INSECURE_REQUESTS)
+            && agent().is_some_and(|agent| agent.contains(" Firefox/"))
+    }
+
+    pub fn label_as_text(headers: &mut HeaderMap) {
+        let text = HeaderValue::from_static("text/plain; charset=utf-8");
+        headers.insert(header::CONTENT_TYPE, text);
     }
 
     /// The response as raw HTTP/1.1 bytes, to write just before closing a connection that hyper is

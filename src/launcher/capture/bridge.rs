@@ -4,15 +4,14 @@ use std::io;
 use std::net::{self, SocketAddr};
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{HeaderMap, HeaderValue, header};
-use percent_encoding::percent_decode_str;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncWriteExt, copy_bidirectional};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tracing::{debug, warn};
 
+use crate::config::ParentProxy;
 use crate::launcher::Gateway;
 use crate::rules::target::{self, Host, Origin};
 use crate::support::log_throttle::LogThrottle;
@@ -42,26 +41,21 @@ pub struct Bridge {
 }
 
 impl Bridge {
-    pub fn to(gateway: &Gateway) -> io::Result<Self> {
+    pub fn to(gateway: &Gateway) -> Self {
         let mut headers = HeaderMap::new();
         headers.insert(
             header::USER_AGENT,
             HeaderValue::from_static("courtesy-capture"),
         );
-        let url = url::Url::parse(&gateway.url).map_err(io::Error::other)?;
-        if !url.username().is_empty() || url.password().is_some() {
-            let login = [url.username(), url.password().unwrap_or_default()].join(":");
-            let login = BASE64_STANDARD.encode(percent_decode_str(&login).collect::<Vec<_>>());
-            let mut value =
-                HeaderValue::try_from(format!("Basic {login}")).map_err(io::Error::other)?;
-            value.set_sensitive(true);
+        if let Some(value) = ParentProxy::parse(&gateway.url).and_then(|proxy| proxy.authorization)
+        {
             headers.insert(header::PROXY_AUTHORIZATION, value);
         }
-        Ok(Self {
+        Self {
             proxy: gateway.origin.clone(),
             headers,
             log_throttle: LogThrottle::default(),
-        })
+        }
     }
 
     /// The proxy's `host:port`.

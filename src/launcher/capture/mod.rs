@@ -75,7 +75,7 @@ impl Capture {
         Ok(Self {
             scope: Scope::new(more_ports, &settings.upstream.allow_networks),
             loopback: Loopback::bind()?,
-            bridge: Bridge::to(gateway)?,
+            bridge: Bridge::to(gateway),
         })
     }
 

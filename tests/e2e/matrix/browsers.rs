@@ -90,14 +90,19 @@ fn assert_browses_politely(driver: &Driver, pause: u64) {
     let urls = ["/a", "/private", "/busy", "/b"].map(|path| site.url(path));
     let finished = driver.under_run(&setup, &urls.each_ref().map(String::as_str));
 
-    // Firefox shows an error page of its own for a refusal's media type, and Puppeteer throws.
-    let expected: &[&str] = if finished.stdout.contains("NS_ERROR_NET_ERROR_RESPONSE") {
-        &["200", "200", "200"]
-    } else {
-        &["200", "403", "200", "200"]
-    };
+    let expected = ["200", "403", "200", "200"];
     assert_eq!(statuses(&finished), expected, "{finished:#?}");
-    assert!(finished.stderr.contains("robots_disallowed"));
+    assert!(finished.stdout.contains("Disallow: /private"));
+    // The browser's background requests were neither sent on to their blocked hosts nor counted.
+    for clutter in [
+        "site_blocked",
+        "background",
+        "google",
+        "mozilla",
+        "certificate",
+    ] {
+        assert!(!finished.stderr.contains(clutter), "{finished:#?}");
+    }
     let pages = pages(&site);
     let paths: Vec<&str> = pages.iter().map(Hit::path).collect();
     assert_eq!(paths, ["/a", "/busy", "/busy", "/b"]);
@@ -282,5 +287,71 @@ fn a_scripts_own_deadline_and_the_wait_for_a_selector_stay_as_they_are() {
         });
         let errors = browse(&Driver::python("selenium", "firefox-esr"), &[]);
         assert!(errors.contains("timed out after 1500 ms"), "{errors}");
+    });
+}
+
+/// A site whose front page has 20 scripts and 20 images, and counts the scripts that have run.
+fn site_with_40_assets(rules: &'static str) -> Site {
+    let assets =
+        (0..20).map(|index| format!("<script src=/{index}.js></script><img src=/{index}.png>"));
+    let page = "<!doctype html><link rel=icon href=data:,><body data-run=0>".to_owned()
+        + &assets.collect::<String>();
+    Site::with_rules(rules, move |hit| match hit.path() {
+        "/" => Reply::new(200, page.clone()).header("Content-Type", "text/html"),
+        _ => {
+            Reply::new(200, "document.body.dataset.run++").header("Content-Type", "text/javascript")
+        }
+    })
+}
+
+#[test]
+#[ignore = "needs chromium, firefox-esr, python3 with playwright, and node with puppeteer-core"]
+fn with_no_pace_named_a_pages_40_assets_do_not_wait_for_the_gap() {
+    in_namespace(|| {
+        let drivers = [
+            Driver::python("playwright", "chromium"),
+            Driver::node("puppeteer", "firefox-esr"),
+        ];
+        for driver in &drivers {
+            for origin in ["https://shop.test", "http://shop.test"] {
+                let site = site_with_40_assets("");
+                let setup = Setup::new(NO_PUBLIC_HOSTS).with_default_delay();
+                let finished = driver.under_run(&setup, &[&site.url_at(origin, "/")]);
+                assert!(
+                    finished.stdout.contains(r#"data-run="20""#),
+                    "{finished:#?}"
+                );
+                assert!(!finished.stderr.contains("--skip"), "{finished:#?}");
+                // At the default gap, these would span 40 s.
+                let pages = site.pages();
+                assert_eq!(pages.len(), 41);
+                assert!(pages[40].arrived - pages[0].arrived < ms(25_000));
+            }
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs chromium, and python3 with playwright"]
+fn with_a_crawl_delay_every_asset_keeps_it_and_the_summary_suggests_skip() {
+    in_namespace(|| {
+        for (flags, requests) in [(&[][..], 41), (&["--skip", "image"], 21)] {
+            let site = site_with_40_assets("Crawl-delay: 0.2");
+            let setup = Setup::new(NO_PUBLIC_HOSTS);
+            let mut command = setup.command(&[&["run"], flags, &["--"]].concat());
+            let finished =
+                Driver::python("playwright", "chromium").finish(&mut command, &[&site.url("/")]);
+            assert!(
+                finished.stdout.contains(r#"data-run="20""#),
+                "{finished:#?}"
+            );
+            assert_eq!(site.pages().len(), requests);
+            assert_spaced(&site.pages(), ms(200));
+            assert_eq!(
+                finished.stderr.contains("--skip image"),
+                flags.is_empty(),
+                "{finished:#?}"
+            );
+        }
     });
 }
