@@ -155,7 +155,7 @@ fn follow_reload(
         .inputs
         .settings_for_run()?
         .under_owner(&process.settings(), proxy_listener.address.port());
-    let (snapshot, services) = process.prepare(&settings, Some(&proxy_listener.proxy))?;
+    let (snapshot, services) = proxy_listener.prepare_reload(&settings)?;
     proxy_listener.proxy.reload(snapshot, services);
     Ok(())
 }

@@ -11,9 +11,10 @@ use tokio_util::task::TaskTracker;
 
 use super::{Error, ProcessServices};
 use crate::config::Settings;
-use crate::proxy::Proxy;
+use crate::proxy::{Proxy, Services, SettingsSnapshot};
 use crate::server::Server;
 use crate::server::ca::CertificateAuthority;
+use crate::support::clock;
 use crate::support::net::listener::Listener;
 use crate::telemetry::{RequestRecorder, RunStats};
 
@@ -24,6 +25,8 @@ pub struct ProxyListener {
     pub authority: Arc<CertificateAuthority>,
     pub proxy: Arc<Proxy>,
     process: Arc<ProcessServices>,
+    /// When its `run` began, as the time since the Unix epoch. None under `serve`.
+    run_started: Option<Duration>,
     stopping: CancellationToken,
     accepting: JoinHandle<()>,
     connections: TaskTracker,
@@ -40,7 +43,8 @@ impl ProxyListener {
         let authority = Arc::new(CertificateAuthority::open(&settings.server.ca_dir()?)?);
         let stopping = process.stopping.child_token();
         let connections = TaskTracker::new();
-        let (snapshot, services) = process.prepare(settings, None)?;
+        let run_started = stats.is_some().then(clock::since_epoch);
+        let (snapshot, services) = process.prepare(settings, None, run_started)?;
         let proxy = Proxy::new(
             snapshot,
             services,
@@ -61,9 +65,19 @@ impl ProxyListener {
             authority,
             proxy,
             process: process.clone(),
+            run_started,
             stopping,
             connections,
         })
+    }
+
+    /// Makes what [`Proxy::reload`] needs to put `settings` in force.
+    pub(super) fn prepare_reload(
+        &self,
+        settings: &Settings,
+    ) -> Result<(SettingsSnapshot, Services), Error> {
+        self.process
+            .prepare(settings, Some(&self.proxy), self.run_started)
     }
 
     /// Refuses the held requests, and gives the responses in flight `drain` to finish. Returns how

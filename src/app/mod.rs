@@ -104,7 +104,7 @@ impl App {
         let unchanged = settings.keep_fixed(&self.process.settings());
         check_for_serving(&settings)?;
         let proxy = &self.proxy_listener.proxy;
-        let (snapshot, services) = self.process.prepare(&settings, Some(proxy))?;
+        let (snapshot, services) = self.proxy_listener.prepare_reload(&settings)?;
         self.process
             .sinks
             .audit_to(settings.server.audit_log.as_deref())?;

@@ -2,13 +2,14 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::Error;
-use crate::cache::Cache;
+use crate::cache::{Cache, ListenerCache};
 use crate::config::Settings;
 use crate::proxy::{Proxy, Services, SettingsSnapshot};
 use crate::robots::RobotsCache;
@@ -60,19 +61,27 @@ impl ProcessServices {
     /// Makes what a listener needs to run under `settings`.
     ///
     /// On a reload, `running` is the listener's proxy. Its pooled connections are kept, unless the
-    /// `[upstream]` settings have changed.
+    /// `[upstream]` settings have changed, and so is what the cache knows of its clients.
+    /// `run_started` is set if the listener serves a `run`.
     pub fn prepare(
         &self,
         settings: &Settings,
         running: Option<&Proxy>,
+        run_started: Option<Duration>,
     ) -> Result<(SettingsSnapshot, Services), Error> {
-        let running = running.map(|proxy| proxy.services().upstream.clone());
-        let upstream = match running.filter(|upstream| *upstream.settings() == settings.upstream) {
+        let running = running.map(Proxy::services);
+        let pool = running.as_ref().map(|services| services.upstream.clone());
+        let upstream = match pool.filter(|upstream| *upstream.settings() == settings.upstream) {
             Some(upstream) => upstream,
             None => Upstream::new(settings.upstream.clone(), self.listeners.clone())?.into(),
         };
         let snapshot = SettingsSnapshot::new(settings)?;
-        let cache = self.cache_for(settings)?;
+        let cache = match running.and_then(|services| services.cache.clone()) {
+            Some(cache) => Some(cache),
+            None => self
+                .cache_for(settings)?
+                .map(|shared| ListenerCache::new(shared, run_started).into()),
+        };
         let services = Services::new(
             &snapshot,
             self.pacer.clone(),

@@ -10,7 +10,7 @@ use std::time::Duration;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use rusqlite::{Connection, Params, Result, Row, params};
 
-use super::key::{CacheKey, Hash};
+use super::key::{CacheKey, Hash, PageKey};
 use crate::rules::http_cache::CachedHead;
 use crate::store::Format;
 use crate::support::clock;
@@ -33,6 +33,13 @@ pub const FORMAT: Format = Format {
         CREATE TRIGGER removed AFTER DELETE ON entries BEGIN UPDATE total SET room = room - old.room; END;",
 };
 
+/// The pages whose entries are dropped when they are next looked up, unless they are reinstated
+/// first. Version 0.1.0 lacks this table and ignores it, so the format's number is the same.
+pub const SUSPENDED_TABLE: &str = "CREATE TABLE IF NOT EXISTS suspended (
+    url BLOB NOT NULL, owner BLOB NOT NULL, PRIMARY KEY (url, owner))";
+
+/// The most suspended pages. Past that, the oldest are reinstated.
+const MAX_SUSPENDED: u32 = 10_000;
 /// The most entries for one URL and owner, counting every combination of cookies and Vary headers.
 const MAX_VARIANTS: u32 = 32;
 /// The assumed block size of the file system. A file's size on disk is a multiple of it.
@@ -47,11 +54,13 @@ pub struct CacheEntry {
     pub file: String,
     /// The hash of the cookies of the request that fetched it.
     pub cookies: Hash,
-    /// The hash of that request's values for the headers that the response's Vary names.
+    /// The hash of the rest of what that request asked for. See [`super::key::variant`].
     pub variant: Hash,
     pub head: CachedHead,
     /// The body's length in bytes.
     pub length: u64,
+    /// When it was stored or last looked up, as the time since the Unix epoch.
+    pub last_used: Duration,
 }
 
 /// The queries on the index. They block, so they run on the database's thread.
@@ -71,7 +80,8 @@ pub fn body_path(bodies: &Path, file: &str) -> PathBuf {
 impl CacheIndex<'_> {
     /// All entries for the key's URL and owner, whatever their cookies and variant, newest first.
     pub fn entries(&self, key: CacheKey) -> Result<Vec<CacheEntry>> {
-        let sql = "SELECT file, cookies, variant, status, headers, received, length FROM entries
+        let sql =
+            "SELECT file, cookies, variant, status, headers, received, length, used FROM entries
                    WHERE url = ? AND owner = ? ORDER BY received DESC";
         self.connection
             .prepare_cached(sql)?
@@ -85,6 +95,29 @@ impl CacheIndex<'_> {
         self.connection
             .prepare_cached(sql)?
             .execute(params![micros(clock::since_epoch()), file])
+            .map(drop)
+    }
+
+    pub fn suspend(&self, page: PageKey) -> Result<()> {
+        self.connection
+            .prepare_cached("INSERT OR REPLACE INTO suspended VALUES (?, ?)")?
+            .execute([page.url, page.owner])?;
+        self.connection
+            .prepare_cached("DELETE FROM suspended WHERE rowid <= last_insert_rowid() - ?")?
+            .execute([MAX_SUSPENDED])
+            .map(drop)
+    }
+
+    /// Ends a page's suspension, and returns whether it had one.
+    pub fn reinstate(&self, page: PageKey) -> Result<bool> {
+        self.connection
+            .prepare_cached("DELETE FROM suspended WHERE url = ? AND owner = ?")?
+            .execute([page.url, page.owner])
+            .map(|count| count > 0)
+    }
+
+    pub fn remove_page(&self, page: PageKey) -> Result<()> {
+        self.remove_where("url = ? AND owner = ?", [page.url, page.owner])
             .map(drop)
     }
 
@@ -197,6 +230,7 @@ fn read_entry(row: &Row<'_>) -> Result<CacheEntry> {
             received: Duration::from_micros(count(5)?),
         },
         length: count(6)?,
+        last_used: Duration::from_micros(count(7)?),
     })
 }
 

@@ -2,6 +2,7 @@
 
 use http::header::{self, HeaderMap, HeaderValue};
 
+use crate::rules::http_cache::negotiation;
 use crate::rules::target::Target;
 use crate::support::http::header_list;
 use crate::support::secret::Sha256;
@@ -44,11 +45,46 @@ impl CacheKey {
             cookies: hash(values(request, header::COOKIE.as_str())),
         }
     }
+
+    pub fn page(self) -> PageKey {
+        PageKey {
+            url: self.url,
+            owner: self.owner,
+        }
+    }
+}
+
+/// Identifies all of one owner's entries for a URL, whatever their cookies and variant.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct PageKey {
+    pub url: Hash,
+    pub owner: Hash,
+}
+
+/// Hashes what may have made the site choose `response` for `request`: the headers that its Vary
+/// names, the request's preferences, and whether the request accepts its coding.
+pub fn variant(response: &HeaderMap, request: &HeaderMap) -> Hash {
+    let declared = declared_variant(response, request);
+    let accepts_coding = [negotiation::accepts_coding(request, response).into()];
+    let preferences = negotiation::preferences(request);
+    let parts = [&declared[..], &accepts_coding].into_iter();
+    hash(parts.chain(preferences.iter().map(String::as_bytes)))
+}
+
+/// Whether a response that was stored as the variant `stored` suits `request`.
+///
+/// Version 0.1.0 stored the [`declared_variant`]. What else its requests asked for is unknown, so
+/// such an entry suits any request that accepts its coding and its type.
+pub fn is_variant_for(stored: Hash, response: &HeaderMap, request: &HeaderMap) -> bool {
+    stored == variant(response, request)
+        || (stored == declared_variant(response, request)
+            && negotiation::accepts_coding(request, response)
+            && negotiation::accepts_type(request, response))
 }
 
 /// Hashes the request's values for the headers that the response's Vary names. Cookie is left out,
 /// because the key has it already.
-pub fn variant(response: &HeaderMap, request: &HeaderMap) -> Hash {
+fn declared_variant(response: &HeaderMap, request: &HeaderMap) -> Hash {
     let names = header_list::members(response, &header::VARY)
         .filter(|name| !name.eq_ignore_ascii_case("cookie"));
     hash(names.flat_map(|name| field(request, name)))
@@ -65,7 +101,7 @@ fn values<'a>(headers: &'a HeaderMap, name: &'a str) -> impl Iterator<Item = &'a
 }
 
 /// Hashes the parts with a zero byte after each, so that their boundaries affect the result.
-fn hash<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Hash {
+pub fn hash<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Hash {
     let framed: Vec<u8> = parts
         .into_iter()
         .flat_map(|part| part.iter().copied().chain([0]))

@@ -3,6 +3,7 @@
 mod flight;
 mod index;
 mod key;
+mod sessions;
 mod transfer;
 
 use std::fs::{self, DirBuilder};
@@ -11,6 +12,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::time::Duration;
 
 use http::HeaderMap;
 use tracing::error;
@@ -20,6 +22,9 @@ use self::flight::Flights;
 pub use self::index::CacheEntry;
 use self::index::CacheIndex;
 pub use self::key::CacheKey;
+use self::key::PageKey;
+pub use self::sessions::SessionRequest;
+use self::sessions::SessionTracker;
 use self::transfer::EntryWriter;
 use crate::rules::http_cache::CachedHead;
 use crate::store::{Database, DatabaseError};
@@ -51,13 +56,31 @@ pub struct Cache {
     log_throttle: LogThrottle,
 }
 
+/// The process's cache, with what it knows of the clients of one listener.
+pub struct ListenerCache {
+    pub shared: Arc<Cache>,
+    pub sessions: SessionTracker,
+    /// When the listener's `run` began, as the time since the Unix epoch. None under `serve`.
+    pub run_started: Option<Duration>,
+}
+
+impl ListenerCache {
+    pub fn new(shared: Arc<Cache>, run_started: Option<Duration>) -> Self {
+        Self {
+            sessions: SessionTracker::new(shared.clone()),
+            shared,
+            run_started,
+        }
+    }
+}
+
 /// The closest match that the cache has for a request, fresh or not.
 pub enum CacheMatch {
     /// An entry that matches in every respect.
     Entry(CacheEntry),
     /// An entry that would match, but was fetched with different cookies.
     WithOtherCookies(CacheEntry),
-    /// There are entries for the URL, but their Vary headers rule out this request.
+    /// There are entries for the URL, but they were fetched with other preferences or Vary headers.
     OtherVariant,
     Nothing,
 }
@@ -83,6 +106,7 @@ impl Cache {
                     bodies: &bodies,
                 };
                 let transaction = connection.unchecked_transaction()?;
+                connection.execute_batch(index::SUSPENDED_TABLE)?;
                 index.shrink_to(max_size)?;
                 transaction.commit().and_then(|()| index.size())
             })?;
@@ -112,9 +136,13 @@ impl Cache {
     ) -> CacheMatch {
         let request = request.clone();
         let find = move |index: CacheIndex<'_>| {
+            if index.reinstate(key.page())? {
+                index.remove_page(key.page())?;
+            }
             let mut entries = index.entries(key)?;
             let has_any = !entries.is_empty();
-            entries.retain(|entry| entry.variant == key::variant(&entry.head.headers, &request));
+            entries
+                .retain(|entry| key::is_variant_for(entry.variant, &entry.head.headers, &request));
             if let Some(entry) = entries
                 .iter()
                 .find(|entry| ignores_cookies || entry.cookies == key.cookies)
@@ -150,6 +178,7 @@ impl Cache {
             file,
             cookies: key.cookies,
             variant: key::variant(&head.headers, request),
+            last_used: head.received,
             head,
             length: 0,
         };
@@ -171,6 +200,34 @@ impl Cache {
     pub async fn invalidate(&self, key: CacheKey) {
         self.query(move |index| index.remove_where("url = ?", [key.url]))
             .await;
+    }
+
+    /// Has the entries of `pages` dropped at their next lookup, in this process or a later one.
+    async fn suspend(&self, pages: Vec<PageKey>) {
+        self.for_each(pages, |index, page| index.suspend(page))
+            .await;
+    }
+
+    /// Undoes [`Self::suspend`].
+    async fn reinstate(&self, pages: Vec<PageKey>) {
+        self.for_each(pages, |index, page| index.reinstate(page).map(drop))
+            .await;
+    }
+
+    async fn remove_pages(&self, pages: Vec<PageKey>) {
+        self.for_each(pages, |index, page| index.remove_page(page))
+            .await;
+    }
+
+    async fn for_each(
+        &self,
+        pages: Vec<PageKey>,
+        change: fn(&CacheIndex<'_>, PageKey) -> rusqlite::Result<()>,
+    ) {
+        if !pages.is_empty() {
+            self.query(move |index| pages.into_iter().try_for_each(|page| change(&index, page)))
+                .await;
+        }
     }
 
     /// Runs `work` on the database's thread. None if it failed or took too long.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::SettingsSnapshot;
-use crate::cache::Cache;
+use crate::cache::ListenerCache;
 use crate::robots::{RobotsCache, RobotsFetcher};
 use crate::rules::refusal::Refusal;
 use crate::rules::target::Origin;
@@ -17,7 +17,7 @@ pub struct Services {
     pub robots: Arc<RobotsFetcher>,
     pub upstream: Arc<Upstream>,
     /// None until the settings turn the cache on for some site.
-    pub cache: Option<Arc<Cache>>,
+    pub cache: Option<Arc<ListenerCache>>,
 }
 
 impl Services {
@@ -26,7 +26,7 @@ impl Services {
         pacer: Arc<Pacer>,
         robots_cache: Arc<RobotsCache>,
         upstream: Arc<Upstream>,
-        cache: Option<Arc<Cache>>,
+        cache: Option<Arc<ListenerCache>>,
     ) -> Self {
         let robots = Arc::new(RobotsFetcher {
             cache: robots_cache,

@@ -285,6 +285,17 @@ fn cached_pages_are_served_byte_for_byte_and_only_to_their_owner() {
 }
 
 #[test]
+fn a_cached_page_is_served_to_a_request_with_preferences_that_were_not_stored() {
+    for_each_release(|fixture| {
+        let headers = login("pricing") + "Accept: text/html, */*\r\nAccept-Encoding: gzip\r\n";
+        fixture
+            .serve("cache.keep = '1h'")
+            .get_with("http://cache.test/bytes?page=1", &headers)
+            .assert_forwarded(200, 0);
+    });
+}
+
+#[test]
 fn the_audit_log_gives_the_same_report() {
     for_each_release(|fixture| {
         let printed = fixture.setup.run(&["report", "--json", "audit.jsonl"]);

@@ -8,7 +8,7 @@ use super::{CachedRequest, with_cache_status};
 use crate::cache::{CacheEntry, CacheMatch, Flight};
 use crate::proxy::outgoing::Outgoing;
 use crate::proxy::{headers, pipeline};
-use crate::rules::http_cache::{self, CachedHead};
+use crate::rules::http_cache::{self, CachedHead, Reuse};
 use crate::rules::refusal::Refusal;
 use crate::support::clock;
 use crate::support::http::body::Body;
@@ -54,9 +54,11 @@ impl<'a> CachedRequest<'a> {
         outgoing: &mut Outgoing,
     ) -> Miss<'a> {
         let is_fresh = |entry: &CacheEntry| {
-            entry
-                .head
-                .serves(&HeaderMap::new(), clock::since_epoch(), self.rules)
+            let without_directives = Reuse {
+                request: &HeaderMap::new(),
+                ..self.reuse(entry)
+            };
+            without_directives.may_serve(clock::since_epoch(), self.rules)
         };
         let (cause, stale) = match found {
             CacheMatch::Entry(entry) if is_fresh(&entry) => ("fwd=request", Some(entry)),
@@ -74,6 +76,7 @@ impl<'a> CachedRequest<'a> {
         let validators: HeaderMap = stale
             .iter()
             .filter(|_| !http_cache::is_conditional(self.headers()))
+            .filter(|entry| self.reuse(entry).may_revalidate())
             .flat_map(|entry| entry.head.validators())
             .collect();
         let is_revalidating = !validators.is_empty();
@@ -99,18 +102,22 @@ impl<'a> CachedRequest<'a> {
     ) -> Option<Response<Body>> {
         entry.head.refresh(head_of(&not_modified));
         let mut response = self.response_from(&entry).await?;
-        response
-            .headers_mut()
-            .extend(headers::take_wait_headers(not_modified.headers_mut()));
+        // The cookies that the 304 sets are for this client, whoever fetched the entry.
+        let cookies = not_modified.headers().get_all(header::SET_COOKIE).iter();
+        let mut own: HeaderMap = cookies
+            .map(|line| (header::SET_COOKIE, line.clone()))
+            .collect();
+        own.extend(headers::take_wait_headers(not_modified.headers_mut()));
+        response.headers_mut().extend(own);
         self.context.record.add_savings(CacheSavings {
             bytes: entry.length,
             ..CacheSavings::default()
         });
         self.record_forwarded(&response);
         if entry.head.may_be_stored(self.rules) {
-            self.cache.update(entry, self.headers()).await;
+            self.cache.shared.update(entry, self.headers()).await;
         } else {
-            self.cache.remove(entry).await;
+            self.cache.shared.remove(entry).await;
         }
         Some(response)
     }
@@ -129,6 +136,7 @@ impl<'a> CachedRequest<'a> {
         let max_size = self.context.site.policy.cache.max_size;
         let writer = self
             .cache
+            .shared
             .begin(self.key, self.headers(), head, max_size, flight);
         if !writer.has_room_for(response.body().size_hint().lower()) {
             return (response, false);
@@ -162,13 +170,14 @@ impl Miss<'_> {
         } = self;
         if self.is_bypass {
             if http_cache::invalidates(&request.head.method, response.status()) {
-                request.cache.invalidate(request.key).await;
+                request.cache.shared.invalidate(request.key).await;
             }
             return Ok(with_cache_status(response, cause));
         }
         if let Some(entry) = self.stale {
             if self.is_revalidating && response.status() == StatusCode::NOT_MODIFIED {
                 if let Some(response) = request.serve_revalidated(entry, response).await {
+                    request.note_response(response.headers()).await;
                     flight.inspect(Flight::mark_answered);
                     return Ok(with_cache_status(
                         response,
@@ -181,10 +190,11 @@ impl Miss<'_> {
                 response = pipeline::ask_site(request.context, unconditional).await?;
                 request.record_forwarded(&response);
             } else if http_cache::supersedes(response.status()) {
-                request.cache.remove(entry).await;
+                request.cache.shared.remove(entry).await;
             }
         }
         flight.as_ref().inspect(|flight| flight.mark_answered());
+        request.note_response(response.headers()).await;
         let (response, is_stored) = request.tee(response, flight).await;
         let stored = if is_stored { "; stored" } else { "" };
         Ok(with_cache_status(response, &format!("{cause}{stored}")))

@@ -3,8 +3,6 @@
 
 mod miss;
 
-use std::sync::Arc;
-
 use http::header::{self, HeaderMap, HeaderName};
 use http::request::Parts;
 use http::{Response, StatusCode};
@@ -15,8 +13,8 @@ use self::miss::Miss;
 use super::context::RequestContext;
 use super::headers;
 use super::outgoing::Outgoing;
-use crate::cache::{Cache, CacheEntry, CacheKey, CacheMatch};
-use crate::rules::http_cache::{self, CacheRules};
+use crate::cache::{CacheEntry, CacheKey, CacheMatch, ListenerCache, SessionRequest};
+use crate::rules::http_cache::{self, CacheRules, Repeat, Reuse, cookies, login};
 use crate::rules::refusal::{Reason, Refusal};
 use crate::support::clock;
 use crate::support::http::body::{self, Body};
@@ -35,7 +33,7 @@ pub enum Lookup<'a> {
 /// A request for a cached site.
 struct CachedRequest<'a> {
     context: &'a RequestContext,
-    cache: &'a Arc<Cache>,
+    cache: &'a ListenerCache,
     /// The request's head as it will be sent, but without the validators that we may add.
     head: Parts,
     key: CacheKey,
@@ -89,9 +87,12 @@ impl<'a> CachedRequest<'a> {
         if let Some(cause) =
             http_cache::bypass(&self.head.method, self.headers(), outgoing.has_body())
         {
+            if !self.head.method.is_safe() {
+                self.cache.sessions.note_write(self.for_sessions()).await;
+            }
             return Ok(Lookup::Miss(self.bypass(cause).into()));
         }
-        let flights = &self.cache.flights;
+        let flights = &self.cache.shared.flights;
         let ignores_cookies = self.context.site.policy.cache.ignore_cookies;
         let flight_key = if ignores_cookies {
             CacheKey {
@@ -109,15 +110,19 @@ impl<'a> CachedRequest<'a> {
             let subscription = flights.follow(flight_key);
             let mut found = self
                 .cache
+                .shared
                 .find(self.key, self.headers(), ignores_cookies)
                 .await;
             if let CacheMatch::Entry(entry) = &found {
-                // A response that arrived while we waited for it may be used even if it isn't
-                // fresh.
                 let is_collapsed = has_followed && entry.head.received >= arrived;
-                if self.is_served_by(entry)
-                    || (is_collapsed && entry.head.may_be_shared_with(self.headers()))
-                {
+                let is_usable = if has_followed {
+                    let now = clock::since_epoch();
+                    self.reuse(entry)
+                        .may_serve_follower(is_collapsed, now, self.rules)
+                } else {
+                    self.is_served_by(entry)
+                };
+                if is_usable {
                     match self.hit(entry, is_collapsed).await? {
                         Some(response) => return Ok(Lookup::Hit(response)),
                         None => found = CacheMatch::Nothing,
@@ -169,6 +174,7 @@ impl<'a> CachedRequest<'a> {
         let Some(mut response) = self.response_from(entry).await else {
             return Ok(None);
         };
+        self.note_response(response.headers()).await;
         let age = entry.head.age(clock::since_epoch()).as_secs();
         response.headers_mut().insert(header::AGE, age.into());
         headers::add_wait_headers(response.headers_mut(), record.waited(), 0);
@@ -192,11 +198,14 @@ impl<'a> CachedRequest<'a> {
         let (status, body) = if entry.head.matches_validators(self.headers()) {
             (StatusCode::NOT_MODIFIED, body::full(""))
         } else {
-            (entry.head.status, self.cache.body(entry).await?)
+            (entry.head.status, self.cache.shared.body(entry).await?)
         };
         let mut response = Response::new(body);
         *response.status_mut() = status;
         *response.headers_mut() = entry.head.headers.clone();
+        if entry.cookies != self.key.cookies {
+            cookies::remove_overwriting(response.headers_mut(), self.headers());
+        }
         if !matches!(status, StatusCode::NOT_MODIFIED | StatusCode::NO_CONTENT) {
             response
                 .headers_mut()
@@ -207,9 +216,36 @@ impl<'a> CachedRequest<'a> {
 
     /// Whether `entry` may answer this request without revalidation.
     fn is_served_by(&self, entry: &CacheEntry) -> bool {
-        entry
-            .head
-            .serves(self.headers(), clock::since_epoch(), self.rules)
+        self.reuse(entry)
+            .may_serve(clock::since_epoch(), self.rules)
+    }
+
+    fn reuse<'b>(&'b self, entry: &'b CacheEntry) -> Reuse<'b> {
+        Reuse {
+            stored: &entry.head,
+            request: self.headers(),
+            repeat: Repeat::of(
+                entry.last_used,
+                self.cache.run_started,
+                clock::since_epoch(),
+            ),
+            is_login_page: login::is_login_page(&self.context.target.path),
+        }
+    }
+
+    /// Tells the session tracker what the client is about to get.
+    async fn note_response(&self, response: &HeaderMap) {
+        let sessions = &self.cache.sessions;
+        sessions.note_response(self.for_sessions(), response).await;
+    }
+
+    fn for_sessions(&self) -> SessionRequest<'_> {
+        SessionRequest {
+            client: self.context.client.authenticated_name(),
+            target: &self.context.target,
+            page: self.key.page(),
+            headers: self.headers(),
+        }
     }
 
     fn headers(&self) -> &HeaderMap {

@@ -1,11 +1,17 @@
 //! Which responses may be stored, and which requests they may answer. Section numbers are those of
 //! RFC 9111.
 
+pub mod cookies;
+pub mod login;
+pub mod negotiation;
+mod reuse;
+
 use std::time::{Duration, SystemTime};
 
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::{Method, StatusCode};
 
+pub use self::reuse::{Repeat, Reuse};
 use super::challenge::is_challenge;
 use crate::support::duration;
 use crate::support::http::date;
@@ -92,13 +98,11 @@ fn date(headers: &HeaderMap, name: &HeaderName) -> Option<SystemTime> {
 impl CachedHead {
     /// Whether to store the response: section 3 must allow it, and it must be possible to reuse it.
     pub fn may_be_stored(&self, rules: CacheRules) -> bool {
-        let says = |name| directive(&self.headers, name).is_some();
-        let is_personal = says("private") || self.headers.contains_key(header::SET_COOKIE);
         let is_event_stream = members(&self.headers, &header::CONTENT_TYPE)
             .any(|kind| kind.to_ascii_lowercase().starts_with("text/event-stream"));
-        if says("no-store")
+        if directive(&self.headers, "no-store").is_some()
             || is_event_stream
-            || (rules.is_shared && is_personal)
+            || (rules.is_shared && self.is_personal())
             || is_challenge(&self.headers)
         {
             return false;
@@ -113,7 +117,8 @@ impl CachedHead {
         !self.kept_for(rules).is_zero() || (is_reusable && !self.has_vary_star())
     }
 
-    /// Whether this response may answer `request` at `now` without revalidation.
+    /// Whether this response may answer `request` at `now` without revalidation, by its age alone.
+    /// [`Reuse`] adds what depends on the rest of the run.
     pub fn serves(&self, request: &HeaderMap, now: Duration, rules: CacheRules) -> bool {
         if now.saturating_sub(self.received) < self.kept_for(rules) {
             return true;
@@ -133,9 +138,8 @@ impl CachedHead {
         self.may_be_shared_with(request) && is_young_enough && is_fresh_enough
     }
 
-    /// Whether this response may answer `request`, freshness aside. That is all that is asked for a
-    /// request that was waiting while the response was fetched (a collapsed request).
-    pub fn may_be_shared_with(&self, request: &HeaderMap) -> bool {
+    /// Whether this response may answer `request`, freshness aside.
+    fn may_be_shared_with(&self, request: &HeaderMap) -> bool {
         !says_no_cache(request) && !says_no_cache(&self.headers) && !self.has_vary_star()
     }
 
@@ -216,6 +220,15 @@ impl CachedHead {
         }
     }
 
+    fn is_private(&self) -> bool {
+        directive(&self.headers, "private").is_some()
+    }
+
+    /// Whether the response may be meant for only the user who asked for it.
+    fn is_personal(&self) -> bool {
+        self.is_private() || self.headers.contains_key(header::SET_COOKIE)
+    }
+
     /// Whether the response has `Vary: *`, which matches no later request.
     fn has_vary_star(&self) -> bool {
         has_token(&self.headers, &header::VARY, "*")
@@ -235,12 +248,12 @@ mod tests {
         is_shared: true,
         ..PLAIN
     };
-    const KEEPING: CacheRules = CacheRules {
+    pub const KEEPING: CacheRules = CacheRules {
         keep: Duration::from_secs(100),
         ..PLAIN
     };
 
-    fn stored(status: u16, lines: &str) -> CachedHead {
+    pub fn stored(status: u16, lines: &str) -> CachedHead {
         CachedHead {
             status: status.try_into().unwrap(),
             headers: headers(lines),

@@ -1,5 +1,7 @@
 //! The cache: which requests it answers, and which still go to the site.
 
+mod sessions;
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
