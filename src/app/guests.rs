@@ -11,12 +11,12 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use super::channel::{JsonChannel, MAX_MESSAGE};
 use super::folder::OwnerInfo;
 use super::listener::ProxyListener;
 use super::{Error, ProcessServices, RUN_DRAIN_TIMEOUT, UPDATE_INTERVAL, loopback};
@@ -27,7 +27,6 @@ use crate::telemetry::{RunStats, RunUpdate};
 /// The version of the protocol. The owner refuses a guest that has another.
 const PROTOCOL: u32 = 1;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_MESSAGE: u64 = 16 * 1024 * 1024;
 
 /// A guest's request for a listener.
 #[derive(Serialize, Deserialize)]
@@ -44,36 +43,6 @@ struct Hello {
 pub struct Welcome {
     pub proxy_address: SocketAddr,
     pub admin_address: SocketAddr,
-}
-
-/// A TCP connection that carries one JSON message a line.
-struct JsonChannel {
-    stream: BufReader<TcpStream>,
-    /// The part of a line that has been read. It is kept here to make `receive` cancel-safe.
-    partial: Vec<u8>,
-}
-
-impl JsonChannel {
-    fn new(tcp: TcpStream) -> Self {
-        Self {
-            stream: BufReader::new(tcp),
-            partial: Vec::new(),
-        }
-    }
-
-    async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
-        let mut line = serde_json::to_vec(message)?;
-        line.push(b'\n');
-        self.stream.write_all(&line).await
-    }
-
-    async fn receive<T: DeserializeOwned>(&mut self, limit: u64) -> io::Result<T> {
-        (&mut self.stream)
-            .take(limit)
-            .read_until(b'\n', &mut self.partial)
-            .await?;
-        Ok(serde_json::from_slice(&std::mem::take(&mut self.partial))?)
-    }
 }
 
 /// The owner's end: serves one guest until it leaves or the process stops.
@@ -106,17 +75,20 @@ pub(super) async fn serve_guest(
 
     let drain = loop {
         tokio::select! {
-                    _ = channel.stream.read_u8() => break RUN_DRAIN_TIMEOUT,
-                    () = process.stopping.cancelled() => break process.settings().server.drain,
-        _ = reloads.changed() => {
-        // The guest's settings were valid when it joined. If they fail this time, its listener
-        // keeps the ones that it has.
-        follow_reload(&process, &hello, &proxy_listener).ok();
+            _ = channel.stream.read_u8() => {
+                stats.settle().await;
+                break RUN_DRAIN_TIMEOUT;
+            }
+            () = process.stopping.cancelled() => break process.settings().server.drain,
+            _ = reloads.changed() => {
+                // The guest's settings were valid when it joined. If they fail this time, its
+                // listener keeps the ones that it has.
+                follow_reload(&process, &hello, &proxy_listener).ok();
+            }
+            () = tokio::time::sleep(UPDATE_INTERVAL) => {
+                channel.send(&stats.take_update()).await?;
+            }
         }
-                    () = tokio::time::sleep(UPDATE_INTERVAL) => {
-                        channel.send(&stats.take_update()).await?;
-                    }
-                }
     };
     proxy_listener.close(drain).await;
     channel.send(&stats.take_update()).await
@@ -194,19 +166,11 @@ impl Guest {
 
     /// Waits for the next update. Returns `None` once the owner has gone. Cancel-safe.
     pub async fn next_update(&mut self) -> Option<RunUpdate> {
-        self.channel.receive(MAX_MESSAGE).await.ok()
+        self.channel.next_update().await
     }
 
     /// Has the owner close our listener, and returns the counts that had not yet been reported.
     pub async fn leave(&mut self) -> RunUpdate {
-        let mut rest = RunUpdate::default();
-        let last_updates = async {
-            self.channel.stream.shutdown().await.ok();
-            while let Some(update) = self.next_update().await {
-                rest.add(update);
-            }
-        };
-        timeout(HANDSHAKE_TIMEOUT, last_updates).await.ok();
-        rest
+        self.channel.last_updates().await.unwrap_or_default()
     }
 }

@@ -1,7 +1,9 @@
 //! Wires the parts into a running proxy, and stops it again.
 
+mod channel;
 mod error;
 mod folder;
+mod gateway_updates;
 mod guests;
 mod listener;
 mod run_role;
@@ -18,6 +20,7 @@ use tracing::{debug, warn};
 
 pub use self::error::{Error, USAGE};
 use self::folder::{FolderLock, OwnerInfo};
+pub use self::gateway_updates::GatewayUpdates;
 use self::listener::ProxyListener;
 pub use self::run_role::RunRole;
 use self::services::ProcessServices;

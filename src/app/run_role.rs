@@ -82,6 +82,7 @@ impl RunRole {
     pub async fn close(&mut self) -> RunUpdate {
         match self {
             Self::Owner(app, stats) => {
+                stats.settle().await;
                 app.proxy_listener.close(RUN_DRAIN_TIMEOUT).await;
                 stats.take_update()
             }

@@ -1,16 +1,17 @@
 //! Answers a CONNECT.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use http::request::Parts;
 use http::{Method, Response, StatusCode};
-use tracing::Instrument;
+use tracing::{Instrument, warn};
 
 use super::pipeline::{authenticate, refuse};
 use super::{AuthorizedTarget, Credentials, Proxy, destination};
-use crate::rules::target::Target;
+use crate::rules::target::{Host, Target};
 use crate::support::http::body::Body;
-use crate::telemetry::RequestOutcome;
+use crate::telemetry::{RequestOutcome, Subscription};
 use crate::upstream::Stream;
 
 /// What a CONNECT leads to.
@@ -23,6 +24,13 @@ pub enum Tunnel {
 }
 
 impl Proxy {
+    /// The host of the CONNECT with which `run --proxy` asks for its counts.
+    ///
+    /// Version 0.1.0 takes it for a site, but never looks it up: it does so only for a request inside
+    /// a tunnel, and a run sends none, or for a passthrough host, and no wildcard may cover a name
+    /// right under a top-level domain.
+    pub const RUN_UPDATES_HOST: &str = "courtesy-run-updates.invalid";
+
     /// Opens a tunnel, or returns the response that refuses it.
     ///
     /// A known client gets an intercepted tunnel at once, and the site is not contacted. Any
@@ -70,5 +78,39 @@ impl Proxy {
             .instrument(record.span.clone())
             .await
             .map_err(|refusal| refuse(&record, refusal))
+    }
+
+    /// The name of the client that `credentials` are valid for at the moment.
+    pub fn client_name(&self, credentials: Option<&Credentials>) -> Option<Arc<str>> {
+        let settings = self.settings();
+        let client = settings.clients.authenticate(credentials).ok()?;
+        Some(client.name.clone())
+    }
+
+    /// Starts counting the requests that come with these credentials from `source`. None if the
+    /// credentials are not valid, or too many runs have subscribed.
+    pub fn subscribe(
+        &self,
+        credentials: Option<&Credentials>,
+        source: IpAddr,
+    ) -> Option<Subscription> {
+        let client = self.client_name(credentials)?;
+        let subscription = self.recorder.subscribers.subscribe(client, source);
+        if subscription.is_none() && self.log_throttle.allow((source, "subscribe")) {
+            warn!("a run at {source} gets no summary, because too many runs are getting one");
+        }
+        subscription
+    }
+
+    /// Records that the client of a tunnel left after it was shown our certificate for `host`.
+    pub fn record_dropped_handshake(
+        &self,
+        credentials: Option<&Credentials>,
+        source: IpAddr,
+        host: &Host,
+    ) {
+        let client = self.client_name(credentials);
+        self.recorder
+            .record_dropped_handshake(client.as_deref(), source, host);
     }
 }

@@ -5,6 +5,7 @@ mod client_io;
 mod distrust;
 mod heartbeat;
 mod response_body;
+mod run_updates;
 mod session;
 mod socket;
 pub mod splice;
@@ -64,7 +65,13 @@ impl Server {
         if let SessionEnd::Tunnel(socket, authorized) =
             session::serve(&self, Socket::new(tcp), client, None).await
         {
-            tunnel::serve(&self, socket, authorized, client).await;
+            if authorized.origin.host.as_str() == Proxy::RUN_UPDATES_HOST {
+                let updates = run_updates::serve(&self, socket, authorized.credentials, client);
+                // An error means that the run has gone.
+                Box::pin(updates).await.ok();
+            } else {
+                tunnel::serve(&self, socket, authorized, client).await;
+            }
         }
     }
 }

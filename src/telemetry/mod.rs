@@ -5,27 +5,33 @@
 
 pub mod audit;
 pub mod log;
+mod losses;
 pub mod metrics;
 mod recent;
 mod record;
 mod recorder;
 mod run_stats;
 mod sinks;
+mod subscribers;
 mod usage;
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use http::Method;
 use tracing::debug;
 
+pub use self::losses::{GAVE_UP_IN_PAUSE, GAVE_UP_IN_QUEUE, Losses, Sample};
 pub use self::recent::RecentActivity;
 use self::record::RequestRecord;
 pub use self::record::{ANONYMOUS, CacheSavings, RequestOutcome};
 pub use self::recorder::OpenRecord;
 pub use self::run_stats::{HostCounts, RunStats, RunUpdate};
 pub use self::sinks::RecordSinks;
+use self::subscribers::Subscribers;
+pub use self::subscribers::Subscription;
 pub use self::usage::{MeteredHost, Usage};
-use crate::rules::target::Target;
+use crate::rules::target::{Host, Target};
 use crate::support::log_throttle::LogThrottle;
 use crate::support::text::printable;
 
@@ -34,6 +40,7 @@ pub struct RequestRecorder {
     sinks: Arc<RecordSinks>,
     /// Set for the listener of a `run`, which shows a status line and a summary.
     stats: Option<Arc<RunStats>>,
+    pub subscribers: Subscribers,
     log_throttle: LogThrottle,
 }
 
@@ -42,6 +49,7 @@ impl RequestRecorder {
         Self {
             sinks,
             stats,
+            subscribers: Subscribers::default(),
             log_throttle: LogThrottle::default(),
         }
     }
@@ -50,11 +58,17 @@ impl RequestRecorder {
         Arc::new(OpenRecord::new(self.clone(), method))
     }
 
+    /// Tells the runs that it concerns that a client left after it was shown our certificate for
+    /// `host`. `client` is its name, if that is known.
+    pub fn record_dropped_handshake(&self, client: Option<&str>, source: IpAddr, host: &Host) {
+        let following = client.map(|client| self.subscribers.following(client, source));
+        for stats in self.stats.iter().chain(following.iter().flatten()) {
+            stats.record_dropped_handshake(host);
+        }
+    }
+
     fn record(&self, record: &RequestRecord) {
         self.sinks.record(record);
-        if let Some(stats) = &self.stats {
-            stats.record(record);
-        }
         if let (Some(method), Some(Target { origin, path })) = (&record.method, &record.target) {
             let ending = record
                 .refusal()

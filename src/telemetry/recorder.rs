@@ -11,6 +11,7 @@ use tracing::{Span, debug, debug_span, info};
 
 use super::metrics::METRICS;
 use super::record::{AttemptRecord, CacheSavings, RequestOutcome, RequestRecord};
+use super::run_stats::OpenRequest;
 use super::{MeteredHost, RequestRecorder};
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::target::{Host, Target};
@@ -25,6 +26,8 @@ static NEXT_ID: AtomicU64 = AtomicU64::new(1);
 pub struct OpenRecord {
     recorder: Arc<RequestRecorder>,
     fields: Mutex<RequestRecord>,
+    /// The runs whose counts include this request: its listener's, and its client's subscribers.
+    runs: Mutex<Vec<OpenRequest>>,
     /// Puts the request's id on each of its log lines. It is enabled only at the debug level.
     pub span: Span,
 }
@@ -36,7 +39,9 @@ impl OpenRecord {
             method,
             ..RequestRecord::default()
         };
+        let runs = recorder.stats.iter().cloned().map(OpenRequest::new);
         Self {
+            runs: Mutex::new(runs.collect()),
             recorder,
             fields: record.into(),
             span: debug_span!(
@@ -61,23 +66,31 @@ impl OpenRecord {
         self.fields.lock().source = Some(source);
     }
 
+    /// Call it after [`Self::set_source`], since subscribers are found by both.
     pub fn set_client(&self, name: Arc<str>) {
         debug!("sent by the client {}", printable(&name));
+        let source = self.fields.lock().source;
+        if let Some(source) = source {
+            let following = self.recorder.subscribers.following(&name, source);
+            self.runs
+                .lock()
+                .extend(following.into_iter().map(OpenRequest::new));
+        }
         self.fields.lock().client = Some(name);
     }
 
     /// Names the host whose usage counts this request is added to.
     pub fn set_host(&self, name: &Host, host: Arc<dyn MeteredHost>) {
-        if let Some(stats) = &self.recorder.stats {
-            stats.watch(name, &host);
+        for run in &*self.runs.lock() {
+            run.stats.watch(name, &host);
         }
         self.fields.lock().host = Some(host);
     }
 
     /// Counts the request as held until the guard drops.
     pub fn hold(&self) -> HeldGuard<'_> {
-        if let Some(stats) = &self.recorder.stats {
-            stats.change_held(1);
+        for run in &*self.runs.lock() {
+            run.stats.change_held(1);
         }
         METRICS.waiting.inc();
         HeldGuard {
@@ -166,8 +179,11 @@ impl OpenRecord {
 
 impl Drop for OpenRecord {
     fn drop(&mut self) {
-        self.span
-            .in_scope(|| self.recorder.record(self.fields.get_mut()));
+        let record = self.fields.get_mut();
+        self.span.in_scope(|| self.recorder.record(record));
+        for run in self.runs.get_mut() {
+            run.stats.record(record);
+        }
     }
 }
 
@@ -181,8 +197,8 @@ impl Drop for HeldGuard<'_> {
     fn drop(&mut self) {
         self.record.fields.lock().waited += clock::now() - self.since;
         METRICS.waiting.dec();
-        if let Some(stats) = &self.record.recorder.stats {
-            stats.change_held(-1);
+        for run in &*self.record.runs.lock() {
+            run.stats.change_held(-1);
         }
     }
 }

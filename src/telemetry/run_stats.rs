@@ -6,7 +6,11 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
+use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use super::losses::{LossTracker, Losses};
 use super::{CacheSavings, MeteredHost, RequestOutcome, RequestRecord};
 use crate::rules::target::Host;
 use crate::support::clock;
@@ -18,8 +22,11 @@ const MAX_KINDS: usize = 50;
 const OTHER: &str = "other";
 /// How long after its last request began a host is still checked for a pause.
 const WATCH_PERIOD: Duration = Duration::from_mins(5);
+/// How long the requests of a scraper that has exited get to end by themselves.
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// What has happened in a `run` since the last update. A guest receives these from its owner.
+/// What has happened in a `run` since the last update. A guest receives these from its owner, and
+/// `run --proxy` from its gateway. Either may be of another version, so a field may only be added.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RunUpdate {
@@ -28,6 +35,8 @@ pub struct RunUpdate {
     pub held: usize,
     /// The hosts that are paused or have an open breaker, with the time that is left.
     pub paused: BTreeMap<String, Duration>,
+    /// All that the run has lost so far. It is in the first update, and then only if it has changed.
+    pub losses: Option<Losses>,
 }
 
 /// What became of one host's requests during a `run`.
@@ -69,13 +78,14 @@ impl HostCounts {
 }
 
 impl RunUpdate {
-    /// Merges in a later update: its counts are added, and its `held` and `paused` replace ours.
+    /// Merges in a later update: its counts are added, and its other fields replace ours.
     pub fn add(&mut self, later: Self) {
         for (host, counts) in &later.hosts {
             bounded(&mut self.hosts, host, MAX_HOSTS).add(counts);
         }
         self.held = later.held;
         self.paused = later.paused;
+        self.losses = later.losses.or(self.losses.take());
     }
 }
 
@@ -88,12 +98,31 @@ fn bounded<'a, T: Default>(map: &'a mut BTreeMap<String, T>, key: &str, limit: u
 
 /// Collects the counts of one `run` between its updates.
 #[derive(Default)]
-pub struct RunStats(Mutex<Counters>);
+pub struct RunStats {
+    counters: Mutex<Counters>,
+    open_requests: TaskTracker,
+}
+
+/// A request that a run will count when it ends. [`RunStats::settle`] waits for these to be dropped.
+pub(super) struct OpenRequest {
+    _token: TaskTrackerToken,
+    pub stats: Arc<RunStats>,
+}
+
+impl OpenRequest {
+    pub fn new(stats: Arc<RunStats>) -> Self {
+        Self {
+            _token: stats.open_requests.token(),
+            stats,
+        }
+    }
+}
 
 #[derive(Default)]
 struct Counters {
     hosts: BTreeMap<String, HostCounts>,
     held: usize,
+    losses: LossTracker,
     /// The hosts to check for pauses, each with the time of its last request.
     watched: HashMap<Host, (Weak<dyn MeteredHost>, Moment)>,
 }
@@ -101,7 +130,7 @@ struct Counters {
 impl RunStats {
     /// Returns the counts since the last call, and resets them.
     pub fn take_update(&self) -> RunUpdate {
-        let mut counters = self.0.lock();
+        let mut counters = self.counters.lock();
         let now = clock::now();
         let mut paused = BTreeMap::new();
         counters.watched.retain(|name, (host, since)| {
@@ -114,19 +143,33 @@ impl RunStats {
             hosts: std::mem::take(&mut counters.hosts),
             held: counters.held,
             paused,
+            losses: counters.losses.report(),
         }
+    }
+
+    /// Waits briefly for the open requests to end. When a scraper exits, the proxy needs a moment to
+    /// notice that its held requests are abandoned.
+    pub async fn settle(&self) {
+        self.open_requests.close();
+        timeout(SETTLE_TIMEOUT, self.open_requests.wait())
+            .await
+            .ok();
+    }
+
+    pub(super) fn record_dropped_handshake(&self, host: &Host) {
+        self.counters.lock().losses.record_dropped_handshake(host);
     }
 
     /// Has the coming updates say whether `host` is paused.
     pub(super) fn watch(&self, name: &Host, host: &Arc<dyn MeteredHost>) {
-        let watched = &mut self.0.lock().watched;
+        let watched = &mut self.counters.lock().watched;
         if watched.len() < MAX_HOSTS {
             watched.insert(name.clone(), (Arc::downgrade(host), clock::now()));
         }
     }
 
     pub(super) fn change_held(&self, change: isize) {
-        let held = &mut self.0.lock().held;
+        let held = &mut self.counters.lock().held;
         *held = held.saturating_add_signed(change);
     }
 
@@ -153,6 +196,8 @@ impl RunStats {
             .target
             .as_ref()
             .map_or(OTHER, |target| target.origin.host.as_str());
-        bounded(&mut self.0.lock().hosts, host, MAX_HOSTS).add(&counts);
+        let mut counters = self.counters.lock();
+        bounded(&mut counters.hosts, host, MAX_HOSTS).add(&counts);
+        counters.losses.record(record, clock::now());
     }
 }

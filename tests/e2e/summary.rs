@@ -1,1 +1,319 @@
 //! The summary that ends a `run`.
+
+use std::fs::File;
+use std::io::BufRead;
+use std::process::Stdio;
+use std::sync::mpsc;
+
+use serde_json::Value;
+
+use crate::support::*;
+
+/// Where a run's proxy is.
+#[derive(Debug, Clone, Copy)]
+enum Role {
+    Owner,
+    Guest,
+    GatewayClient,
+}
+
+const ROLES: [Role; 3] = [Role::Owner, Role::Guest, Role::GatewayClient];
+
+/// The command line of a scraper that is `script`, with a quiet `get` and the site's URL in `$1`.
+/// Its loops call `nap`, which ends it once the test's folder is gone.
+fn shell(script: &str, site: &Site) -> Vec<String> {
+    let curl = program("curl", &["--version"]);
+    let script = format!(
+        r#"get() {{ "$0" -s "$@"; }}; nap() {{ [ -e run.log ] || exit; sleep 0.05; }}
+        {script}"#
+    );
+    vec!["sh".into(), "-c".into(), script, curl, site.url("")]
+}
+
+/// Runs `scraper` in the folder of `setup`, and returns what `run` printed, which is in `run.log`.
+fn run_logged(setup: &Setup, flags: &[&str], scraper: &[String]) -> String {
+    let mut command = setup.command(&[&["run"], flags, &["--"]].concat());
+    let log = File::create(setup.path("run.log")).unwrap();
+    let code = Process::spawn(command.args(scraper).stdout(Stdio::null()).stderr(log)).exit_code();
+    assert!(code.is_some(), "{}", setup.read("run.log"));
+    setup.read("run.log")
+}
+
+/// Runs `scraper` through the gateway at `authority`, whose CA is that of `setup`.
+fn through(setup: &Setup, authority: &str, scraper: &[String]) -> String {
+    let url = format!("http://{authority}");
+    run_logged(
+        setup,
+        &["--proxy", &url, "--ca", "state/certs/ca.pem"],
+        scraper,
+    )
+}
+
+fn crawl(role: Role, scraper: &[String]) -> String {
+    let setup = Setup::new("");
+    match role {
+        Role::Owner => run_logged(&setup, &[], scraper),
+        Role::Guest => run_logged(&setup.serve().setup, &[], scraper),
+        Role::GatewayClient => {
+            let gateway = setup.serve();
+            through(&gateway.setup, &gateway.address.to_string(), scraper)
+        }
+    }
+}
+
+/// Asserts that `output` has these lines in a row, each after the prefix that all of ours have.
+#[track_caller]
+fn assert_says(output: &str, lines: &[&str]) {
+    let expected = lines.join("\ncourtesy: ");
+    assert!(output.contains(&expected), "{expected}\n-- in --\n{output}");
+}
+
+#[test]
+#[ignore = "needs curl"]
+fn refused_urls_are_named_with_their_cause_and_mend_but_without_their_secrets() {
+    each(&ROLES, |&role| {
+        let site = Site::with_rules("Disallow: /private", |_| Reply::ok());
+        let script = r#"get "$1/open" "$1/private?key=hush" "$1/private/[1-6]" "$1/private/1""#;
+        let output = crawl(role, &shell(script, &site));
+        let url = |path| format!("    {}", site.url(path));
+        assert_says(&output, &["9 requests in all: 1 sent, 8 refused"]);
+        assert_says(
+            &output,
+            &[
+                "lost 7 URLs: the site's robots.txt forbids that (robots_disallowed)",
+                &url("/private?key=REDACTED"),
+                &url("/private/2"),
+                &url("/private/3"),
+                &url("/private/4"),
+                &url("/private/5"),
+                "    and 2 more",
+                "  No flag overrides it.",
+            ],
+        );
+        assert!(!output.contains("hush"), "{output}");
+    });
+}
+
+#[test]
+#[ignore = "needs curl"]
+fn a_url_whose_client_gave_up_is_named_with_what_it_was_held_for() {
+    let cases = [
+        (
+            "",
+            "the host was paused",
+            "Raise the scraper's own timeout;",
+        ),
+        (
+            "Crawl-delay: 1000",
+            "it waited for its turn",
+            "Raise the scraper's own timeout, or lower --delay",
+        ),
+    ];
+    each(&ROLES, |&role| {
+        for (rules, cause, mend) in cases {
+            let site = Site::with_rules(rules, move |_| match rules {
+                "" => Reply::status(429).header("Retry-After", "1000"),
+                _ => Reply::ok(),
+            });
+            // The scraper finds the admin listener in a log, to see when its request is held.
+            let script = r#"get "$1/robots.txt"; get -H 'Courtesy-Max-Wait: 0' "$1/first/[1-2]"
+                "$0" -s "$1/late" &
+                admin=$(cat *log | sed -n 's/.*admin.* http/http/p' | head -1)
+                until get --noproxy '*' "$admin/metrics" | grep -q '^courtesy_waiting_requests 1'
+                do nap; done; sleep 1.1; kill $!"#;
+            let output = crawl(role, &shell(script, &site));
+            assert_says(&output, &[&format!("the scraper gave up while {cause}")]);
+            assert_says(&output, &[&site.url("/late"), &format!("  {mend}")]);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs curl"]
+fn a_url_that_a_retry_got_is_not_lost() {
+    each(&ROLES, |&role| {
+        let site = Site::with_rules("", |hit| match (hit.path(), hit.repeat) {
+            ("/retried" | "/dropped", 0) => Reply::hang_up(),
+            _ => Reply::ok(),
+        });
+        // The sleep is longer than the time between updates, so the loss is reported before it is
+        // made good.
+        let script = r#"get "$1/"; get -d a "$1/retried" "$1/dropped"; sleep 1.2
+            get -d a "$1/retried""#;
+        let output = crawl(role, &shell(script, &site));
+        assert_says(&output, &["2 upstream_protocol"]);
+        assert_says(
+            &output,
+            &[
+                "lost 1 URL: the site hung up, or sent no valid HTTP (upstream_protocol)",
+                &format!("    POST {}", site.url("/dropped")),
+                "  No setting mends that",
+            ],
+        );
+        assert_eq!(output.matches("lost ").count(), 1, "{output}");
+    });
+}
+
+#[test]
+#[ignore = "needs curl"]
+fn a_url_is_shown_as_text() {
+    let site = Site::with_rules("Disallow: /", |_| Reply::ok());
+    let script = "get --request-target '/\u{202e}\u{9b}2J' \"$1\"";
+    let output = crawl(Role::Owner, &shell(script, &site));
+    assert_says(&output, &[&site.url(r"/\u{202e}\u{9b}2J")]);
+    assert!(output.is_ascii(), "{output}");
+}
+
+#[test]
+#[ignore = "needs curl"]
+fn a_client_that_rejects_our_certificate_is_reported() {
+    each(&ROLES, |&role| {
+        let script = r#"get --cacert sites.pem "$1/""#;
+        let output = crawl(role, &shell(script, &Site::plain()));
+        assert_says(
+            &output,
+            &["a client rejected our certificate for shop.test"],
+        );
+        assert!(!output.contains("--capture"), "{output}");
+    });
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn a_connection_that_a_working_client_leaves_unused_is_no_rejection() {
+    let site = Site::plain();
+    let script = repository_file("tests/clients/preconnect.py");
+    let output = crawl(Role::Owner, &[python("ssl"), script, site.url("/")]);
+    assert_says(&output, &["1 requests in all: 1 sent"]);
+    assert!(!output.contains("rejected"), "{output}");
+}
+
+#[test]
+fn when_nothing_came_through_capture_is_suggested_on_linux() {
+    each(&ROLES, |&role| {
+        let output = crawl(role, &["true".into()]);
+        assert_says(&output, &["sent nothing through the proxy"]);
+        assert_eq!(output.contains("--capture"), cfg!(target_os = "linux"));
+    });
+}
+
+#[test]
+#[ignore = "needs curl"]
+fn a_guest_keeps_the_losses_from_before_its_owner_went() {
+    let site = Site::with_rules("Disallow: /", |_| Reply::ok());
+    let owner = Courtesy::start("");
+    // The owner sends a last update as it stops. The second request is repeated until the guest has
+    // taken over the port.
+    let script = format!(
+        r#"get "$1/before"; kill {}; while [ -e state/owner.json ] && [ "$(cat state/owner.json)" = '{}' ]
+        do nap; done; until get "$1/after"; do nap; done"#,
+        owner.process.id(),
+        owner.setup.read("state/owner.json")
+    );
+    let output = run_logged(&owner.setup, &[], &shell(&script, &site));
+    let [before, after] = ["/before", "/after"].map(|path| format!("    {}", site.url(path)));
+    assert_says(&output, &["(robots_disallowed)", &before, &after]);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+#[ignore = "needs curl"]
+fn a_gateway_tells_a_run_nothing_of_another_client_or_another_address() {
+    let named = client_entry("a", "allow_hosts = ['shop.test']") + &client_entry("b", "");
+    each(&[("", ""), (&*named, "a:a-token@")], |(clients, user)| {
+        let site = Site::with_rules("Disallow: /", |_| Reply::ok());
+        let gateway = Courtesy::start(clients);
+        gateway.get_with(&site.url("/theirs/earlier"), &login("a"));
+        let mut script = r#"get "$1/own"; get --interface 127.0.0.2 "$1/theirs/afar""#.to_owned();
+        if !clients.is_empty() {
+            script = format!(
+                r#"{script}; get -x b:b-token@{} "$1/theirs/b""#,
+                gateway.address
+            );
+        }
+        let authority = format!("{user}{}", gateway.address);
+        let output = through(&gateway.setup, &authority, &shell(&script, &site));
+        assert_says(&output, &["1 requests in all"]);
+        assert_says(&output, &[&site.url("/own")]);
+        assert!(
+            !output.contains("theirs") && !output.contains("a-token"),
+            "{output}"
+        );
+
+        let refusals = gateway.metric(r#"courtesy_refusals_total{reason="robots_disallowed"}"#);
+        let expected = if clients.is_empty() { 3.0 } else { 4.0 };
+        assert!((refusals - expected).abs() < 0.5, "{refusals}");
+    });
+}
+
+/// Asks for a run's updates as `run --proxy` does, and returns the status with the connection.
+fn subscribe(gateway: &Courtesy, credentials: &str) -> (u16, Connection) {
+    let mut connection = gateway.connect();
+    let connect = format!("CONNECT courtesy-run-updates.invalid:443 HTTP/1.1\r\n{credentials}\r\n");
+    (connection.send(connect).head().status, connection)
+}
+
+fn next_update(connection: &mut Connection) -> Option<Value> {
+    let line = (&mut connection.stream).lines().next()?.unwrap();
+    Some(serde_json::from_str(&line).unwrap())
+}
+
+#[test]
+fn updates_need_a_token_and_end_when_it_is_revoked() {
+    let gateway = Courtesy::start(&client_entry("a", ""));
+    assert_eq!(subscribe(&gateway, &basic("a", "wrong")).0, 407);
+    let (_, mut updates) = subscribe(&gateway, &login("a"));
+    assert_eq!(next_update(&mut updates).unwrap()["held"], 0);
+    gateway.reload(&client_entry("b", ""));
+    eventually("the end", || next_update(&mut updates).is_none());
+}
+
+#[test]
+fn past_the_most_subscribers_a_run_gets_one_line_and_the_gateway_still_stops() {
+    let gateway = Courtesy::start("server.drain = '1h'");
+    let _subscribers = [(); 32].map(|()| {
+        let (_, mut updates) = subscribe(&gateway, "");
+        next_update(&mut updates).unwrap();
+        updates
+    });
+    let authority = gateway.address.to_string();
+    assert_eq!(
+        through(&gateway.setup, &authority, &["true".into()]),
+        format!("courtesy: the gateway at http://{authority} has the record of this crawl\n")
+    );
+    assert_eq!(gateway.log_lines("gets no summary"), 1);
+    gateway.stop(Signal::TERM);
+}
+
+/// Version 0.1.0 opens any tunnel and waits. A request inside would make it look the name up.
+#[test]
+fn a_gateway_that_sends_no_updates_is_sent_nothing_in_the_tunnel_and_gives_one_line() {
+    let (sender, tunnelled) = mpsc::channel();
+    let gateway = Site::start(move |_| {
+        let sender = sender.clone();
+        Reply::takeover(move |stream| {
+            stream.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
+            sender.send(stream.read_to_end(&mut Vec::new())?).unwrap();
+            Ok(())
+        })
+    });
+    let authority = format!("127.0.0.1:{}", gateway.port);
+    let setup = Setup::new("");
+    setup.run(&["ca"]).assert_exit(0);
+    assert_eq!(
+        through(&setup, &authority, &["true".into()]),
+        format!("courtesy: the gateway at http://{authority} has the record of this crawl\n")
+    );
+    assert_eq!(tunnelled.recv_timeout(WAIT_TIMEOUT), Ok(0));
+}
+
+#[test]
+fn no_wildcard_can_make_a_gateway_dial_the_name_that_updates_are_asked_of() {
+    for pattern in ["*", "*.invalid"] {
+        Setup::new(&format!(
+            "[[site]]\nhosts = ['{pattern}']\npassthrough = true\nreason = 'ours'"
+        ))
+        .run(&["config", "check"])
+        .assert_complains(2, &["passthrough can't cover"]);
+    }
+}

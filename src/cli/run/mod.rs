@@ -1,8 +1,10 @@
 //! `courtesy run`.
 
+mod losses;
 mod scraper;
 mod status_line;
 mod summary;
+mod via_gateway;
 
 use std::process::ExitCode;
 
@@ -17,7 +19,7 @@ use crate::config::{Flags, SettingsInputs};
 use crate::identity::Identity;
 use crate::launcher::Gateway;
 use crate::support::clock;
-use crate::telemetry::RunUpdate;
+use crate::telemetry::{Losses, RunUpdate};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -31,13 +33,7 @@ pub async fn run(arguments: &Arguments, flags: &Flags) -> Result<ExitCode, Error
     let inputs = SettingsInputs::read(flags)?;
     let settings = inputs.settings_for_run()?;
     if let Some(gateway) = arguments.gateway.gateway()? {
-        let origin = gateway.origin.clone();
-        let mut child = arguments.scraper.start(&gateway, &settings)?;
-        let code = child.wait(|| ()).await?;
-        say(&format!(
-            "the gateway at {origin} has the record of this crawl"
-        ));
-        return Ok(code);
+        return via_gateway::run(&arguments.scraper, &gateway, &settings).await;
     }
 
     let identity = Identity::from_settings(&settings.identity)?;
@@ -55,13 +51,14 @@ pub async fn run(arguments: &Arguments, flags: &Flags) -> Result<ExitCode, Error
     let status_line = StatusLine::default();
     let mut child = arguments.scraper.start(&gateway, &settings)?;
     let mut total = RunUpdate::default();
+    let mut earlier_losses = Losses::default();
     let code = tokio::select! {
         code = child.wait(|| status_line.clear()) => code?,
-        never = follow(&mut role, &inputs, &mut total, &status_line) => never,
+        never = follow(&mut role, &inputs, &mut total, &mut earlier_losses, &status_line) => never,
     };
     total.add(role.close().await);
     drop(status_line);
-    summary::print(&total);
+    summary::print(total, earlier_losses);
 
     if let RunRole::Owner(app, _) = &role {
         if app.has_guests() {
@@ -78,11 +75,13 @@ pub async fn run(arguments: &Arguments, flags: &Flags) -> Result<ExitCode, Error
 }
 
 /// Keeps `total` and the status line up to date. If this run is a guest and its owner goes, it gets
-/// a new proxy on the same port for the scraper. It never returns.
+/// a new proxy on the same port for the scraper, and moves what was lost until then to
+/// `earlier_losses`. It never returns.
 async fn follow<T>(
     role: &mut RunRole,
     inputs: &SettingsInputs,
     total: &mut RunUpdate,
+    earlier_losses: &mut Losses,
     status_line: &StatusLine,
 ) -> T {
     loop {
@@ -101,6 +100,7 @@ async fn follow<T>(
             status_line.show(&summary::status(total));
         }
         warn!("the Courtesy that owned the state folder has gone; carrying on without it");
+        earlier_losses.add(total.losses.take().unwrap_or_default());
         match RunRole::take(inputs, role.addresses().0.port()).await {
             Ok(new) => *role = new,
             Err(problem) => {

@@ -5,10 +5,12 @@ use std::fmt::Write;
 
 use bytesize::ByteSize;
 
+use super::losses;
 use crate::cli::say;
 use crate::support::clock;
 use crate::support::duration::Human;
-use crate::telemetry::{CacheSavings, HostCounts, RunUpdate};
+use crate::support::text::printable;
+use crate::telemetry::{CacheSavings, HostCounts, Losses, RunUpdate};
 
 /// How many of the busiest hosts get a line each. The rest share one line.
 const MAX_HOSTS_SHOWN: usize = 100;
@@ -34,18 +36,30 @@ pub fn status(total: &RunUpdate) -> String {
         )
         .ok();
     }
-    line
+    printable(&line).into_owned()
 }
 
-/// Prints the summary that ends a run.
-pub fn print(total: &RunUpdate) {
-    let all = sum(total.hosts.values());
-    if all.requests() == 0 {
+/// Prints the summary that ends a run. `earlier_losses` are those under any owner that has gone.
+pub fn print(total: RunUpdate, earlier_losses: Losses) {
+    if sum(total.hosts.values()).requests() == 0 {
         say("warning: the command sent nothing through the proxy. \
              If it did crawl, its HTTP client probably ignores the proxy variables and \
              went direct, or does not trust the CA; see docs/clients.md. \
              Loopback addresses go direct unless --allow-network covers them.");
+        let was_rejected = |losses: &Losses| losses.rejected_certificates.count > 0;
+        if cfg!(target_os = "linux") && !total.losses.as_ref().is_some_and(was_rejected) {
+            say(
+                "run --capture brings in a program whatever its proxy settings; \
+                 see docs/capture.md",
+            );
+        }
     }
+    print_counts(total, earlier_losses);
+}
+
+/// Prints the summary without judging whether the scraper used the proxy.
+pub fn print_counts(total: RunUpdate, mut all_losses: Losses) {
+    let all = sum(total.hosts.values());
     say(&format!(
         "{} requests in all: {}",
         all.requests(),
@@ -73,6 +87,12 @@ pub fn print(total: &RunUpdate) {
     for (host, left) in total.paused.iter().take(MAX_HOSTS_SHOWN) {
         say(&format!("{host} stays paused {}", clock::until(*left)));
     }
+    match total.losses {
+        Some(latest) => all_losses.add(latest),
+        None if all_losses.urls.is_empty() => all_losses.add(losses::from_counts(&all)),
+        None => {}
+    }
+    losses::print(&all_losses);
 }
 
 fn print_host(host: &str, counts: &HostCounts) {

@@ -113,16 +113,19 @@ impl<'a> CachedRequest<'a> {
                 .shared
                 .find(self.key, self.headers(), ignores_cookies)
                 .await;
+            // The request that we waited for came from another worker, whose session is its own.
+            if has_followed
+                && matches!(&found, CacheMatch::Entry(entry) if entry.head.is_personal())
+            {
+                found = CacheMatch::Nothing;
+            }
             if let CacheMatch::Entry(entry) = &found {
+                // A response that arrived while we waited for it may be used even if it isn't
+                // fresh.
                 let is_collapsed = has_followed && entry.head.received >= arrived;
-                let is_usable = if has_followed {
-                    let now = clock::since_epoch();
-                    self.reuse(entry)
-                        .may_serve_follower(is_collapsed, now, self.rules)
-                } else {
-                    self.is_served_by(entry)
-                };
-                if is_usable {
+                if self.is_served_by(entry)
+                    || (is_collapsed && entry.head.may_be_shared_with(self.headers()))
+                {
                     match self.hit(entry, is_collapsed).await? {
                         Some(response) => return Ok(Lookup::Hit(response)),
                         None => found = CacheMatch::Nothing,

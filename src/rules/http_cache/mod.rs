@@ -138,8 +138,9 @@ impl CachedHead {
         self.may_be_shared_with(request) && is_young_enough && is_fresh_enough
     }
 
-    /// Whether this response may answer `request`, freshness aside.
-    fn may_be_shared_with(&self, request: &HeaderMap) -> bool {
+    /// Whether this response may answer `request`, freshness aside. That is all that is asked for a
+    /// request that was waiting while the response was fetched (a collapsed request).
+    pub fn may_be_shared_with(&self, request: &HeaderMap) -> bool {
         !says_no_cache(request) && !says_no_cache(&self.headers) && !self.has_vary_star()
     }
 
@@ -225,7 +226,7 @@ impl CachedHead {
     }
 
     /// Whether the response may be meant for only the user who asked for it.
-    fn is_personal(&self) -> bool {
+    pub fn is_personal(&self) -> bool {
         self.is_private() || self.headers.contains_key(header::SET_COOKIE)
     }
 

@@ -59,14 +59,6 @@ impl Reuse<'_> {
         self.stored.serves(self.request, now, rules)
     }
 
-    /// Like [`Self::may_serve`], for a request that has waited for an identical one. That came from
-    /// another worker, so a response that is meant for one user won't do. One that arrived during
-    /// the wait (`is_collapsed`) need not be fresh.
-    pub fn may_serve_follower(self, is_collapsed: bool, now: Duration, rules: CacheRules) -> bool {
-        let is_current = is_collapsed && self.stored.may_be_shared_with(self.request);
-        !self.stored.is_personal() && (is_current || self.may_serve(now, rules))
-    }
-
     /// Whether the site may be asked conditionally. After a 304 the client gets the stored cookies
     /// and form token, so a request that needs its own must fetch the whole response.
     pub fn may_revalidate(self) -> bool {

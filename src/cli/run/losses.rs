@@ -1,0 +1,172 @@
+//! The part of the summary that says what was lost, why, and what mends it.
+
+use std::cmp::Reverse;
+
+use crate::cli::say;
+use crate::rules::refusal::Reason;
+use crate::telemetry::{GAVE_UP_IN_PAUSE, GAVE_UP_IN_QUEUE, HostCounts, Losses, Sample};
+
+/// The cause of one kind of loss, and its mend.
+type Explanation = (&'static str, &'static str);
+
+/// Explains a refusal. None if it costs the scraper nothing that it wanted, which leaves it out of
+/// the losses.
+fn explain_refusal(reason: Reason) -> Option<Explanation> {
+    const WAIT_LONGER: &str = "Raise --max-wait, which on a gateway is its pace.max_wait.";
+    const SITE_IS_DOWN: &str = "No setting mends that; run again later.";
+    Some(match reason {
+        // This is a challenge, which the client answers with its credentials.
+        Reason::AuthRequired => return None,
+        Reason::BadRequest | Reason::HeadersTooLarge => (
+            "the request was malformed or too large",
+            "Mend it in the scraper; the response's body says how.",
+        ),
+        Reason::RobotsDisallowed => (
+            "the site's robots.txt forbids that",
+            "No flag overrides it. Only with the owner's consent, use permit in a [[site]] entry.",
+        ),
+        Reason::RobotsForbidden => (
+            "the site refuses to show its robots.txt",
+            "If its owner welcomes you, set robots.on_forbidden = \"allow\".",
+        ),
+        Reason::PurposeDisallowed => (
+            "the site forbids one of your identity.purposes",
+            "Nothing overrides that; ask its owner.",
+        ),
+        Reason::SiteBlocked => (
+            "the operator has blocked the site",
+            "Leave it out of the crawl, unless its block can be lifted.",
+        ),
+        Reason::ClientForbidden => (
+            "this client may not visit the host",
+            "Ask the operator to add it to allow_hosts.",
+        ),
+        Reason::AddressForbidden => (
+            "the host is not at a public address",
+            "If it is yours, pass --allow-network with its address.",
+        ),
+        Reason::HostMismatch => (
+            "the Host header named another host than the URL",
+            "Remove that header from the scraper.",
+        ),
+        Reason::WaitExceeded => ("no turn came within the longest wait", WAIT_LONGER),
+        Reason::HostPaused => ("the host was paused beyond the longest wait", WAIT_LONGER),
+        Reason::QueueFull => (
+            "too many requests were waiting for the host",
+            "Raise pace.max_queue.",
+        ),
+        Reason::ClientRateExceeded => (
+            "this client sent too fast for the gateway",
+            "Ask the operator to raise requests_per_second.",
+        ),
+        Reason::UpstreamDns => (
+            "the host's name did not resolve",
+            "Check its spelling, or give its address in upstream.resolve.",
+        ),
+        Reason::UpstreamConnect => ("the site took no connection", SITE_IS_DOWN),
+        Reason::UpstreamTls => (
+            "the site's certificate or TLS failed",
+            "If it has a private CA, add that to upstream.extra_roots.",
+        ),
+        Reason::UpstreamProtocol => ("the site hung up, or sent no valid HTTP", SITE_IS_DOWN),
+        Reason::UpstreamTimeout => (
+            "the site took too long",
+            "Raise upstream.read_timeout, or the timeout that the log names.",
+        ),
+        Reason::RobotsUnreachable => (
+            "robots.txt could not be fetched, so the site's rules are unknown",
+            "Run again later, or set robots.on_unreachable = \"allow\" for that site.",
+        ),
+        Reason::HostFailing => ("one URL after another failed on the host", SITE_IS_DOWN),
+        Reason::StoreUnavailable => (
+            "the fleet's store was down",
+            "Bring it back, or set store.on_outage = \"local\".",
+        ),
+        Reason::Overloaded => (
+            "Courtesy reached a limit of its own",
+            "Send fewer requests at once; see docs/limits.md.",
+        ),
+        Reason::ShuttingDown => (
+            "Courtesy stopped while the request was held",
+            "Run again; with --keep, a run resumes.",
+        ),
+    })
+}
+
+/// The cause and the mend of any kind of loss. None if the kind is not worth showing.
+fn explain(kind: &str) -> Option<(String, &'static str)> {
+    let gave_up = |wait| format!("the scraper gave up while {wait}");
+    let reason = Reason::ALL.iter().find(|reason| reason.name() == kind);
+    Some(match (kind, reason) {
+        (GAVE_UP_IN_PAUSE, _) => (
+            gave_up("the host was paused"),
+            "Raise the scraper's own timeout; no flag shortens a pause.",
+        ),
+        (GAVE_UP_IN_QUEUE, _) => (
+            gave_up("it waited for its turn"),
+            "Raise the scraper's own timeout, or lower --delay if the site names no pace.",
+        ),
+        (_, Some(reason)) => {
+            let (cause, mend) = explain_refusal(*reason)?;
+            (format!("{cause} ({kind})"), mend)
+        }
+        // The owner or the gateway is of a later version.
+        (_, None) => (format!("refused ({kind})"), "See docs/http.md."),
+    })
+}
+
+/// Prints each kind of loss, the largest first.
+pub fn print(losses: &Losses) {
+    let mut kinds: Vec<_> = losses.urls.iter().collect();
+    kinds.sort_by_key(|(_, urls)| Reverse(urls.count));
+    for (kind, Sample { count, first }) in kinds {
+        let Some((cause, mend)) = explain(kind) else {
+            continue;
+        };
+        let noun = if *count == 1 { "URL" } else { "URLs" };
+        say(&format!("lost {count} {noun}: {cause}"));
+        for url in first {
+            say(&format!("    {url}"));
+        }
+        let unnamed = count.saturating_sub(first.len() as u64);
+        if unnamed > 0 && !first.is_empty() {
+            say(&format!("    and {unnamed} more"));
+        }
+        say(&format!("  {mend}"));
+    }
+    let rejected = &losses.rejected_certificates;
+    if rejected.count > 0 {
+        say(&format!(
+            "a client rejected our certificate for {}: it does not trust our CA",
+            rejected.first.join(", ")
+        ));
+        say("  Have it trust the file that SSL_CERT_FILE names; see docs/clients.md.");
+    }
+}
+
+/// The losses as far as the counts show them, for an owner of version 0.1.0, which names no URLs.
+pub fn from_counts(all: &HostCounts) -> Losses {
+    let mut losses = Losses::default();
+    for (kind, count) in &all.refused {
+        let reason = kind.split(' ').next().unwrap_or_default();
+        losses.urls.entry(reason.to_owned()).or_default().count += count;
+    }
+    losses
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::telemetry::RunUpdate;
+
+    #[test]
+    fn an_update_of_the_first_release_still_gives_each_cause() {
+        let line = r#"{"hosts":{"shop.test":{"sent":1,"refused":{"host_paused":1,
+            "robots_disallowed (Disallow: /a)":2,"robots_disallowed (Disallow: /b)":3}}}}"#;
+        let update: RunUpdate = serde_json::from_str(line).unwrap();
+        assert!(update.losses.is_none());
+        let losses = from_counts(&update.hosts["shop.test"]);
+        let counts = losses.urls.iter().map(|(kind, urls)| (&**kind, urls.count));
+        assert!(counts.eq([("host_paused", 1), ("robots_disallowed", 5)]));
+    }
+}

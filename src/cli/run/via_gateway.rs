@@ -1,0 +1,55 @@
+//! `courtesy run --proxy`, which starts no proxy of its own.
+
+use std::process::ExitCode;
+
+use super::scraper::Scraper;
+use super::status_line::StatusLine;
+use super::summary;
+use crate::app::{Error, GatewayUpdates};
+use crate::cli::say;
+use crate::config::Settings;
+use crate::launcher::Gateway;
+use crate::telemetry::Losses;
+
+/// Runs the scraper through `gateway`, with a status line and a summary if that sends its counts.
+pub async fn run(
+    scraper: &Scraper,
+    gateway: &Gateway,
+    settings: &Settings,
+) -> Result<ExitCode, Error> {
+    let (mut updates, mut total) = GatewayUpdates::subscribe(gateway).await;
+    let status_line = StatusLine::default();
+    let mut child = scraper.start(gateway, settings)?;
+    let follow = async {
+        while let Some(update) = updates.next().await {
+            let total = total.get_or_insert_default();
+            total.add(update);
+            status_line.show(&summary::status(total));
+        }
+        status_line.clear();
+        std::future::pending().await
+    };
+    let code = tokio::select! {
+        code = child.wait(|| status_line.clear()) => code?,
+        never = follow => never,
+    };
+    drop(status_line);
+
+    match (total, updates.close().await) {
+        (total, Some(rest)) => {
+            let mut total = total.unwrap_or_default();
+            total.add(rest);
+            summary::print(total, Losses::default());
+        }
+        (Some(total), None) => {
+            say("the gateway stopped reporting before this run ended, so these counts are partial");
+            summary::print_counts(total, Losses::default());
+        }
+        (None, None) => {}
+    }
+    say(&format!(
+        "the gateway at {} has the record of this crawl",
+        gateway.origin
+    ));
+    Ok(code)
+}
