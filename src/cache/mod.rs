@@ -204,29 +204,30 @@ impl Cache {
 
     /// Has the entries of `pages` dropped at their next lookup, in this process or a later one.
     async fn suspend(&self, pages: Vec<PageKey>) {
-        self.for_each(pages, |index, page| index.suspend(page))
+        self.query(move |index| pages.into_iter().try_for_each(|page| index.suspend(page)))
             .await;
     }
 
     /// Undoes [`Self::suspend`].
     async fn reinstate(&self, pages: Vec<PageKey>) {
-        self.for_each(pages, |index, page| index.reinstate(page).map(drop))
+        if !pages.is_empty() {
+            self.query(move |index| {
+                pages
+                    .into_iter()
+                    .try_for_each(|page| index.reinstate(page).map(drop))
+            })
             .await;
+        }
     }
 
     async fn remove_pages(&self, pages: Vec<PageKey>) {
-        self.for_each(pages, |index, page| index.remove_page(page))
-            .await;
-    }
-
-    async fn for_each(
-        &self,
-        pages: Vec<PageKey>,
-        change: fn(&CacheIndex<'_>, PageKey) -> rusqlite::Result<()>,
-    ) {
         if !pages.is_empty() {
-            self.query(move |index| pages.into_iter().try_for_each(|page| change(&index, page)))
-                .await;
+            self.query(move |index| {
+                pages
+                    .into_iter()
+                    .try_for_each(|page| index.remove_page(page))
+            })
+            .await;
         }
     }
 

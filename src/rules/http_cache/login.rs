@@ -31,7 +31,7 @@ pub fn is_login_page(url: &PathAndQuery) -> bool {
     let stems = url
         .path()
         .rsplit('/')
-        .flat_map(|segment| segment.split('.').next());
+        .filter_map(|segment| segment.split('.').next());
     let mut names = stems.filter(|stem| !matches!(*stem, "" | "index" | "new"));
     let fields = url.query().into_iter().flat_map(|query| query.split('&'));
     let mut values = fields.filter_map(|field| Some(field.split_once('=')?.1));

@@ -92,18 +92,19 @@ impl Reuse<'_> {
 mod tests {
     use super::super::tests::{KEEPING, stored};
     use super::*;
-    use crate::support::duration::{DAY, HOUR, MINUTE};
+    use crate::support::duration::MINUTE;
     use crate::support::testing::headers;
 
     #[test]
     fn a_use_counts_as_a_repeat_from_the_start_of_the_run_or_else_for_a_while() {
-        for (ago, run_started, repeat) in [
-            (HOUR, Some(DAY - 2 * HOUR), Repeat::Certain),
-            (2 * MINUTE, Some(DAY - MINUTE), Repeat::No),
-            (9 * MINUTE, None, Repeat::Likely),
-            (10 * MINUTE, None, Repeat::No),
+        let now = 60 * MINUTE;
+        for (last_used, run_started, repeat) in [
+            (2 * MINUTE, Some(MINUTE), Repeat::Certain),
+            (58 * MINUTE, Some(59 * MINUTE), Repeat::No),
+            (51 * MINUTE, None, Repeat::Likely),
+            (50 * MINUTE, None, Repeat::No),
         ] {
-            assert_eq!(Repeat::of(DAY - ago, run_started, DAY), repeat);
+            assert_eq!(Repeat::of(last_used, run_started, now), repeat);
         }
     }
 
