@@ -62,7 +62,7 @@ impl LoginSite {
     fn crawl(&self, setup: &Setup, arguments: &[&str]) -> Finished {
         let python = python("requests");
         let script = repository_file("tests/clients/login.py");
-        let url = self.site.url("");
+        let url = self.site.url_at("http://shop.test", "");
         let finished = setup.crawl(&[&[&*python, &script, &url], arguments].concat());
         self.sessions.lock().unwrap().is_logged_in.clear();
         finished
