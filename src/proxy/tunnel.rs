@@ -9,9 +9,9 @@ use tracing::{Instrument, warn};
 
 use super::pipeline::{authenticate, refuse};
 use super::{AuthorizedTarget, Credentials, Proxy, destination};
-use crate::rules::target::{Host, Target};
+use crate::rules::target::Target;
 use crate::support::http::body::Body;
-use crate::telemetry::{RequestOutcome, Subscription};
+use crate::telemetry::{Distrust, RequestOutcome, Subscription};
 use crate::upstream::Stream;
 
 /// What a CONNECT leads to.
@@ -102,15 +102,16 @@ impl Proxy {
         subscription
     }
 
-    /// Records that the client of a tunnel left after it was shown our certificate for `host`.
-    pub fn record_dropped_handshake(
+    /// Records a sign that the client of `tunnel` doesn't trust our CA, and returns whether to
+    /// believe it.
+    pub fn record_distrust(
         &self,
-        credentials: Option<&Credentials>,
+        tunnel: &AuthorizedTarget,
         source: IpAddr,
-        host: &Host,
-    ) {
-        let client = self.client_name(credentials);
+        sign: Distrust,
+    ) -> bool {
+        let client = self.client_name(tunnel.credentials.as_ref());
         self.recorder
-            .record_dropped_handshake(client.as_deref(), source, host);
+            .record_distrust(client.as_deref(), source, &tunnel.origin.host, sign)
     }
 }

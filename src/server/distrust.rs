@@ -5,14 +5,21 @@ use std::net::IpAddr;
 use tracing::warn;
 
 use super::Server;
-use crate::rules::target::Host;
+use crate::proxy::AuthorizedTarget;
+use crate::telemetry::Distrust;
 
-pub fn warn_about_distrust(server: &Server, client: IpAddr, host: &Host, symptom: &str) {
-    server.proxy.record_dropped_handshake(None, client, host);
-    if server.log_throttle.allow((client, "distrust")) {
+/// `source` is the client's address, and `tunnel` is where it was shown the certificate.
+pub fn report_distrust(server: &Server, source: IpAddr, tunnel: &AuthorizedTarget, sign: Distrust) {
+    let is_rejection = server.proxy.record_distrust(tunnel, source, sign);
+    if is_rejection && server.log_throttle.allow((source, "distrust")) {
+        let symptom = match sign {
+            Distrust::Alert => "broke off the TLS handshake",
+            Distrust::HangUp => "hung up after seeing the certificate",
+        };
+        let host = &tunnel.origin.host;
         let path = server.authority.certificate_path().display();
         warn!(
-            "a client at {client} {symptom} for {host}: it probably does not trust our CA. \
+            "a client at {source} {symptom} for {host}: it probably does not trust our CA. \
              Have it trust {path}"
         );
     }

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use rustls::AlertDescription::{CloseNotify, UserCanceled};
 use rustls::server::Acceptor;
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
@@ -14,12 +15,13 @@ use tracing::{debug, error, warn};
 
 use super::Server;
 use super::ca::CaError;
-use super::distrust::warn_about_distrust;
+use super::distrust::report_distrust;
 use super::session::{self, SessionEnd};
 use super::socket::Socket;
 use crate::proxy::AuthorizedTarget;
 use crate::rules::refusal::Reason;
 use crate::rules::target::{Host, Scheme};
+use crate::telemetry::Distrust;
 
 /// How long a client gets to send the first byte in a tunnel, and then again for the handshake.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -38,7 +40,6 @@ pub async fn serve(
     mut authorized: AuthorizedTarget,
     client: IpAddr,
 ) {
-    let host = authorized.origin.host.clone();
     match timeout(HANDSHAKE_TIMEOUT, socket.peek()).await {
         Ok(Some(TLS_HANDSHAKE)) => {}
         Ok(Some(_)) => {
@@ -48,17 +49,12 @@ pub async fn serve(
         }
         Ok(None) | Err(_) => return,
     }
-    let accepting = Box::pin(handshake(server, socket, &host, client));
+    let accepting = Box::pin(handshake(server, socket, &authorized, client));
     if let Ok(Some(tls)) = timeout(HANDSHAKE_TIMEOUT, accepting).await {
         let start = Instant::now();
-        let ending = session::serve(server, tls, client, Some(authorized)).await;
+        let ending = session::serve(server, tls, client, Some(authorized.clone())).await;
         if matches!(ending, SessionEnd::Unused) && start.elapsed() < DISTRUST_WINDOW {
-            warn_about_distrust(
-                server,
-                client,
-                &host,
-                "hung up after seeing the certificate",
-            );
+            report_distrust(server, client, &authorized, Distrust::HangUp);
         }
     }
 }
@@ -67,9 +63,10 @@ pub async fn serve(
 async fn handshake(
     server: &Server,
     socket: Socket,
-    host: &Host,
+    tunnel: &AuthorizedTarget,
     client: IpAddr,
 ) -> Option<Box<TlsStream<Socket>>> {
+    let host = &tunnel.origin.host;
     let log_failure = |error: &io::Error| {
         if server.log_throttle.allow((client, "handshake")) {
             warn!("TLS with a client at {client} failed: {error}");
@@ -114,9 +111,11 @@ async fn handshake(
         Some(rustls::Error::PeerIncompatible(_) | rustls::Error::NoApplicationProtocol) => {
             log_failure(&error);
         }
-        // Any other failure is taken for distrust, since clients show that in different ways: some
-        // send an alert, some send it unencrypted, and some just close.
-        _ => warn_about_distrust(server, client, host, "broke off the TLS handshake"),
+        Some(rustls::Error::AlertReceived(CloseNotify | UserCanceled)) | None => {
+            report_distrust(server, client, tunnel, Distrust::HangUp);
+        }
+        // Any other TLS error is taken for an alert, since some clients send theirs unencrypted.
+        Some(_) => report_distrust(server, client, tunnel, Distrust::Alert),
     }
     None
 }

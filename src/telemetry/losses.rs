@@ -26,6 +26,16 @@ const MAX_URL_LENGTH: usize = 200;
 /// most of its time. Otherwise it was the site that was slow.
 const SIGNIFICANT_WAIT: Duration = Duration::from_secs(1);
 
+/// A sign that a client doesn't trust our CA.
+#[derive(Debug, Clone, Copy)]
+pub enum Distrust {
+    /// It objected during the handshake.
+    Alert,
+    /// It left without a word. Node rejects a certificate in that way, but a browser also drops a
+    /// speculative connection so.
+    HangUp,
+}
+
 /// What a run has lost so far.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -80,7 +90,8 @@ pub struct LossTracker {
     /// The kinds are a fixed set, so this is bounded.
     kinds: BTreeMap<&'static str, LostUrls>,
     hasher: RandomState,
-    dropped_handshakes: Sample,
+    alerts: Sample,
+    hang_ups: Sample,
     /// Whether an HTTPS request has come, which shows that the scraper trusts our CA. A connection
     /// that it closes unused is then a browser's speculative one, and no rejection.
     is_trusted: bool,
@@ -104,6 +115,7 @@ impl LossTracker {
         };
         if !self.is_trusted && target.origin.scheme == Scheme::Https && method != Method::CONNECT {
             self.is_trusted = true;
+            self.hang_ups = Sample::default();
             self.is_reported = false;
         }
         let kind = kind_of_loss(record, now);
@@ -126,10 +138,15 @@ impl LossTracker {
         }
     }
 
-    /// Takes in that a client left after it was shown our certificate for `host`.
-    pub fn record_dropped_handshake(&mut self, host: &Host) {
-        self.dropped_handshakes.push(host.as_str());
+    /// Takes in a sign that our certificate for `host` was rejected, and returns whether it counts.
+    pub fn record_distrust(&mut self, host: &Host, sign: Distrust) -> bool {
+        match sign {
+            Distrust::Alert => self.alerts.push(host.as_str()),
+            Distrust::HangUp if self.is_trusted => return false,
+            Distrust::HangUp => self.hang_ups.push(host.as_str()),
+        }
         self.is_reported = false;
+        true
     }
 
     /// All the losses so far, unless they are the same as at the last call.
@@ -137,15 +154,13 @@ impl LossTracker {
         if std::mem::replace(&mut self.is_reported, true) {
             return None;
         }
+        let mut rejected_certificates = self.alerts.clone();
+        rejected_certificates.add(self.hang_ups.clone());
         let kinds = self.kinds.iter();
         let samples = kinds.map(|(kind, lost)| ((*kind).to_owned(), lost.sample()));
         Some(Losses {
             urls: samples.filter(|(_, sample)| sample.count > 0).collect(),
-            rejected_certificates: if self.is_trusted {
-                Sample::default()
-            } else {
-                self.dropped_handshakes.clone()
-            },
+            rejected_certificates,
         })
     }
 }

@@ -21,7 +21,7 @@ use std::sync::Arc;
 use http::Method;
 use tracing::debug;
 
-pub use self::losses::{GAVE_UP_IN_PAUSE, GAVE_UP_IN_QUEUE, Losses, Sample};
+pub use self::losses::{Distrust, GAVE_UP_IN_PAUSE, GAVE_UP_IN_QUEUE, Losses, Sample};
 pub use self::recent::RecentActivity;
 use self::record::RequestRecord;
 pub use self::record::{ANONYMOUS, CacheSavings, RequestOutcome};
@@ -58,13 +58,21 @@ impl RequestRecorder {
         Arc::new(OpenRecord::new(self.clone(), method))
     }
 
-    /// Tells the runs that it concerns that a client left after it was shown our certificate for
-    /// `host`. `client` is its name, if that is known.
-    pub fn record_dropped_handshake(&self, client: Option<&str>, source: IpAddr, host: &Host) {
+    /// Tells the runs that it concerns of a sign that `client` rejects our certificate for `host`.
+    /// Returns whether to believe it, which is so unless one of those runs knows better.
+    pub fn record_distrust(
+        &self,
+        client: Option<&str>,
+        source: IpAddr,
+        host: &Host,
+        sign: Distrust,
+    ) -> bool {
         let following = client.map(|client| self.subscribers.following(client, source));
+        let mut is_believed = true;
         for stats in self.stats.iter().chain(following.iter().flatten()) {
-            stats.record_dropped_handshake(host);
+            is_believed &= stats.record_distrust(host, sign);
         }
+        is_believed
     }
 
     fn record(&self, record: &RequestRecord) {

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::losses::{LossTracker, Losses};
+use super::losses::{Distrust, LossTracker, Losses};
 use super::{CacheSavings, MeteredHost, RequestOutcome, RequestRecord};
 use crate::rules::target::Host;
 use crate::support::clock;
@@ -156,8 +156,9 @@ impl RunStats {
             .ok();
     }
 
-    pub(super) fn record_dropped_handshake(&self, host: &Host) {
-        self.counters.lock().losses.record_dropped_handshake(host);
+    /// See [`LossTracker::record_distrust`].
+    pub(super) fn record_distrust(&self, host: &Host, sign: Distrust) -> bool {
+        self.counters.lock().losses.record_distrust(host, sign)
     }
 
     /// Has the coming updates say whether `host` is paused.

@@ -179,6 +179,22 @@ fn a_client_that_rejects_our_certificate_is_reported() {
 }
 
 #[test]
+#[ignore = "needs curl"]
+fn a_rejection_is_reported_beside_a_working_client_and_only_to_its_own_run() {
+    let site = Site::plain();
+    let gateway = Courtesy::start(&(client_entry("a", "") + &client_entry("b", "")));
+    let script = format!(
+        r#"get --cacert sites.pem -x b:b-token@{} https://other.test; get --cacert sites.pem "$1/"
+        get "$1/""#,
+        gateway.address
+    );
+    let authority = format!("a:a-token@{}", gateway.address);
+    let output = through(&gateway.setup, &authority, &shell(&script, &site));
+    assert_says(&output, &["1 requests in all: 1 sent"]);
+    assert_says(&output, &["rejected our certificate for shop.test: "]);
+}
+
+#[test]
 #[ignore = "needs python3"]
 fn a_connection_that_a_working_client_leaves_unused_is_no_rejection() {
     let site = Site::plain();
