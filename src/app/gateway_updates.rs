@@ -4,14 +4,13 @@
 use std::io;
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use percent_encoding::percent_decode_str;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tracing::debug;
 
 use super::channel::JsonChannel;
+use crate::config::ParentProxy;
 use crate::launcher::Gateway;
 use crate::proxy::Proxy;
 use crate::telemetry::RunUpdate;
@@ -53,14 +52,13 @@ impl GatewayUpdates {
 
 /// Sends the CONNECT, and reads the head of its response. The caller limits the time.
 async fn open_tunnel(gateway: &Gateway) -> io::Result<JsonChannel> {
-    let url = url::Url::parse(&gateway.url).map_err(io::Error::other)?;
-    let credentials = format!("{}:{}", url.username(), url.password().unwrap_or_default());
-    let encoded = BASE64_STANDARD.encode(percent_decode_str(&credentials).collect::<Vec<u8>>());
     let host = Proxy::RUN_UPDATES_HOST;
-    let request = format!(
-        "CONNECT {host}:443 HTTP/1.1\r\nHost: {host}:443\r\n\
-         Proxy-Authorization: Basic {encoded}\r\n\r\n"
-    );
+    let authorization = ParentProxy::parse(&gateway.url).and_then(|proxy| proxy.authorization);
+    let login = authorization.as_ref().and_then(|value| value.to_str().ok());
+    let login = login
+        .map(|value| format!("Proxy-Authorization: {value}\r\n"))
+        .unwrap_or_default();
+    let request = format!("CONNECT {host}:443 HTTP/1.1\r\nHost: {host}:443\r\n{login}\r\n");
     let address = format!("{}:{}", gateway.origin.host, gateway.origin.port);
     let mut channel = JsonChannel::new(TcpStream::connect(address).await?);
     channel.stream.write_all(request.as_bytes()).await?;

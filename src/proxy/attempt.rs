@@ -65,6 +65,9 @@ pub async fn make(
 ) -> Attempt {
     let upstream = context.services.upstream.clone();
     let origin = &context.site.origin;
+    if context.browser_request.is_some() && turn.is_exempt() {
+        context.record.set_paced_asset(false);
+    }
     let lease = RecordedLease {
         turn,
         record: context.record.clone(),

@@ -78,6 +78,8 @@ impl RequestContext {
                 .lock()
                 .admit(clock::now(), host, *kind, referrer.as_deref())
         {
+            self.record
+                .set_paced_asset(self.site.policy.pace.skip.is_empty());
             RequestKind::Asset(url)
         } else {
             RequestKind::Page(url)

@@ -87,9 +87,9 @@ impl RequestContext {
         if self.has_outdated_settings() {
             let latest = self.proxy.settings();
             latest.authorize(self.credentials.as_ref(), &origin.host)?;
-            let pace = &latest.sites.policy(&origin.host).pace;
-            timing.gap = timing.gap.max(pace.delay);
-            timing.is_gap_named |= pace.is_delay_set;
+            let policy = latest.sites.policy(&origin.host);
+            timing.gap = timing.gap.max(policy.pace.delay);
+            timing.is_gap_named |= policy.pace.is_delay_set;
         }
         if timing.not_before > now && self.proxy.log_throttle.allow(origin) {
             let closed = clock::until(timing.not_before - now);

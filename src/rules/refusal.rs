@@ -117,6 +117,11 @@ impl Reason {
         self.wire_form().1
     }
 
+    /// Whether nobody wanted the request's answer, so that its refusal is not worth showing.
+    pub fn is_harmless(self) -> bool {
+        matches!(self, Self::Skipped | Self::BrowserBackground)
+    }
+
     /// Makes a refusal for this reason, with `detail` as its message.
     pub fn because(self, detail: impl Into<String>) -> Refusal {
         Refusal {

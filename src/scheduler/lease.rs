@@ -54,6 +54,12 @@ impl Lease {
         self.is_spaced_by_start
     }
 
+    /// Whether this is the turn of an asset that did not have to wait for the gap.
+    pub fn is_exempt(&self) -> bool {
+        self.scheduler
+            .inspect(|inner| inner.state.is_lease_exempt(self.id))
+    }
+
     /// Reports that the request has been written to its connection.
     pub fn written(&self) {
         self.scheduler

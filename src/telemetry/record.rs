@@ -102,6 +102,8 @@ pub struct RequestRecord {
     pub waited: Duration,
     pub attempts: Vec<AttemptRecord>,
     pub saving: CacheSavings,
+    /// Whether it is a browser's asset that had to wait for the gap, on a site where none is skipped.
+    pub is_paced_asset: bool,
 }
 
 impl RequestRecord {

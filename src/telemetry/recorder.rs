@@ -104,6 +104,11 @@ impl OpenRecord {
         self.fields.lock().waited
     }
 
+    /// Notes whether the request is a browser's asset that has to wait for the gap.
+    pub fn set_paced_asset(&self, is_paced_asset: bool) {
+        self.fields.lock().is_paced_asset = is_paced_asset;
+    }
+
     pub fn add_savings(&self, saving: CacheSavings) {
         self.fields.lock().saving += saving;
         METRICS.spared_requests.inc_by(saving.requests);
@@ -152,6 +157,7 @@ impl OpenRecord {
         // errors that it gets. A failed robots.txt fetch has been logged already.
         if let RequestOutcome::Refused(Refusal { reason, detail, .. }) = &outcome
             && *reason != Reason::RobotsUnreachable
+            && !reason.is_harmless()
             && let is_about_client = matches!(
                 reason,
                 Reason::AuthRequired

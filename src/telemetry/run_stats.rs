@@ -12,6 +12,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::losses::{Distrust, LossTracker, Losses};
 use super::{CacheSavings, MeteredHost, RequestOutcome, RequestRecord};
+use crate::rules::refusal::Reason;
 use crate::rules::target::Host;
 use crate::support::clock;
 use crate::support::time::Moment;
@@ -49,6 +50,10 @@ pub struct HostCounts {
     pub answered: u64,
     pub tunnelled: u64,
     pub abandoned: u64,
+    /// Assets that `pace.skip` left out.
+    pub skipped: u64,
+    /// Assets that had to wait for the gap, like pages.
+    pub paced_assets: u64,
     /// Refusals by reason, and by robots.txt rule where there is one.
     pub refused: BTreeMap<String, u64>,
     pub waited: Duration,
@@ -62,6 +67,8 @@ impl HostCounts {
         self.saving += other.saving;
         self.tunnelled += other.tunnelled;
         self.abandoned += other.abandoned;
+        self.skipped += other.skipped;
+        self.paced_assets += other.paced_assets;
         self.waited = self.waited.saturating_add(other.waited);
         for (kind, count) in &other.refused {
             *bounded(&mut self.refused, kind, MAX_KINDS) += count;
@@ -73,7 +80,7 @@ impl HostCounts {
     }
 
     pub fn requests(&self) -> u64 {
-        self.answered + self.tunnelled + self.abandoned + self.refusals()
+        self.answered + self.tunnelled + self.abandoned + self.skipped + self.refusals()
     }
 }
 
@@ -179,12 +186,19 @@ impl RunStats {
             sent: record.attempts.len() as u64,
             waited: record.waited,
             saving: record.saving,
+            paced_assets: (record.is_paced_asset && !record.waited.is_zero()).into(),
             ..HostCounts::default()
         };
         match &record.outcome {
             RequestOutcome::Abandoned => counts.abandoned = 1,
             RequestOutcome::Forwarded(_) | RequestOutcome::Cached(_) => counts.answered = 1,
             RequestOutcome::Tunnelled(_) => counts.tunnelled = 1,
+            RequestOutcome::Refused(refusal) if refusal.reason == Reason::BrowserBackground => {
+                return;
+            }
+            RequestOutcome::Refused(refusal) if refusal.reason == Reason::Skipped => {
+                counts.skipped = 1;
+            }
             RequestOutcome::Refused(refusal) => {
                 let reason = refusal.reason.name();
                 let kind = refusal

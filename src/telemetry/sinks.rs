@@ -69,7 +69,9 @@ impl RecordSinks {
                 .refusals
                 .with_label_values(&[refusal.reason.name()])
                 .inc();
-            self.recent.add_refusal(record, refusal);
+            if !refusal.reason.is_harmless() {
+                self.recent.add_refusal(record, refusal);
+            }
         }
         if let Some(host) = &record.host {
             METRICS.wait.observe(record.waited.as_secs_f64());

@@ -15,8 +15,8 @@ fn explain_refusal(reason: Reason) -> Option<Explanation> {
     const WAIT_LONGER: &str = "Raise --max-wait, which on a gateway is its pace.max_wait.";
     const SITE_IS_DOWN: &str = "No setting mends that; run again later.";
     Some(match reason {
-        // This is a challenge, which the client answers with its credentials.
-        Reason::AuthRequired => return None,
+        // The first is a challenge, which the client answers with its credentials.
+        Reason::AuthRequired | Reason::Skipped | Reason::BrowserBackground => return None,
         Reason::BadRequest | Reason::HeadersTooLarge => (
             "the request was malformed or too large",
             "Mend it in the scraper; the response's body says how.",

@@ -58,7 +58,7 @@ pub async fn run(arguments: &Arguments, flags: &Flags) -> Result<ExitCode, Error
     };
     total.add(role.close().await);
     drop(status_line);
-    summary::print(total, earlier_losses);
+    summary::print(total, earlier_losses, arguments.scraper.is_captured());
 
     if let RunRole::Owner(app, _) = &role {
         if app.has_guests() {

@@ -31,10 +31,15 @@ pub struct Scraper {
 }
 
 impl Scraper {
+    pub fn is_captured(&self) -> bool {
+        self.capture || self.capture_port.iter().any(|port| !port.trim().is_empty())
+    }
+
     /// Starts the scraper, pointed at `gateway`.
     pub fn start(&self, gateway: &Gateway, settings: &Settings) -> Result<Child, Error> {
         let ports = self.capture_ports()?;
-        let capture = (self.capture || !ports.is_empty())
+        let capture = self
+            .is_captured()
             .then(|| Capture::prepare(&ports, gateway, settings))
             .transpose()
             .map_err(LaunchError::from)?;

@@ -40,14 +40,17 @@ pub fn status(total: &RunUpdate) -> String {
 }
 
 /// Prints the summary that ends a run. `earlier_losses` are those under any owner that has gone.
-pub fn print(total: RunUpdate, earlier_losses: Losses) {
+pub fn print(total: RunUpdate, earlier_losses: Losses, was_captured: bool) {
     if sum(total.hosts.values()).requests() == 0 {
         say("warning: the command sent nothing through the proxy. \
              If it did crawl, its HTTP client probably ignores the proxy variables and \
              went direct, or does not trust the CA; see docs/clients.md. \
              Loopback addresses go direct unless --allow-network covers them.");
         let was_rejected = |losses: &Losses| losses.rejected_certificates.count > 0;
-        if cfg!(target_os = "linux") && !total.losses.as_ref().is_some_and(was_rejected) {
+        if cfg!(target_os = "linux")
+            && !was_captured
+            && !total.losses.as_ref().is_some_and(was_rejected)
+        {
             say(
                 "run --capture brings in a program whatever its proxy settings; \
                  see docs/capture.md",
@@ -76,6 +79,13 @@ pub fn print_counts(total: RunUpdate, mut all_losses: Losses) {
             &format!("{} more hosts", rest.len()),
             &sum(rest.iter().map(|(_, counts)| *counts)),
         );
+    }
+    if all.paced_assets > 0 {
+        say(&format!(
+            "{} of the pages' assets each waited for a turn, since a pace is named for their site. \
+             To load pages faster, pass --skip image,media,font",
+            all.paced_assets
+        ));
     }
     if all.saving.lost_to_cookies > 0 {
         say(&format!(
@@ -109,6 +119,7 @@ fn describe(counts: &HostCounts) -> String {
     ];
     for (count, what) in [
         (counts.tunnelled, "passed through"),
+        (counts.skipped, "skipped"),
         (counts.abandoned, "abandoned by the scraper"),
     ] {
         parts.extend((count > 0).then(|| format!("{count} {what}")));

@@ -39,7 +39,7 @@ pub async fn run(
         (total, Some(rest)) => {
             let mut total = total.unwrap_or_default();
             total.add(rest);
-            summary::print(total, Losses::default());
+            summary::print(total, Losses::default(), scraper.is_captured());
         }
         (Some(total), None) => {
             say("the gateway stopped reporting before this run ended, so these counts are partial");

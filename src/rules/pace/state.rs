@@ -464,6 +464,12 @@ impl HostState {
         self.leases.shrink_to_fit();
     }
 
+    pub fn is_lease_exempt(&self, id: LeaseId) -> bool {
+        self.leases
+            .iter()
+            .any(|lease| lease.id == id && lease.is_exempt)
+    }
+
     pub fn in_flight(&self) -> usize {
         self.leases.len()
     }
