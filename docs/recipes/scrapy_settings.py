@@ -5,7 +5,8 @@
 CONCURRENT_REQUESTS: int = 10_000
 CONCURRENT_REQUESTS_PER_DOMAIN: int = 2
 
-# This deadline is total, so no heartbeat extends it. Courtesy has timeouts of its own.
+# This deadline is total, so no heartbeat extends it, and `courtesy run` raises it only to 2 h.
+# Courtesy has timeouts of its own.
 DOWNLOAD_TIMEOUT: int = 24 * 3600
 
 # Courtesy does all of these. Done twice, they only slow the crawl.

@@ -81,7 +81,7 @@ fn banner(app: &App, settings: &Settings) -> Result<String, Error> {
          \n  identity  {}\
          \n  CA        {}\
          \n\nPaste this into the scraper's shell \
-         (for aiohttp, Java or an older Node, use `courtesy env`):\n{}\n",
+         (for clients other than curl, wget and requests, use `courtesy env`):\n{}\n",
         env!("CARGO_PKG_VERSION"),
         app.proxy_listener.address,
         app.admin_address,

@@ -7,6 +7,11 @@ use std::path::{Path, PathBuf};
 
 use crate::support::secret::Sha256;
 
+/// The folder, within the state folder, that holds these files.
+pub const FOLDER_NAME: &str = "env";
+/// How many hex digits of their hash name a subfolder.
+const HASH_DIGITS: usize = 16;
+
 /// Stores one file as [`store_all`] does, and returns its path.
 pub fn store(folder: &Path, name: &str, content: &[u8]) -> io::Result<String> {
     let path = store_all(folder, &[(name, content)])?.join(name);
@@ -20,7 +25,7 @@ pub fn store_all(folder: &Path, files: &[(&str, &[u8])]) -> io::Result<PathBuf> 
         .iter()
         .flat_map(|(name, content)| [name.as_bytes(), content]);
     let hash = Sha256::of(parts.collect::<Vec<_>>().concat());
-    let folder = folder.join(format!("{:.16}", hash.to_string()));
+    let folder = folder.join(format!("{:.HASH_DIGITS$}", hash.to_string()));
     for (name, content) in files {
         let path = folder.join(name);
         if fs::read(&path).is_ok_and(|found| found == *content) {
@@ -29,11 +34,24 @@ pub fn store_all(folder: &Path, files: &[(&str, &[u8])]) -> io::Result<PathBuf> 
         fs::create_dir_all(path.parent().unwrap_or(&folder))?;
         let mut file = tempfile::NamedTempFile::new_in(&folder)?;
         file.write_all(content)?;
-        // A wgetrc may hold passwords. The rest may be read by a scraper that runs as another user.
-        if *name != "wgetrc" {
-            fs::set_permissions(file.path(), fs::Permissions::from_mode(0o644))?;
-        }
+        fs::set_permissions(file.path(), fs::Permissions::from_mode(mode(name)))?;
         file.persist(&path)?;
     }
     Ok(folder)
+}
+
+/// A wgetrc may hold passwords. The rest may be used by a scraper that runs as another user.
+fn mode(name: &str) -> u32 {
+    match name {
+        "wgetrc" => 0o600,
+        _ if name.starts_with("bin/") => 0o755,
+        _ => 0o644,
+    }
+}
+
+/// Whether `path` is, or lies in, a subfolder that [`store_all`] made, in any state folder.
+pub fn is_stored(path: &Path) -> bool {
+    let is_hash = |name: &[u8]| name.len() == HASH_DIGITS && name.iter().all(u8::is_ascii_hexdigit);
+    let mut pairs = path.iter().zip(path.iter().skip(1));
+    pairs.any(|(parent, name)| parent == FOLDER_NAME && is_hash(name.as_encoded_bytes()))
 }

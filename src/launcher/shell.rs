@@ -14,7 +14,7 @@ pub enum Shell {
 impl Shell {
     pub fn assignment(self, name: &str, value: &str) -> String {
         match self {
-            Self::Sh => format!("export {name}='{}'", value.replace('\'', r"'\''")),
+            Self::Sh => format!("export {name}={}", sh_quoted(value)),
             Self::Fish => format!(
                 "set -gx {name} '{}';",
                 value.replace('\\', r"\\").replace('\'', r"\'")
@@ -49,6 +49,11 @@ impl Shell {
             }
         }
     }
+}
+
+/// `text` as one word of sh.
+pub fn sh_quoted(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
 }
 
 #[cfg(test)]

@@ -41,7 +41,14 @@ pub enum SessionEnd {
     Unused,
     Closed,
     /// A CONNECT was accepted, and the caller is to serve the tunnel.
-    Tunnel(Socket, AuthorizedTarget),
+    Tunnel(Socket, InterceptedTunnel),
+}
+
+/// What a CONNECT settled for the requests inside its tunnel.
+pub struct InterceptedTunnel {
+    pub authorized: AuthorizedTarget,
+    /// `None` if the CONNECT didn't show the client's library.
+    heartbeat: Option<HeartbeatStyle>,
 }
 
 /// The state of one connection's hyper service.
@@ -50,7 +57,7 @@ struct ClientSession {
     /// The address that the client connected from.
     source: IpAddr,
     /// The CONNECT tunnel that this session runs inside, if any.
-    tunnel: Option<AuthorizedTarget>,
+    tunnel: Option<InterceptedTunnel>,
     state: Arc<ConnectionState>,
     /// `None` until the first request.
     after_response: Mutex<Option<AfterResponse>>,
@@ -60,8 +67,8 @@ struct ClientSession {
 enum AfterResponse {
     /// More HTTP of this version, or a close.
     Http(Version),
-    /// The tunnel that a CONNECT opened.
-    Tunnel(Tunnel),
+    /// The tunnel that a CONNECT opened, and the heartbeats that it showed its client to take.
+    Tunnel(Tunnel, Option<HeartbeatStyle>),
     /// A WebSocket, with the site's end of the upgrade.
     WebSocket(AuthorizedTarget, OnUpgrade),
 }
@@ -72,7 +79,7 @@ pub async fn serve(
     server: &Arc<Server>,
     transport: impl Transport,
     source: IpAddr,
-    tunnel: Option<AuthorizedTarget>,
+    tunnel: Option<InterceptedTunnel>,
 ) -> SessionEnd {
     let session = Arc::new(ClientSession {
         server: server.clone(),
@@ -83,7 +90,8 @@ pub async fn serve(
     });
     let service = service_fn(|request: Request<Incoming>| {
         let since = Instant::now();
-        let heartbeat = HeartbeatStyle::for_request(&request);
+        let from_connect = session.tunnel.as_ref().and_then(|tunnel| tunnel.heartbeat);
+        let heartbeat = HeartbeatStyle::for_request(&request, from_connect);
         session.state.set(Phase::Serving { since, heartbeat });
         Box::pin(session.clone().answer(request))
     });
@@ -120,12 +128,16 @@ pub async fn serve(
         }
         (_, None) => return SessionEnd::Unused,
         (Ok(()), Some(AfterResponse::Http(_))) => Box::pin(close(transport, b"")).await,
-        (Ok(()), Some(AfterResponse::Tunnel(Tunnel::Intercepted(authorized)))) => {
+        (Ok(()), Some(AfterResponse::Tunnel(Tunnel::Intercepted(authorized), heartbeat))) => {
             let mut socket = transport.into_socket();
             socket.put_back(&read_buf);
-            return SessionEnd::Tunnel(socket, authorized);
+            let tunnel = InterceptedTunnel {
+                authorized,
+                heartbeat,
+            };
+            return SessionEnd::Tunnel(socket, tunnel);
         }
-        (Ok(()), Some(AfterResponse::Tunnel(Tunnel::Passthrough(authorized, site)))) => {
+        (Ok(()), Some(AfterResponse::Tunnel(Tunnel::Passthrough(authorized, site), _))) => {
             Box::pin(splice(
                 transport,
                 &read_buf,
@@ -161,10 +173,11 @@ impl ClientSession {
         let proxy = &self.server.proxy;
         self.set_after_response(AfterResponse::Http(request.version()));
         let mut response = if request.method() == Method::CONNECT && self.tunnel.is_none() {
+            let heartbeat = HeartbeatStyle::for_connect(&request);
             let opened = Box::pin(proxy.open_tunnel(&request.into_parts().0, self.source)).await;
             match opened {
                 Ok(tunnel) => {
-                    self.set_after_response(AfterResponse::Tunnel(tunnel));
+                    self.set_after_response(AfterResponse::Tunnel(tunnel, heartbeat));
                     Response::new(body::full(""))
                 }
                 Err(refusal) => refusal,
@@ -174,7 +187,7 @@ impl ClientSession {
                 .handle(
                     request,
                     self.source,
-                    self.tunnel.as_ref(),
+                    self.tunnel.as_ref().map(|tunnel| &tunnel.authorized),
                     &self.state.wants_heartbeat,
                 )
                 .await

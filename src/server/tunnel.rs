@@ -16,7 +16,7 @@ use tracing::{debug, error, warn};
 use super::Server;
 use super::ca::CaError;
 use super::distrust::report_distrust;
-use super::session::{self, SessionEnd};
+use super::session::{self, InterceptedTunnel, SessionEnd};
 use super::socket::Socket;
 use crate::proxy::AuthorizedTarget;
 use crate::rules::refusal::Reason;
@@ -37,22 +37,23 @@ const DISTRUST_WINDOW: Duration = Duration::from_millis(100);
 pub async fn serve(
     server: &Arc<Server>,
     socket: Socket,
-    mut authorized: AuthorizedTarget,
+    mut tunnel: InterceptedTunnel,
     client: IpAddr,
 ) {
     match timeout(HANDSHAKE_TIMEOUT, socket.peek()).await {
         Ok(Some(TLS_HANDSHAKE)) => {}
         Ok(Some(_)) => {
-            authorized.origin.scheme = Scheme::Http;
-            session::serve(server, socket, client, Some(authorized)).await;
+            tunnel.authorized.origin.scheme = Scheme::Http;
+            session::serve(server, socket, client, Some(tunnel)).await;
             return;
         }
         Ok(None) | Err(_) => return,
     }
+    let authorized = tunnel.authorized.clone();
     let accepting = Box::pin(handshake(server, socket, &authorized, client));
     if let Ok(Some(tls)) = timeout(HANDSHAKE_TIMEOUT, accepting).await {
         let start = Instant::now();
-        let ending = session::serve(server, tls, client, Some(authorized.clone())).await;
+        let ending = session::serve(server, tls, client, Some(tunnel)).await;
         if matches!(ending, SessionEnd::Unused) && start.elapsed() < DISTRUST_WINDOW {
             report_distrust(server, client, &authorized, Distrust::HangUp);
         }

@@ -57,6 +57,35 @@ fn a_known_client_gets_one_slow_100_and_then_even_a_refusal_whole() {
 }
 
 #[test]
+fn the_library_chooses_the_heartbeat_whatever_the_user_agent() {
+    const BROWSER: &str = "User-Agent: Mozilla/5.0\r\n";
+    const UNDICI: &str = "connection: keep-alive\r\nuser-agent: python-requests/2.34\r\n";
+    const CAPTURED: &str = "1.1\r\nUser-Agent: courtesy-capture";
+    let captured_python = format!("{CAPTURED}\r\nCourtesy-Library: python");
+    // The end of the CONNECT, the request's headers, and the status that comes first.
+    let cases = [
+        ("1.0", BROWSER, 100),
+        ("1.1\r\nHost: shop.test\r\nAccept: */*", BROWSER, 100),
+        (&captured_python, BROWSER, 100),
+        (CAPTURED, BROWSER, 404),
+        ("1.1\r\nHost: shop.test", UNDICI, 404),
+    ];
+    each(&cases, |&(connect, headers, status)| {
+        let site = pausing_for("6");
+        let proxy = Courtesy::start("");
+        let authority = format!("shop.test:{}", site.port);
+        let mut connection = proxy.connect();
+        connection
+            .send(format!("CONNECT {authority} HTTP/{connect}\r\n\r\n"))
+            .head();
+        connection.send(format!(
+            "GET /busy HTTP/1.1\r\nHost: {authority}\r\n{headers}\r\n"
+        ));
+        assert_eq!(connection.answer().status, status, "{connect:?}");
+    });
+}
+
+#[test]
 fn nothing_comes_early_unless_a_hold_outlasts_the_first_beat() {
     let cases = [
         ("", "/busy", "1.1", "1"),

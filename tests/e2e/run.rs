@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
 
 use crate::support::*;
 
@@ -372,6 +373,75 @@ fn the_environment_adds_to_what_the_user_has_and_writes_only_to_the_state_folder
             "twice"
         ]
     );
+}
+
+#[test]
+fn no_shims_leaves_them_out_even_after_an_environment_that_had_them() {
+    let setup = Setup::new("server.listen = '127.0.0.1:4000'");
+    let apply = r#"eval "$("$0" env --state-dir "an earlier state")"; env > shims
+        "$0" run --no-shims --listen 127.0.0.1:0 -- env > run
+        eval "$(COURTESY_NO_SHIMS=1 "$0" env)"; env > env"#;
+    let mut shell = bare("sh");
+    shell
+        .args(["-c", apply, env!("CARGO_BIN_EXE_courtesy")])
+        .current_dir(setup.path(""));
+    let theirs = [
+        ("PYTHONPATH", "/their/modules"),
+        ("NODE_OPTIONS", "--require=./theirs.cjs"),
+    ];
+    finish(shell.envs(theirs).env("COURTESY_CONFIG", "courtesy.toml")).assert_exit(0);
+
+    for (file, has_shims) in [("shims", true), ("run", false), ("env", false)] {
+        let printed = setup.read(file);
+        let found = variables(&printed);
+        for (name, value) in theirs {
+            assert_eq!(found[name] != value, has_shims, "{name} in {printed}");
+        }
+        assert_eq!(found["PERL_LWP_SSL_CA_FILE"], found["SSL_CERT_FILE"]);
+        assert_eq!(found["PHP_INI_SCAN_DIR"].split(':').count(), 2);
+    }
+}
+
+#[test]
+fn only_an_installed_tool_gets_a_wrapper_and_dotenv_has_no_path() {
+    let setup = Setup::new("server.listen = '127.0.0.1:4000'");
+    setup.write(
+        "their tools/aria2c",
+        "#!/bin/sh\nprintf '%s\\n' \"$@\" \"$PATH\"",
+    );
+    setup.write("their tools/yt-dlp", "not a program");
+    fs::set_permissions(
+        setup.path("their tools/aria2c"),
+        PermissionsExt::from_mode(0o755),
+    )
+    .unwrap();
+    let with_tools = |arguments: &[&str]| {
+        finish(
+            setup
+                .command(arguments)
+                .env("PATH", setup.path("their tools")),
+        )
+    };
+
+    // The tool itself sees the PATH without its wrapper, and so any other wrapper would show.
+    let printed = with_tools(&[
+        "run",
+        "--listen",
+        "127.0.0.1:0",
+        "--",
+        "aria2c",
+        "two words",
+    ])
+    .stdout;
+    let ending = format!(".pem\ntwo words\n{}\n", setup.path("their tools").display());
+    assert!(
+        printed.starts_with("--ca-certificate=/") && printed.ends_with(&ending),
+        "{printed}"
+    );
+
+    assert!(with_tools(&["env"]).stdout.contains("export PATH="));
+    let dotenv = with_tools(&["env", "--shell", "dotenv"]);
+    assert!(!variables(&dotenv.assert_exit(0).stdout).contains_key("PATH"));
 }
 
 #[test]

@@ -17,6 +17,7 @@ use crate::rules::target::Origin;
 
 pub const SHIMS: &[Shim] = embed![
     "node/browsers.cjs",
+    "node/crawlee_browsers.cjs",
     "node/playwright_request.cjs",
     "python/playwright.py",
     "python/selenium_webdriver_common_selenium_manager.py",

@@ -1,8 +1,8 @@
-//! Shims: short scripts that Python and Node load at start-up, for the libraries that no variable
-//! can point at the proxy.
+//! Shims: short scripts that Python and Node load at start-up, for what no variable can tell a
+//! library: to use the proxy, to trust its CA, to name itself, or to wait longer.
 //!
 //! `sitecustomize.py` runs `python/A_B.py` once the module `A.B` has been imported. `preload.cjs`
-//! runs every file in `node/`.
+//! runs every file in `node/`. `courtesy_shims.*` hold what the shims of one language share.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -27,8 +27,20 @@ pub(super) use embed;
 
 const LIBRARY_SHIMS: &[Shim] = embed![
     "sitecustomize.py",
+    "courtesy_shims.py",
     "python/aiohttp_client.py",
+    "python/certifi.py",
+    "python/crawlee_crawlers__abstract_http.py",
+    "python/curl_cffi_requests_session.py",
+    "python/http_client.py",
+    "python/httpcore.py",
+    "python/scrapy_settings_default_settings.py",
+    "python/trafilatura_downloads.py",
+    "python/urllib3_connection.py",
     "preload.cjs",
+    "courtesy_shims.cjs",
+    "node/crawlee.cjs",
+    "node/got_scraping.cjs",
     "node/old_node.cjs",
 ];
 

@@ -26,26 +26,42 @@ class _ShimFinder:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        file = name.replace(".", "_") + ".py"
-        spec = PathFinder.find_spec(name, path) if file in _SHIMS else None
-        if spec is None or spec.loader is None:
+        spec = PathFinder.find_spec(name, path) if _shim_file(name) in _SHIMS else None
+        if spec is None or spec.loader is None or not hasattr(spec.loader, "exec_module"):
             return None
         execute = spec.loader.exec_module
 
         def execute_and_patch(module: ModuleType) -> None:
             execute(module)
-            _patch(module, file)
+            # The modules of a zip file share one loader.
+            if module.__name__ == name:
+                _patch(module, name)
 
         spec.loader.exec_module = execute_and_patch  # type: ignore[method-assign]
         return spec
 
 
-def _patch(module: ModuleType, file: str) -> None:
-    spec = spec_from_file_location("courtesy_shim", os.path.join(_FOLDER, file))
+def _shim_file(module_name: str) -> str:
+    return module_name.replace(".", "_") + ".py"
+
+
+def _patch_imported_modules() -> None:
+    """Patches what a .pth file has imported, since Python runs those before this."""
+    for name, module in list(sys.modules.items()):
+        if _shim_file(name) in _SHIMS:
+            _patch(module, name)
+
+
+def _patch(module: ModuleType, name: str) -> None:
+    spec = spec_from_file_location("courtesy_shim", os.path.join(_FOLDER, _shim_file(name)))
     if spec is not None and spec.loader is not None:
         shim = module_from_spec(spec)
-        spec.loader.exec_module(shim)
-        shim.patch(module)
+        try:
+            spec.loader.exec_module(shim)
+            shim.patch(module)
+        except Exception:  # noqa: BLE001
+            # This version of the library isn't built as the shim expects, so it stays as it is.
+            return
 
 
 def _run_the_hidden_sitecustomize() -> None:
@@ -60,4 +76,5 @@ def _run_the_hidden_sitecustomize() -> None:
 
 
 sys.meta_path.insert(0, _ShimFinder())
+_patch_imported_modules()
 _run_the_hidden_sitecustomize()

@@ -1,6 +1,7 @@
 //! HTTP libraries, scraping frameworks and command-line tools.
 
 use std::collections::HashSet;
+use std::path::Path;
 
 use super::*;
 
@@ -66,57 +67,44 @@ fn wget() {
 }
 
 #[test]
-#[ignore = "needs python3"]
-fn python_urllib() {
-    under_run(&python("ssl"), &[&script("fetch.py"), "urllib"]);
+#[ignore = "needs python3 with requests, httpx and aiohttp"]
+fn python_libraries_under_their_own_names() {
+    let python = python("requests, httpx, aiohttp");
+    let libraries = [
+        "urllib",
+        "urllib3",
+        "requests",
+        "requests_ignoring_the_variables",
+        "httpx",
+        "aiohttp",
+    ];
+    each(&libraries, |library| {
+        under_run(&python, &[&script("fetch.py"), library]);
+    });
 }
 
 #[test]
-#[ignore = "needs python3 of version 3.13 or later"]
-fn python_3_13_with_its_strict_certificate_checks() {
-    let probe = ["-c", "import sys; assert sys.version_info >= (3, 13)"];
-    under_run(
-        &program_from("NEW_PYTHON", "python3", &probe),
-        &[&script("fetch.py"), "urllib"],
-    );
-}
-
-#[test]
-#[ignore = "needs python3 with requests"]
-fn a_40_second_pause_is_ridden_out_by_requests_with_a_5_second_timeout() {
-    under_run_with_pause(40, &python("requests"), &[&script("fetch.py"), "requests"]);
-}
-
-#[test]
-#[ignore = "needs python3 with httpx"]
-fn a_40_second_pause_is_ridden_out_by_default_httpx() {
-    under_run_with_pause(40, &python("httpx"), &[&script("fetch.py"), "httpx"]);
-}
-
-#[test]
-#[ignore = "needs python3 with aiohttp"]
-fn python_aiohttp() {
-    under_run(&python("aiohttp"), &[&script("fetch.py"), "aiohttp"]);
+#[ignore = "needs python3 with feedparser, pandas, newspaper4k, trafilatura and PySocks"]
+fn python_readers_of_feeds_tables_and_articles() {
+    in_namespace(|| {
+        let python = python("feedparser, pandas, newspaper, trafilatura, socks");
+        let libraries = [
+            "feedparser",
+            "pandas",
+            "newspaper",
+            "trafilatura",
+            "trafilatura_without_pysocks",
+        ];
+        each(&libraries, |library| {
+            assert_polite_run(HTTPS, 9, &["--", &python, &script("fetch.py"), library]);
+        });
+    });
 }
 
 #[test]
 #[ignore = "needs python3 with scrapy"]
 fn python_scrapy() {
     under_run(&python("scrapy"), &[&script("fetch.py"), "scrapy"]);
-}
-
-/// A Node that has `NODE_USE_ENV_PROXY`, or one that lacks it.
-fn node(is_new: bool, module: &str) -> String {
-    let probe = format!(
-        "require('{module}'); require('assert')(process.allowedNodeEnvironmentFlags.has('--use-env-proxy') === {is_new})"
-    );
-    let paths = std::env::var("NODE_PATH").unwrap_or_default();
-    let probe = format!("module.paths.push({paths:?}); {probe}");
-    program_from(
-        if is_new { "NEW_NODE" } else { "OLD_NODE" },
-        "node",
-        &["-e", &probe],
-    )
 }
 
 #[test]
@@ -139,6 +127,63 @@ fn node_fetch_and_https() {
 fn node_axios() {
     each(&[node(true, "axios"), node(false, "axios")], |node| {
         under_run(node, &[&script("fetch.cjs"), "axios"]);
+    });
+}
+
+#[test]
+#[ignore = "needs got, got-scraping and undici, and node both with and without NODE_USE_ENV_PROXY"]
+fn node_got_and_undici_and_plain_http() {
+    in_namespace(|| {
+        each(&[node(true, "undici"), node(false, "undici")], |node| {
+            let cases = [
+                (HTTPS, "got"),
+                (HTTPS, "undici"),
+                (HTTP, "got"),
+                (HTTP, "got-scraping"),
+                (HTTP, "crawlee"),
+            ];
+            each(&cases, |(origin, library)| {
+                assert_polite_run(origin, 9, &["--", node, &script("fetch.cjs"), library]);
+            });
+        });
+    });
+}
+
+#[test]
+#[ignore = "needs aria2c, php with curl, and python3 with yt-dlp"]
+fn aria2_yt_dlp_and_php_keep_the_users_own_settings() {
+    in_namespace(|| {
+        program("aria2c", &["--version"]);
+        let php = program("php", &["-r", "curl_init();"]);
+        let python = python("yt_dlp");
+        let aria2 = r#"for url; do
+            aria2c --timeout=5 --max-tries=1 "$url" > out && echo status 200 || grep -m 1 status= out
+        done | sed 's/.*status=/status /'"#;
+        let yt_dlp = r#"yt-dlp --socket-timeout=5 --print 'status 200' "$@" 2>&1 |
+            sed 's/.*Error 403.*/status 403/'"#;
+        let folder = Path::new(&python).parent().unwrap().display();
+        let path = format!("{folder}:{}", std::env::var("PATH").unwrap());
+        let tools: [&[&str]; 3] = [
+            &["sh", "-c", aria2, "sh"],
+            &["sh", "-c", yt_dlp, "sh"],
+            &[&php, &script("curl.php")],
+        ];
+        each(&tools, |tool| {
+            let setup = Setup::new(AWKWARD_FOLDER);
+            setup.write(".config/aria2/aria2.conf", "log=own-settings-were-read");
+            setup.write(
+                ".config/yt-dlp/config",
+                "--print-to-file id own-settings-were-read",
+            );
+            setup.write("php/own.ini", "auto_append_file = append.php");
+            setup.write("append.php", "<?php touch('own-settings-were-read');");
+            assert_polite_at(HTTPS, 9, |urls| {
+                let mut command = setup.command(&["run", "--no-shims", "--"]);
+                command.envs([("PATH", &*path), ("PHP_INI_SCAN_DIR", ":php")]);
+                finish(command.args(*tool).args(urls))
+            });
+            assert!(setup.path("own-settings-were-read").exists(), "{tool:?}");
+        });
     });
 }
 

@@ -6,22 +6,37 @@
 mod browsers;
 mod capture;
 mod libraries;
+mod pauses;
+mod shims;
 
 use crate::support::*;
+
+const HTTPS: &str = "https://shop.test";
+const HTTP: &str = "http://shop.test";
+
+/// The space and the apostrophe check that each client is given its paths correctly quoted.
+const AWKWARD_FOLDER: &str = "server.state_dir = \"the crawler's state\"";
 
 /// Forbids `/private`, asks for a gap, and throttles `/busy` once, for `pause` seconds.
 fn strict_site(pause: u64) -> Site {
     Site::with_rules("Disallow: /private\nCrawl-delay: 0.2", move |hit| {
         match (hit.path(), hit.repeat) {
             ("/busy", 0) => Reply::status(429).header("Retry-After", &pause.to_string()),
-            _ => Reply::ok(),
+            _ => Reply::ok().header("Content-Type", "text/html"),
         }
     })
 }
 
+/// Like [`assert_polite_at`] over HTTPS. The client must also print the refusal's text.
 fn assert_polite(pause: u64, crawl: impl FnOnce(&[&str]) -> Finished) {
+    let finished = assert_polite_at(HTTPS, pause, crawl);
+    assert!(finished.stdout.contains("Disallow: /private"));
+}
+
+/// Has `crawl` fetch four URLs of a [`strict_site`], and print a `status` line for each.
+fn assert_polite_at(origin: &str, pause: u64, crawl: impl FnOnce(&[&str]) -> Finished) -> Finished {
     let site = strict_site(pause);
-    let urls = ["/a", "/private", "/busy", "/b"].map(|path| site.url(path));
+    let urls = ["/a", "/private", "/busy", "/b"].map(|path| site.url_at(origin, path));
     let finished = crawl(&urls.each_ref().map(String::as_str));
     let statuses: Vec<&str> = finished
         .stdout
@@ -29,12 +44,7 @@ fn assert_polite(pause: u64, crawl: impl FnOnce(&[&str]) -> Finished) {
         .filter_map(|line| line.strip_prefix("status "))
         .collect();
     assert_eq!(statuses, ["200", "403", "200", "200"], "{finished:#?}");
-    assert!(
-        finished
-            .assert_exit(0)
-            .stdout
-            .contains("Disallow: /private")
-    );
+    finished.assert_exit(0);
 
     assert_eq!(site.paths(), ["/robots.txt", "/a", "/busy", "/busy", "/b"]);
     assert_spaced(&site.pages(), ms(200));
@@ -42,8 +52,13 @@ fn assert_polite(pause: u64, crawl: impl FnOnce(&[&str]) -> Finished) {
     assert!(
         site.hits()
             .iter()
-            .all(|hit| hit.header("user-agent") == Some(AGENT))
+            .all(|hit| hit.header("user-agent") == Some(AGENT) && !names_its_library(hit))
     );
+    finished
+}
+
+fn names_its_library(hit: &Hit) -> bool {
+    hit.header("courtesy-library").is_some()
 }
 
 /// Crawls with `program` under `courtesy run`. The 9 s pause spans two heartbeats, and is longer
@@ -53,15 +68,52 @@ fn under_run(program: &str, arguments: &[&str]) {
 }
 
 fn under_run_with_pause(pause: u64, program: &str, arguments: &[&str]) {
-    // The space and the apostrophe check that each client is given its paths correctly quoted.
-    let setup = Setup::new("server.state_dir = \"the crawler's state\"");
+    let command = [&["--", program], arguments].concat();
     assert_polite(pause, |urls| {
-        let mut command = setup.command(&[&["run", "--", program], arguments, urls].concat());
-        command.envs([("NO_PROXY", "*"), ("no_proxy", ".test")]);
-        finish(command.envs(std::env::var_os("NODE_PATH").map(|path| ("NODE_PATH", path))))
+        run(&Setup::new(AWKWARD_FOLDER), &command, urls)
     });
+}
+
+/// `courtesy run ARGUMENTS URLS`, for a user whose own `NO_PROXY` would let everything escape.
+fn run(setup: &Setup, arguments: &[&str], urls: &[&str]) -> Finished {
+    let mut command = setup.command(&[&["run"], arguments, urls].concat());
+    command.envs([("NO_PROXY", "*"), ("no_proxy", ".test")]);
+    finish(command.envs(std::env::var_os("NODE_PATH").map(|path| ("NODE_PATH", path))))
 }
 
 fn script(name: &str) -> String {
     repository_file(&format!("tests/clients/{name}"))
+}
+
+/// A Node that has `NODE_USE_ENV_PROXY`, or one that lacks it.
+fn node(is_new: bool, module: &str) -> String {
+    let probe = format!(
+        "require('{module}'); require('assert')(process.allowedNodeEnvironmentFlags.has('--use-env-proxy') === {is_new})"
+    );
+    let paths = std::env::var("NODE_PATH").unwrap_or_default();
+    let probe = format!("module.paths.push({paths:?}); {probe}");
+    program_from(
+        if is_new { "NEW_NODE" } else { "OLD_NODE" },
+        "node",
+        &["-e", &probe],
+    )
+}
+
+/// Python 3.13 or later, with `module`. It checks certificates strictly, and its CONNECT differs.
+fn new_python(module: &str) -> String {
+    let probe = format!("import sys, {module}; assert sys.version_info >= (3, 13)");
+    program_from("NEW_PYTHON", "python3", &["-c", &probe])
+}
+
+/// Like [`under_run_with_pause`], at `origin`, for any `arguments` of `run`. The client need not
+/// show the text of a refusal.
+fn assert_polite_run(origin: &str, pause: u64, arguments: &[&str]) {
+    assert_polite_at(origin, pause, |urls| {
+        let mut finished = run(&Setup::new(AWKWARD_FOLDER), arguments, urls);
+        // This names the case in the report of a failure.
+        finished
+            .stderr
+            .insert_str(0, &format!("{origin} {arguments:?}: "));
+        finished
+    });
 }

@@ -1,8 +1,10 @@
 // Sends fetch and node:http through the proxy on a Node that has no NODE_USE_ENV_PROXY.
 "use strict";
 
+const { credentialHeaders, isDirect, readsProxyVariables } = require("../courtesy_shims.cjs");
+
 const proxyUrl = process.env.HTTPS_PROXY;
-if (proxyUrl && !process.allowedNodeEnvironmentFlags.has("--use-env-proxy")) {
+if (proxyUrl && !readsProxyVariables) {
   install(new URL(proxyUrl));
 }
 
@@ -12,19 +14,14 @@ function install(proxy) {
   const net = require("node:net");
   const tls = require("node:tls");
   const unbracket = (host) => host.replace(/^\[|\]$/g, "");
-  const direct = (process.env.NO_PROXY ?? "").split(",");
 
   function tunnel(host, port, done) {
-    if (direct.includes(host) || direct.includes(`${host}:${port}`)) {
+    if (isDirect(host, port)) {
       done(null, net.connect(port, host));
       return;
     }
     const path = `${net.isIPv6(host) ? `[${host}]` : host}:${port}`;
-    const headers = { host: path };
-    if (proxy.username) {
-      const credentials = decodeURIComponent(`${proxy.username}:${proxy.password}`);
-      headers["proxy-authorization"] = `Basic ${Buffer.from(credentials).toString("base64")}`;
-    }
+    const headers = { host: path, ...credentialHeaders(proxy) };
     const to = { host: unbracket(proxy.hostname), port: proxy.port || 80, agent: false };
     http
       .request({ ...to, method: "CONNECT", path, headers })

@@ -1,17 +1,21 @@
 //! The variables and files that send every kind of client through the proxy, and make it trust us.
 
+mod inherited;
+mod wget;
+mod wrappers;
+
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::{env, io};
 
 use rustls::pki_types::CertificateDer;
 
-use super::files::store;
+use super::files::{FOLDER_NAME, store, store_all};
 use super::{LaunchError, Shell, Shims, browsers, shims, trust};
 use crate::config::Settings;
 use crate::rules::target::{Host, Origin, Scheme};
 use crate::server::ca;
-use crate::support::files::{self, StateFolderError};
+use crate::support::files::StateFolderError;
 use crate::support::net::pem;
 
 /// The usual proxy variables. All are set, since each client reads its own subset of them.
@@ -24,8 +28,10 @@ const OVERRIDING_PROXY_VARIABLES: [&str; 5] = [
     "npm_config_http_proxy",
     "npm_config_https_proxy",
 ];
-/// The line that starts our part of a wgetrc.
-const WGETRC_MARK: &str = "# Added by Courtesy\n";
+/// Tells the shims which proxy is Courtesy.
+const SHIM_PROXY_VARIABLE: &str = "COURTESY_PROXY_URL";
+/// PHP's curl reads no trust variable, and takes `openssl.cafile` before its own setting.
+const PHP_INI: &str = "curl.cainfo = ${SSL_CERT_FILE}\nopenssl.cafile = ${SSL_CERT_FILE}\n";
 
 /// The proxy that an environment points at.
 pub struct Gateway {
@@ -66,24 +72,26 @@ impl Environment {
         settings: &Settings,
         shims: Shims,
     ) -> Result<Self, LaunchError> {
-        let folder = settings.server.state_dir()?.join("env");
+        let folder = settings.server.state_dir()?.join(FOLDER_NAME);
         let mut environment = Self::default();
         let bypassed = bypassed_hosts(settings);
         environment.point_at(gateway, &bypassed);
         environment
             .write_files(&folder, gateway, &bypassed)
+            .and_then(|()| match shims {
+                Shims::Included => environment.add_shims(&folder, gateway),
+                Shims::LeftOut => environment.remove_shims(),
+            })
             .map_err(StateFolderError::at(&folder))?;
-        if shims == Shims::Included {
-            environment
-                .add_shims(&folder, gateway)
-                .map_err(StateFolderError::at(&folder))?;
-        }
         Ok(environment)
     }
 
     pub fn script(&self, shell: Shell) -> String {
+        // A dotenv file is often for a container, where this machine's PATH would find nothing.
+        let is_wanted = |name: &str| !(name == "PATH" && matches!(shell, Shell::Dotenv));
         self.0
             .iter()
+            .filter(|(name, _)| is_wanted(name))
             .map(|(name, value)| shell.assignment(name, value) + "\n")
             .collect()
     }
@@ -121,10 +129,12 @@ impl Environment {
         for name in ["NO_PROXY", "no_proxy"].into_iter().chain(npm_variable) {
             self.set(name, &list);
         }
+        self.set("NODE_USE_ENV_PROXY", "1");
+        self.set("PERL_LWP_ENV_PROXY", "1");
     }
 
-    /// Writes the CA bundle and the files for wget and Java, and sets the variables
-    /// that name them.
+    /// Writes the CA bundle and the files that hand it to each tool, and sets the variables that
+    /// name them.
     fn write_files(
         &mut self,
         folder: &Path,
@@ -136,12 +146,22 @@ impl Environment {
         for name in trust::BUNDLE_VARIABLES {
             self.set(name, &bundle);
         }
+        self.set("PERL_LWP_SSL_CA_FILE", &bundle);
         self.set(
             "WGETRC",
-            store(folder, "wgetrc", wgetrc(&bundle).as_bytes())?,
+            store(folder, "wgetrc", wget::wgetrc(&bundle).as_bytes())?,
         );
 
-        self.set("NODE_USE_ENV_PROXY", "1");
+        // An empty entry stands for PHP's own folder, which it scans when the variable is not set.
+        let scanned = inherited::paths("PHP_INI_SCAN_DIR").unwrap_or(vec![PathBuf::new()]);
+        let ours = store_all(folder, &[("courtesy.ini", PHP_INI.as_bytes())])?;
+        self.set_paths("PHP_INI_SCAN_DIR", scanned.into_iter().chain([ours]))?;
+
+        let searched = inherited::paths("PATH").unwrap_or_default();
+        let ours = wrappers::store(folder, &searched, &bundle)?;
+        if !ours.is_empty() {
+            self.set_paths("PATH", ours.into_iter().chain(searched))?;
+        }
 
         let trust_store = store(folder, "trust.p12", &trust::java_store(&roots))?;
         self.add_options(
@@ -159,21 +179,36 @@ impl Environment {
             .to_string_lossy()
             .replace('\\', r"\\")
             .replace('"', r#"\""#);
-        self.add_options(
-            "NODE_OPTIONS",
-            &format!("--require={}", quoted_if_needed(&preload)),
-        );
+        let theirs = inherited::node_options().unwrap_or_default();
+        let options = format!("{theirs} --require={}", quoted_if_needed(&preload));
+        self.set("NODE_OPTIONS", options.trim_start());
 
-        let inherited = env::var_os("PYTHONPATH").unwrap_or_default();
-        let theirs = env::split_paths(&inherited)
-            .filter(|path| !inherited.is_empty() && !path.starts_with(folder));
-        let paths = env::join_paths([ours].into_iter().chain(theirs)).map_err(io::Error::other)?;
-        self.set("PYTHONPATH", paths.to_string_lossy());
+        let theirs = inherited::paths("PYTHONPATH").unwrap_or_default();
+        self.set_paths("PYTHONPATH", [ours].into_iter().chain(theirs))?;
+        self.set(SHIM_PROXY_VARIABLE, &gateway.url);
         browsers::prepare(self, folder, gateway)
+    }
+
+    /// Takes out any shims that an earlier environment added.
+    fn remove_shims(&mut self) -> io::Result<()> {
+        if let Some(theirs) = inherited::node_options() {
+            self.set("NODE_OPTIONS", theirs);
+        }
+        inherited::paths("PYTHONPATH").map_or(Ok(()), |theirs| self.set_paths("PYTHONPATH", theirs))
     }
 
     pub(super) fn set(&mut self, name: &'static str, value: impl Into<String>) {
         self.0.push((name, value.into()));
+    }
+
+    fn set_paths(
+        &mut self,
+        name: &'static str,
+        paths: impl IntoIterator<Item = PathBuf>,
+    ) -> io::Result<()> {
+        let list = env::join_paths(paths).map_err(io::Error::other)?;
+        self.set(name, list.to_string_lossy());
+        Ok(())
     }
 
     /// Appends `ours` to the user's own options in the variable `name`. An earlier copy is removed,
@@ -201,33 +236,6 @@ fn bypassed_hosts(settings: &Settings) -> Vec<&'static str> {
         .filter(|(_, ip)| !is_crawled(ip))
         .map(|(name, _)| name)
         .collect()
-}
-
-/// The user's own wgetrc without its proxy settings, followed by lines that turn on the proxy and
-/// trust `bundle`.
-fn wgetrc(bundle: &str) -> String {
-    let home_file = || Some(env::home_dir()?.join(".wgetrc"));
-    let path = env::var_os("WGETRC").map(PathBuf::from).or_else(home_file);
-    let theirs = path
-        .and_then(|path| files::read_text(&path).ok())
-        .unwrap_or_default();
-    let is_kept = |line: &&str| {
-        let key = line
-            .split('=')
-            .next()
-            .unwrap_or_default()
-            .trim()
-            .to_lowercase();
-        !["httpproxy", "httpsproxy", "noproxy"].contains(&&*key.replace(['_', '-'], ""))
-    };
-    let theirs = theirs
-        .split(WGETRC_MARK)
-        .next()
-        .unwrap_or_default()
-        .lines()
-        .filter(is_kept);
-    let theirs: String = theirs.flat_map(|line| [line, "\n"]).collect();
-    format!("{theirs}{WGETRC_MARK}use_proxy = on\nca_certificate = {bundle}\n")
 }
 
 fn java_options(proxy: &Origin, trust_store: &str, bypassed: &[&str]) -> String {

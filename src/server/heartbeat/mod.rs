@@ -1,6 +1,8 @@
 //! Heartbeats: bytes that keep a held client's read timeout from firing, without committing us to
 //! any particular response.
 
+mod library;
+
 use std::time::Duration;
 
 use http::{Request, Version, header};
@@ -18,16 +20,6 @@ const BEATS_A_LINE: usize = 4000;
 /// When to stop. Some clients limit a response's head to 64 KiB.
 const MAX_BEATS: usize = 60_000;
 
-/// The User-Agent prefixes of the clients that are known to wait through a slow `100 Continue`.
-/// Node's fetch breaks on one.
-const TAKE_SLOW_100: &[&str] = &[
-    "python-requests/",
-    "Python-urllib/",
-    "python-httpx/",
-    "Wget/",
-    "Java/",
-];
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum HeartbeatStyle {
     /// Sends the `HTTP/1.1 ` that starts the response, one byte for each heartbeat. Every client
@@ -39,24 +31,23 @@ pub enum HeartbeatStyle {
 
 impl HeartbeatStyle {
     /// The style that the request's client can take; `None` unless it speaks HTTP/1.1.
-    pub fn for_request<B>(request: &Request<B>) -> Option<Self> {
+    /// `from_connect` is what [`Self::for_connect`] said of the tunnel that the request came in.
+    pub fn for_request<B>(request: &Request<B>, from_connect: Option<Self>) -> Option<Self> {
         let headers = request.headers();
-        let agent = headers
-            .get(header::USER_AGENT)
-            .and_then(|value| value.to_str().ok());
-        let is_known = agent.is_some_and(|agent| {
-            TAKE_SLOW_100.iter().any(|known| agent.starts_with(known))
-                || (agent.contains("aiohttp") && !agent.starts_with("Mozilla"))
-        });
         // A client that sends either header would act on an interim response.
         let awaits_interim =
             headers.contains_key(header::EXPECT) || headers.contains_key(header::UPGRADE);
-        let style = if is_known && !awaits_interim {
-            Self::Slow100
-        } else {
+        let style = if awaits_interim {
             Self::Drip
+        } else {
+            from_connect.unwrap_or_else(|| library::style_of_request(headers))
         };
         (request.version() == Version::HTTP_11).then_some(style)
+    }
+
+    /// The style for the requests in a tunnel, if its CONNECT shows which library sent it.
+    pub fn for_connect<B>(connect: &Request<B>) -> Option<Self> {
+        library::style_of_connect(connect.version(), connect.headers())
     }
 
     /// The bytes of the next heartbeat, after `sent` earlier ones; `None` if the style has run out.
@@ -85,38 +76,6 @@ impl HeartbeatStyle {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn only_known_clients_get_a_slow_100() {
-        let style = |agent| {
-            HeartbeatStyle::for_request(
-                &Request::get("/")
-                    .header("user-agent", agent)
-                    .body(())
-                    .unwrap(),
-            )
-        };
-        for agent in [
-            "python-requests/2.34",
-            "Python/3.11 aiohttp/3.14",
-            "Wget/1.21",
-            "Java/17",
-        ] {
-            assert_eq!(style(agent), Some(HeartbeatStyle::Slow100), "{agent}");
-        }
-        for agent in [
-            "",
-            "node",
-            "Java-http-client/17",
-            "Mozilla/5.0 python-requests/2 aiohttp",
-        ] {
-            assert_eq!(style(agent), Some(HeartbeatStyle::Drip), "{agent}");
-        }
-        assert_eq!(
-            HeartbeatStyle::for_request(&Request::new(())),
-            Some(HeartbeatStyle::Drip)
-        );
-    }
 
     #[test]
     fn a_slow_100_outlasts_the_longest_default_pause_within_clients_limits() {

@@ -1,0 +1,38 @@
+// What the Node shims have in common.
+"use strict";
+
+const Module = require("node:module");
+
+// The seconds that replace a library's default total deadline. They outlast an hourly quota.
+exports.DEADLINE = 2 * 3600;
+
+// Whether this Node has NODE_USE_ENV_PROXY.
+exports.readsProxyVariables = process.allowedNodeEnvironmentFlags.has("--use-env-proxy");
+
+// The headers that log in to the proxy at this URL.
+exports.credentialHeaders = ({ username, password }) => {
+  const credentials = Buffer.from(decodeURIComponent(`${username}:${password}`));
+  return username ? { "proxy-authorization": `Basic ${credentials.toString("base64")}` } : {};
+};
+
+// Whether NO_PROXY lets this host be reached without the proxy.
+exports.isDirect = (host, port) => {
+  const direct = (process.env.NO_PROXY ?? "").split(",");
+  return direct.includes(host) || direct.includes(`${host}:${port}`);
+};
+
+// Calls `patch` on each CommonJS module whose path ends in `file`, once it is required or imported.
+exports.afterLoading = (file, patch) => {
+  const { load } = Module.prototype;
+  Module.prototype.load = function (filename, ...rest) {
+    const result = load.call(this, filename, ...rest);
+    if (String(filename).endsWith(file)) {
+      try {
+        patch(this);
+      } catch {
+        // This version of the library isn't built as the shim expects, so it stays as it is.
+      }
+    }
+    return result;
+  };
+};

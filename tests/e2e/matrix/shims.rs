@@ -1,0 +1,149 @@
+//! What the shims must leave as it is.
+
+use super::*;
+
+const PYTHON_LIBRARIES: [&str; 5] = ["urllib", "urllib3", "requests", "httpx", "aiohttp"];
+
+#[test]
+#[ignore = "needs python3 with aiohttp, crawlee, curl_cffi and scrapy, and both kinds of node with crawlee"]
+fn a_default_deadline_is_raised_and_a_scripts_own_is_left_alone() {
+    in_namespace(|| {
+        let in_python = "aiohttp 7200 30\ncrawlee 7200 30\ncurl_cffi 7200 30\nscrapy 7200 30\n";
+        let in_node = "got-scraping 7200 60\ncrawlee 7200 60\n";
+        let cases = [
+            (python("crawlee"), "deadlines.py", in_python),
+            (node(true, "undici"), "deadlines.cjs", in_node),
+            (node(false, "undici"), "deadlines.cjs", in_node),
+        ];
+        each(&cases, |(program, file, expected)| {
+            let finished = run(&Setup::new(""), &["--", program, &script(file)], &[]);
+            assert_eq!(finished.assert_exit(0).stdout, *expected);
+        });
+    });
+}
+
+#[test]
+#[ignore = "needs python3 with requests, httpx and aiohttp, and node with got-scraping"]
+fn a_service_on_loopback_is_reached_directly_and_is_told_nothing() {
+    let python = python("requests, httpx, aiohttp");
+    let node = node(false, "undici");
+    let mut clients = Vec::from(PYTHON_LIBRARIES.map(|library| (&python, "fetch.py", library)));
+    clients.push((&node, "fetch.cjs", "got-scraping"));
+    each(&clients, |(program, file, library)| {
+        let service = Site::plain();
+        let urls = ["http://localhost", "http://127.0.0.1"].map(|host| service.url_at(host, "/"));
+        let setup = Setup::new("upstream.allow_networks = []");
+        let command = ["--", program, &script(file), library];
+        run(&setup, &command, &[&urls[0], &urls[1]]).assert_exit(0);
+        assert_eq!(service.paths(), ["/", "/"], "{library}");
+        assert!(!service.hits().iter().any(names_its_library), "{library}");
+    });
+}
+
+#[test]
+#[ignore = "needs python3 with requests, httpx and aiohttp"]
+fn neither_a_passthrough_host_nor_a_scripts_own_proxy_is_told_the_library() {
+    let python = python("requests, httpx, aiohttp");
+    let fetch = script("fetch.py");
+    each(&PYTHON_LIBRARIES, |library| {
+        let site = Site::plain();
+        let setup =
+            Setup::new("[[site]]\nhosts = ['shop.test']\npassthrough = true\nreason = 'ours'");
+        let urls = [HTTPS, HTTP].map(|origin| site.url_at(origin, "/"));
+        let mut command = setup.command(&["run", "--", &python, &fetch, library]);
+        finish(command.args(&urls).env("SSL_CERT_FILE", "sites.pem")).assert_exit(0);
+        assert_eq!(site.paths(), ["/", "/"], "{library}");
+
+        // urllib3 reads no variable, so this would not point it at another proxy.
+        if *library != "urllib3" {
+            let own_proxy = site.url_at("http_proxy=http://127.0.0.1", "");
+            setup
+                .crawl(&["env", &own_proxy, &python, &fetch, library, &urls[1]])
+                .assert_exit(0);
+            assert_eq!(site.paths()[2..], urls[1..], "{library}");
+        }
+        assert!(!site.hits().iter().any(names_its_library), "{library}");
+    });
+}
+
+#[test]
+#[ignore = "needs python3 with trafilatura"]
+fn trafilatura_still_refuses_a_page_on_loopback() {
+    let service = Site::plain();
+    let fetch = "import sys, trafilatura; print(trafilatura.fetch_response(sys.argv[1]))";
+    let url = service.url_at("http://127.0.0.1", "/");
+    let setup = Setup::new("upstream.allow_networks = []");
+    let finished = setup.crawl(&[&python("trafilatura"), "-c", fetch, &url]);
+    assert!(finished.assert_exit(0).stdout == "None\n" && service.hits().is_empty());
+}
+
+#[test]
+#[ignore = "needs python3 with urllib3"]
+fn urllib3_logs_in_to_a_gateway() {
+    let python = python("urllib3");
+    let gateway = Courtesy::start(&client_entry("ann", ""));
+    let laptop = Setup::new("");
+    laptop.write("team.pem", gateway.ca_pem());
+    let url = format!("http://ann:ann-token@{}", gateway.address);
+    let flags = ["--proxy", &url, "--ca", "team.pem", "--"];
+    let fetch = script("fetch.py");
+    assert_polite(1, |urls| {
+        run(
+            &laptop,
+            &[&flags[..], &[&python, &fetch, "urllib3"]].concat(),
+            urls,
+        )
+    });
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn a_library_that_a_pth_file_imports_gets_its_shim_too() {
+    let python = python("venv");
+    let setup = Setup::new("");
+    finish(
+        bare(python)
+            .args(["-m", "venv", "--without-pip"])
+            .arg(setup.path("venv")),
+    )
+    .assert_exit(0);
+    let print = |code: &str| setup.crawl(&["venv/bin/python", "-c", code]).stdout;
+    let packages = print("import site; print(site.getsitepackages()[0], end='')");
+    setup.write(&format!("{packages}/certifi.py"), "class core: pass");
+    setup.write(&format!("{packages}/early.pth"), "import certifi");
+    assert!(print("import certifi; print(certifi.where())").ends_with("bundle.pem\n"));
+}
+
+#[test]
+#[ignore = "needs python3 and node"]
+fn a_library_that_is_built_otherwise_than_a_shim_expects_loads_in_silence() {
+    let setup = Setup::new("");
+    let modules = [
+        "aiohttp.client",
+        "certifi",
+        "crawlee.crawlers._abstract_http",
+        "curl_cffi.requests.session",
+        "httpcore",
+        "trafilatura.downloads",
+        "urllib3.connection",
+    ];
+    for module in modules {
+        let path = std::path::PathBuf::from(module.replace('.', "/"));
+        for package in path.ancestors().filter(|path| *path != "") {
+            setup.write(&format!("{}/__init__.py", package.display()), "");
+        }
+    }
+    let files = [
+        "./@crawlee/http/internals/http-crawler.js",
+        "./resolve-alpn/index.js",
+    ];
+    for file in files {
+        setup.write(file, "");
+    }
+    let import = format!("import {}", modules.join(", "));
+    let require = format!("for (const file of {files:?}) require(file)");
+    let both = r#"exec 2>&1; "$0" -W error -c "$1" && "$2" -e "$3""#;
+    let node = node(false, "https");
+    let finished = setup.crawl(&["sh", "-c", both, &python("sys"), &import, &node, &require]);
+    assert_eq!(finished.assert_exit(0).stdout, "");
+}
