@@ -62,15 +62,16 @@ impl Server {
             ));
             return Box::pin(session::refuse_and_close(&self, Socket::new(tcp), refusal)).await;
         };
-        if let SessionEnd::Tunnel(socket, authorized) =
+        if let SessionEnd::Tunnel(socket, tunnel) =
             session::serve(&self, Socket::new(tcp), client, None).await
         {
-            if authorized.origin.host.as_str() == Proxy::RUN_UPDATES_HOST {
-                let updates = run_updates::serve(&self, socket, authorized.credentials, client);
+            if tunnel.authorized.origin.host.as_str() == Proxy::RUN_UPDATES_HOST {
+                let updates =
+                    run_updates::serve(&self, socket, tunnel.authorized.credentials, client);
                 // An error means that the run has gone.
                 Box::pin(updates).await.ok();
             } else {
-                tunnel::serve(&self, socket, authorized, client).await;
+                tunnel::serve(&self, socket, tunnel, client).await;
             }
         }
     }
