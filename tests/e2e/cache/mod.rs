@@ -338,7 +338,10 @@ fn a_crawl_that_was_killed_halfway_resumes_without_asking_again() {
             .command(&arguments)
             .stdout(std::process::Stdio::null()),
     );
-    site.wait_for("/501");
+    // Each hundred pages has a time limit of its own, for the sake of slow machines.
+    for page in (1..=501).step_by(100) {
+        site.wait_for(&format!("/{page}"));
+    }
     first.signal(Signal::KILL);
     assert_eq!(first.exit_code(), None);
 
