@@ -65,11 +65,8 @@ fn path(name: &str) -> String {
 
 /// The statuses of the pages that were loaded.
 #[track_caller]
-fn statuses(finished: &Finished) -> Vec<&str> {
-    let lines = finished.assert_exit(0).stdout.lines();
-    lines
-        .filter_map(|line| line.strip_prefix("status "))
-        .collect()
+fn page_statuses(finished: &Finished) -> Vec<&str> {
+    statuses(&finished.assert_exit(0).stdout)
 }
 
 /// The site's hits, without the icon that a browser may ask for at any time.
@@ -91,7 +88,7 @@ fn assert_browses_politely(driver: &Driver, pause: u64) {
     let finished = driver.under_run(&setup, &urls.each_ref().map(String::as_str));
 
     let expected = ["200", "403", "200", "200"];
-    assert_eq!(statuses(&finished), expected, "{finished:#?}");
+    assert_eq!(page_statuses(&finished), expected, "{finished:#?}");
     assert!(finished.stdout.contains("Disallow: /private"));
     // The browser's background requests were neither sent on to their blocked hosts nor counted.
     for clutter in [
@@ -145,7 +142,7 @@ fn playwrights_own_http_client_goes_through_the_proxy() {
             let setup = Setup::new(NO_PUBLIC_HOSTS);
             let finished = new("playwright", "chromium").under_run(&setup, &steps);
             let expected = ["200", "403", "200", "403"];
-            assert_eq!(statuses(&finished), expected, "{finished:#?}");
+            assert_eq!(page_statuses(&finished), expected, "{finished:#?}");
             assert_eq!(site.paths(), ["/robots.txt", "/a", "/robots.txt", "/a"]);
         }
     });
@@ -184,7 +181,7 @@ fn a_browser_trusts_our_ca_and_still_rejects_another() {
         for driver in Driver::all() {
             let mut command = setup.command(&["run", "--"]);
             let finished = driver.finish(command.env("CHECK_CERTIFICATES", "1"), &urls);
-            assert_eq!(statuses(&finished)[..1], ["200"], "{finished:#?}");
+            assert_eq!(page_statuses(&finished)[..1], ["200"], "{finished:#?}");
             let errors = [
                 "ERR_CERT_AUTHORITY_INVALID",
                 "SEC_ERROR_UNKNOWN_ISSUER",
@@ -211,7 +208,7 @@ fn a_browser_logs_in_to_a_gateway_over_https_and_plain_http() {
             let mut command = laptop.unconfigured(&["run", "--proxy", &proxy, "--ca", "team.pem"]);
             command.arg("--").env("CHECK_CERTIFICATES", "1");
             let finished = driver.finish(&mut command, &[&site.url("/a"), &plain[0], &plain[1]]);
-            assert_eq!(statuses(&finished), ["200"; 3], "{finished:#?}");
+            assert_eq!(page_statuses(&finished), ["200"; 3], "{finished:#?}");
             for hit in site.hits() {
                 assert_eq!(hit.header("user-agent"), Some(AGENT));
                 assert_eq!(hit.header("proxy-authorization"), None);
@@ -258,7 +255,7 @@ fn chromium_under_env_needs_no_shim_in_its_driver() {
             .args(["-c", &script, "sh"])
             .env("HOME", laptop.path(""));
         let finished = Driver::python("selenium", "chromium").finish(&mut shell, &[&site.url("/")]);
-        assert_eq!(statuses(&finished), ["200"], "{finished:#?}");
+        assert_eq!(page_statuses(&finished), ["200"], "{finished:#?}");
         assert_eq!(site.pages()[0].header("user-agent"), Some(AGENT));
     });
 }

@@ -62,11 +62,6 @@ fn wrapped(setup: &Setup, wrapper: &[impl AsRef<str>], scraper: &[String]) -> Fi
     )
 }
 
-fn statuses(output: &str) -> Vec<&str> {
-    let lines = output.lines();
-    lines.filter_map(|it| it.strip_prefix("status ")).collect()
-}
-
 #[track_caller]
 fn assert_saw_only_us(site: &Site, paths: &[&str]) {
     assert_eq!(site.paths(), paths);
@@ -78,17 +73,7 @@ fn assert_saw_only_us(site: &Site, paths: &[&str]) {
 #[test]
 #[ignore = "needs go, unshare and ip"]
 fn a_static_go_binary_with_its_own_transport() {
-    in_namespace(|| {
-        let binary = concat!(env!("CARGO_TARGET_TMPDIR"), "/direct");
-        let mut build = bare(program("go", &["version"]));
-        build.args(["build", "-o", binary, &script("direct.go")]);
-        build.env("CGO_ENABLED", "0");
-        for name in ["GOCACHE", "GOPATH"] {
-            build.env(name, concat!(env!("CARGO_TARGET_TMPDIR"), "/go"));
-        }
-        finish(&mut build).assert_exit(0);
-        under_capture(binary, &[]);
-    });
+    in_namespace(|| under_capture(&build_go("direct"), &[]));
 }
 
 #[test]

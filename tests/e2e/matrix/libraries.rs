@@ -190,22 +190,7 @@ fn aria2_yt_dlp_and_php_keep_the_users_own_settings() {
 #[test]
 #[ignore = "needs go"]
 fn go() {
-    let go = program("go", &["version"]);
-    let cache = concat!(env!("CARGO_TARGET_TMPDIR"), "/go");
-    let binary = concat!(env!("CARGO_TARGET_TMPDIR"), "/fetch");
-    let variables = [
-        ("GOCACHE", cache),
-        ("GOPATH", cache),
-        ("GOPROXY", "off"),
-        ("CGO_ENABLED", "0"),
-    ];
-    finish(
-        bare(go)
-            .args(["build", "-o", binary, &script("fetch.go")])
-            .envs(variables),
-    )
-    .assert_exit(0);
-    under_run(binary, &[]);
+    under_run(&build_go("fetch"), &[]);
 }
 
 #[test]

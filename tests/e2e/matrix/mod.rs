@@ -38,12 +38,8 @@ fn assert_polite_at(origin: &str, pause: u64, crawl: impl FnOnce(&[&str]) -> Fin
     let site = strict_site(pause);
     let urls = ["/a", "/private", "/busy", "/b"].map(|path| site.url_at(origin, path));
     let finished = crawl(&urls.each_ref().map(String::as_str));
-    let statuses: Vec<&str> = finished
-        .stdout
-        .lines()
-        .filter_map(|line| line.strip_prefix("status "))
-        .collect();
-    assert_eq!(statuses, ["200", "403", "200", "200"], "{finished:#?}");
+    let expected = ["200", "403", "200", "200"];
+    assert_eq!(statuses(&finished.stdout), expected, "{finished:#?}");
     finished.assert_exit(0);
 
     assert_eq!(site.paths(), ["/robots.txt", "/a", "/busy", "/busy", "/b"]);
@@ -55,6 +51,12 @@ fn assert_polite_at(origin: &str, pause: u64, crawl: impl FnOnce(&[&str]) -> Fin
             .all(|hit| hit.header("user-agent") == Some(AGENT) && !names_its_library(hit))
     );
     finished
+}
+
+/// The status on each `status` line that a client has printed.
+fn statuses(output: &str) -> Vec<&str> {
+    let lines = output.lines();
+    lines.filter_map(|it| it.strip_prefix("status ")).collect()
 }
 
 fn names_its_library(hit: &Hit) -> bool {
@@ -83,6 +85,19 @@ fn run(setup: &Setup, arguments: &[&str], urls: &[&str]) -> Finished {
 
 fn script(name: &str) -> String {
     repository_file(&format!("tests/clients/{name}"))
+}
+
+/// Builds the client `name.go` as a static binary, and returns that binary's path.
+fn build_go(name: &str) -> String {
+    let folder = env!("CARGO_TARGET_TMPDIR");
+    let binary = format!("{folder}/{name}");
+    let cache = format!("{folder}/go");
+    let mut build = bare(program("go", &["version"]));
+    build.args(["build", "-o", &binary, &script(&format!("{name}.go"))]);
+    build.envs([("GOCACHE", &cache), ("GOPATH", &cache)]);
+    build.envs([("GOPROXY", "off"), ("CGO_ENABLED", "0")]);
+    finish(&mut build).assert_exit(0);
+    binary
 }
 
 /// A Node that has `NODE_USE_ENV_PROXY`, or one that lacks it.
