@@ -60,15 +60,16 @@ fn is_chromiums_own(target: &Target, headers: &HeaderMap) -> bool {
         value(headers, "sec-fetch-site") == Some("none")
             && value(headers, "sec-fetch-mode") == Some("no-cors")
     };
-    // Plain HTTP has no `Sec-Fetch-*`. What Chromium sends that way is signed by its Client Update
-    // Protocol.
-    let is_signed = || {
-        target.path.as_str().contains("?cup2key=")
+    // Plain HTTP has no `Sec-Fetch-*`. What Chromium sends that way is either signed by its Client
+    // Update Protocol, or the captive-portal check that follows a navigation held for 30 s.
+    let is_plain_service = || {
+        let path = target.path.as_str();
+        (path.contains("?cup2key=") || path == "/generate_204")
             && value(headers, "accept-encoding") == Some("gzip, deflate")
     };
     GOOGLE_DOMAINS.iter().any(is_within)
         && !headers.contains_key("accept")
-        && (has_no_initiator() || is_signed())
+        && (has_no_initiator() || is_plain_service())
 }
 
 fn is_firefoxs_own(target: &Target, headers: &HeaderMap) -> bool {
@@ -133,6 +134,10 @@ mod tests {
                 "http://clients2.google.com/time/1/current?cup2key=ML-DSA-44-10:kC",
                 "http://update.googleapis.com/service/update2/json?cup2key=ML-DSA-44-16:dk",
             ],
+        ),
+        (
+            &[CHROMIUM, PLAIN_CODINGS, LANGUAGE, "Pragma: no-cache"],
+            &["http://connectivitycheck.gstatic.com/generate_204"],
         ),
         (
             &[FIREFOX, ANY, LANGUAGE, TLS_CODINGS],
