@@ -388,6 +388,7 @@ fn no_shims_leaves_them_out_even_after_an_environment_that_had_them() {
     let theirs = [
         ("PYTHONPATH", "/their/modules"),
         ("NODE_OPTIONS", "--require=./theirs.cjs"),
+        ("CHROME_EXTRA_FLAGS", "--lang=fr"),
     ];
     finish(shell.envs(theirs).env("COURTESY_CONFIG", "courtesy.toml")).assert_exit(0);
 
@@ -396,6 +397,14 @@ fn no_shims_leaves_them_out_even_after_an_environment_that_had_them() {
         let found = variables(&printed);
         for (name, value) in theirs {
             assert_eq!(found[name] != value, has_shims, "{name} in {printed}");
+        }
+        for name in [
+            "COURTESY_PROXY_URL",
+            "COURTESY_CHROMIUM_FLAGS",
+            "COURTESY_FIREFOX_PREFERENCES",
+            "COURTESY_FIREFOX_CERTIFICATES",
+        ] {
+            assert_eq!(found[name].is_empty(), !has_shims, "{name} in {printed}");
         }
         assert_eq!(found["PERL_LWP_SSL_CA_FILE"], found["SSL_CERT_FILE"]);
         assert_eq!(found["PHP_INI_SCAN_DIR"].split(':').count(), 2);

@@ -30,12 +30,17 @@ pub fn flags(proxy: &Origin, direct: &str, trusted: &[CertificateDer<'_>]) -> St
     )
 }
 
-/// The user's own extra flags, followed by `ours`. Those of an earlier environment are removed.
+/// The user's own extra flags, followed by `ours`.
 pub fn extra_flags(ours: &str) -> String {
-    let earlier = env::var(FLAGS_VARIABLE).unwrap_or_default();
-    let theirs = env::var(EXTRA_FLAGS_VARIABLE).unwrap_or_default();
-    let flags = format!("{} {ours}", theirs.replace(&earlier, "").trim());
+    let flags = format!("{} {ours}", users_extra_flags());
     flags.trim_start().to_owned()
+}
+
+/// The inherited extra flags, without those that an earlier environment added.
+pub fn users_extra_flags() -> String {
+    let earlier = env::var(FLAGS_VARIABLE).unwrap_or_default();
+    let inherited = env::var(EXTRA_FLAGS_VARIABLE).unwrap_or_default();
+    inherited.replace(&earlier, "").trim().to_owned()
 }
 
 /// The SHA-256 of a certificate's `SubjectPublicKeyInfo`, in base64.

@@ -7,8 +7,8 @@ mod chromium;
 mod firefox;
 mod login_relay;
 
-use std::io;
 use std::path::Path;
+use std::{env, io};
 
 use super::files::store;
 use super::shims::{Shim, embed};
@@ -36,11 +36,31 @@ pub fn prepare(environment: &mut Environment, folder: &Path, gateway: &Gateway) 
     Ok(())
 }
 
+/// Takes out the browsers' settings that an earlier environment added. Chromium would otherwise
+/// still go to that environment's proxy.
+pub fn remove(environment: &mut Environment) {
+    if env::var_os(chromium::FLAGS_VARIABLE).is_none() {
+        return;
+    }
+    environment.set(
+        chromium::EXTRA_FLAGS_VARIABLE,
+        chromium::users_extra_flags(),
+    );
+    for name in [
+        chromium::FLAGS_VARIABLE,
+        firefox::PREFERENCES_VARIABLE,
+        firefox::CERTIFICATES_VARIABLE,
+    ] {
+        environment.set(name, "");
+    }
+}
+
 impl Environment {
     /// If the gateway's URL has credentials, points browsers at a relay that adds them. The relay
     /// runs for as long as this process does.
     pub fn log_browsers_in(&mut self, gateway: &Gateway) -> io::Result<()> {
-        let has_shims = self.get(chromium::FLAGS_VARIABLE).is_some();
+        let flags = self.get(chromium::FLAGS_VARIABLE);
+        let has_shims = flags.is_some_and(|flags| !flags.is_empty());
         if has_shims && let Some(relay) = login_relay::start(&gateway.url)? {
             self.point_browsers_at(&relay, gateway);
         }

@@ -189,8 +189,12 @@ impl Environment {
         browsers::prepare(self, folder, gateway)
     }
 
-    /// Takes out any shims that an earlier environment added.
+    /// Takes out any shims that an earlier environment added, and their settings.
     fn remove_shims(&mut self) -> io::Result<()> {
+        browsers::remove(self);
+        if env::var_os(SHIM_PROXY_VARIABLE).is_some() {
+            self.set(SHIM_PROXY_VARIABLE, "");
+        }
         if let Some(theirs) = inherited::node_options() {
             self.set("NODE_OPTIONS", theirs);
         }
