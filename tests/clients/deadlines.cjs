@@ -7,9 +7,14 @@ async function main() {
   const seconds = clients.map((client) => client.defaults.options.timeout.request / 1000);
   console.log("got-scraping", ...seconds);
 
-  const { CheerioCrawler } = require("crawlee");
-  const crawlers = [new CheerioCrawler(), new CheerioCrawler({ navigationTimeoutSecs: 60 })];
-  console.log("crawlee", ...crawlers.map((crawler) => crawler.navigationTimeoutMillis / 1000));
+  const { CheerioCrawler, PuppeteerCrawler } = require("crawlee");
+  for (const [Crawler, options] of [
+    [CheerioCrawler, {}],
+    [PuppeteerCrawler, { launchContext: { launcher: require("puppeteer-core") } }],
+  ]) {
+    const crawlers = [new Crawler(options), new Crawler({ ...options, navigationTimeoutSecs: 60 })];
+    console.log(Crawler.name, ...crawlers.map((crawler) => crawler.navigationTimeoutMillis / 1000));
+  }
 }
 
 main();

@@ -6,6 +6,10 @@ const Module = require("node:module");
 // The seconds that replace a library's default total deadline. They outlast an hourly quota.
 exports.DEADLINE = 2 * 3600;
 
+// The same for a browser's navigation. This is also the WebDriver standard's default, and how long
+// Firefox waits for a response.
+exports.NAVIGATION_DEADLINE = 300;
+
 // Whether this Node has NODE_USE_ENV_PROXY.
 exports.readsProxyVariables = process.allowedNodeEnvironmentFlags.has("--use-env-proxy");
 

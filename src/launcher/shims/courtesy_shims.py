@@ -13,6 +13,9 @@ LIBRARY_HEADER = ("Courtesy-Library", "python")
 # The seconds that replace a library's default total deadline. They outlast an hourly quota.
 DEADLINE = 2 * 3600
 
+# The same for a browser's navigation, as in courtesy_shims.cjs.
+NAVIGATION_DEADLINE = 300
+
 # The usual variables won't do, since a script may point those at a proxy of its own.
 _PROXY = urlsplit(os.environ.get("COURTESY_PROXY_URL", ""))
 _PROXY_PORT = _PROXY.port or 80

@@ -31,6 +31,7 @@ const LIBRARY_SHIMS: &[Shim] = embed![
     "python/aiohttp_client.py",
     "python/certifi.py",
     "python/crawlee_crawlers__abstract_http.py",
+    "python/crawlee_crawlers__playwright.py",
     "python/curl_cffi_requests_session.py",
     "python/http_client.py",
     "python/httpcore.py",

@@ -19,9 +19,12 @@ impl Driver {
     }
 
     fn node(driver: &str, browser: &str) -> Self {
+        Self::node_script("browse.cjs", driver, browser)
+    }
+
+    fn node_script(file: &str, driver: &str, browser: &str) -> Self {
         let node = program("node", &["--version"]);
-        let script = script("browse.cjs");
-        Self(vec![node, script, driver.into(), path(browser)])
+        Self(vec![node, script(file), driver.into(), path(browser)])
     }
 
     /// Each way in which the shims start a browser. They are run one at a time, to spare the CPU.
@@ -95,6 +98,7 @@ fn assert_browses_politely(driver: &Driver, pause: u64) {
         "site_blocked",
         "background",
         "google",
+        "gstatic",
         "mozilla",
         "certificate",
     ] {
@@ -145,6 +149,15 @@ fn playwrights_own_http_client_goes_through_the_proxy() {
             assert_eq!(page_statuses(&finished), expected, "{finished:#?}");
             assert_eq!(site.paths(), ["/robots.txt", "/a", "/robots.txt", "/a"]);
         }
+    });
+}
+
+#[test]
+#[ignore = "needs chromium, and node with crawlee and playwright-core"]
+fn crawlees_playwright_crawler() {
+    in_namespace(|| {
+        let driver = Driver::node_script("crawlee_browser.cjs", "crawlee", "chromium");
+        assert_browses_politely(&driver, 65);
     });
 }
 

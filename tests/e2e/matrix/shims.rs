@@ -8,8 +8,9 @@ const PYTHON_LIBRARIES: [&str; 5] = ["urllib", "urllib3", "requests", "httpx", "
 #[ignore = "needs python3 with aiohttp, crawlee, curl_cffi and scrapy, and both kinds of node with crawlee"]
 fn a_default_deadline_is_raised_and_a_scripts_own_is_left_alone() {
     in_namespace(|| {
-        let in_python = "aiohttp 7200 30\ncrawlee 7200 30\ncurl_cffi 7200 30\nscrapy 7200 30\n";
-        let in_node = "got-scraping 7200 60\ncrawlee 7200 60\n";
+        let in_python = "aiohttp 7200 30\nHttpCrawler 7200 30\nPlaywrightCrawler 300 30\n\
+            curl_cffi 7200 30\nscrapy 7200 30\n";
+        let in_node = "got-scraping 7200 60\nCheerioCrawler 7200 60\nPuppeteerCrawler 300 60\n";
         let cases = [
             (python("crawlee"), "deadlines.py", in_python),
             (node(true, "undici"), "deadlines.cjs", in_node),

@@ -6,9 +6,9 @@ const childProcess = require("node:child_process");
 const fs = require("node:fs");
 const path = require("node:path");
 const { pathToFileURL } = require("node:url");
+const { NAVIGATION_DEADLINE } = require("../courtesy_shims.cjs");
 
-// This is also the WebDriver standard's default, and how long Firefox waits for a response.
-const NAVIGATION_DEADLINE_MS = 300_000;
+const NAVIGATION_DEADLINE_MS = NAVIGATION_DEADLINE * 1000;
 
 const {
   COURTESY_CHROMIUM_FLAGS: chromiumFlags,

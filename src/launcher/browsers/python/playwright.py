@@ -3,8 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-# The same as in node/browsers.cjs.
-NAVIGATION_DEADLINE_MS = 300_000
+from courtesy_shims import NAVIGATION_DEADLINE
 
 
 def patch(_module: Any) -> None:
@@ -18,6 +17,6 @@ def patch(_module: Any) -> None:
         settings = getattr(context, "_timeout_settings", None)
         if settings is not None:
             settings._parent = type(settings)(None)
-            settings._parent._default_navigation_timeout = NAVIGATION_DEADLINE_MS
+            settings._parent._default_navigation_timeout = NAVIGATION_DEADLINE * 1000
 
     context_class.__init__ = construct_with_deadline

@@ -1,14 +1,22 @@
-// Raises the default total deadline of Crawlee's HTTP crawlers, which is 30 s.
+// Raises Crawlee's default total deadlines: 30 s for its HTTP crawlers, and 60 s for its browsers.
 "use strict";
 
-const { DEADLINE, afterLoading } = require("../courtesy_shims.cjs");
+const { DEADLINE, NAVIGATION_DEADLINE, afterLoading } = require("../courtesy_shims.cjs");
 
 afterLoading("/@crawlee/http/internals/http-crawler.js", ({ exports }) => {
-  exports.HttpCrawler = new Proxy(exports.HttpCrawler, {
-    construct(HttpCrawler, [options, ...rest], subclass) {
-      const navigationTimeoutSecs = options?.navigationTimeoutSecs ?? DEADLINE;
+  exports.HttpCrawler = withDefaultDeadline(exports.HttpCrawler, DEADLINE);
+});
+
+afterLoading("/@crawlee/browser/internals/browser-crawler.js", ({ exports }) => {
+  exports.BrowserCrawler = withDefaultDeadline(exports.BrowserCrawler, NAVIGATION_DEADLINE);
+});
+
+function withDefaultDeadline(crawlerClass, seconds) {
+  return new Proxy(crawlerClass, {
+    construct(Crawler, [options, ...rest], subclass) {
+      const navigationTimeoutSecs = options?.navigationTimeoutSecs ?? seconds;
       const raised = { ...options, navigationTimeoutSecs };
-      return Reflect.construct(HttpCrawler, [raised, ...rest], subclass);
+      return Reflect.construct(Crawler, [raised, ...rest], subclass);
     },
   });
-});
+}
