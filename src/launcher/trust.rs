@@ -18,12 +18,20 @@ pub const BUNDLE_VARIABLES: [&str; 4] = [
     "NODE_EXTRA_CA_CERTS",
 ];
 
+/// The same, for tools that read only a variable of their own.
+pub const TOOL_BUNDLE_VARIABLES: [&str; 3] = [
+    "GIT_SSL_CAINFO",
+    "HTTPLIB2_CA_CERTS",
+    "PERL_LWP_SSL_CA_FILE",
+];
+
 /// The system's roots, the user's own bundles and `ours`: each once, in a stable order.
 pub fn roots(ours: Vec<CertificateDer<'static>>) -> Vec<CertificateDer<'static>> {
     // A bundle that can't be read is skipped: the scraper could not have used it either.
     let read = |path: &Path| pem::read_certificates(path).unwrap_or_default();
     let users = BUNDLE_VARIABLES
         .iter()
+        .chain(&TOOL_BUNDLE_VARIABLES)
         .filter_map(env::var_os)
         .flat_map(|path| read(path.as_ref()));
     // These are read directly, because rustls-native-certs looks nowhere else once SSL_CERT_FILE is

@@ -28,6 +28,8 @@ const OVERRIDING_PROXY_VARIABLES: [&str; 5] = [
     "npm_config_http_proxy",
     "npm_config_https_proxy",
 ];
+/// Variables that make a client read the usual ones: newer Nodes, and Perl's LWP and Mojolicious.
+const PROXY_SWITCHES: [&str; 3] = ["NODE_USE_ENV_PROXY", "PERL_LWP_ENV_PROXY", "MOJO_PROXY"];
 /// Tells the shims which proxy is Courtesy.
 const SHIM_PROXY_VARIABLE: &str = "COURTESY_PROXY_URL";
 /// PHP's curl reads no trust variable, and takes `openssl.cafile` before its own setting.
@@ -129,8 +131,9 @@ impl Environment {
         for name in ["NO_PROXY", "no_proxy"].into_iter().chain(npm_variable) {
             self.set(name, &list);
         }
-        self.set("NODE_USE_ENV_PROXY", "1");
-        self.set("PERL_LWP_ENV_PROXY", "1");
+        for name in PROXY_SWITCHES {
+            self.set(name, "1");
+        }
     }
 
     /// Writes the CA bundle and the files that hand it to each tool, and sets the variables that
@@ -143,10 +146,12 @@ impl Environment {
     ) -> io::Result<()> {
         let roots = trust::roots(gateway.certificates.clone());
         let bundle = store(folder, "bundle.pem", pem::encode(&roots).as_bytes())?;
-        for name in trust::BUNDLE_VARIABLES {
+        for name in trust::BUNDLE_VARIABLES
+            .into_iter()
+            .chain(trust::TOOL_BUNDLE_VARIABLES)
+        {
             self.set(name, &bundle);
         }
-        self.set("PERL_LWP_SSL_CA_FILE", &bundle);
         self.set(
             "WGETRC",
             store(folder, "wgetrc", wget::wgetrc(&bundle).as_bytes())?,

@@ -36,6 +36,8 @@ const AGENTS: &[&str] = &[
     "Wget/",
     "Java/",
     "aria2/",
+    "HTTP-Tiny/",
+    "Mojolicious (Perl)",
 ];
 
 /// The style for the library that sent a CONNECT; `None` if many libraries send one like it.

@@ -188,6 +188,22 @@ fn aria2_yt_dlp_and_php_keep_the_users_own_settings() {
 }
 
 #[test]
+#[ignore = "needs git"]
+fn git_trusts_the_ca() {
+    let git = program("git", &["--version"]);
+    let site = Site::with_rules("", |_| {
+        let no_references = "001e# service=git-upload-pack\n00000000";
+        Reply::new(200, no_references).header(
+            "Content-Type",
+            "application/x-git-upload-pack-advertisement",
+        )
+    });
+    let command = ["--", &git, "ls-remote"];
+    run(&Setup::new(AWKWARD_FOLDER), &command, &[&site.url("/code")]).assert_exit(0);
+    assert_eq!(site.pages()[0].header("user-agent"), Some(AGENT));
+}
+
+#[test]
 #[ignore = "needs go"]
 fn go() {
     under_run(&build_go("fetch"), &[]);

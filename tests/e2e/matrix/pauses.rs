@@ -16,19 +16,16 @@ const WITHOUT_HOSTS_FILE: &[&str] = &[
 ];
 
 #[test]
-#[ignore = "needs perl with LWP, ruby, and an old and a new python3 with requests, httpx and aiohttp"]
+#[ignore = "needs ruby, and an old and a new python3 with requests, httpx and aiohttp"]
 fn a_5_second_read_timeout_loses_no_page_whatever_the_user_agent() {
     in_namespace(|| {
         let modules = "requests, httpx, aiohttp";
         let pythons = [python(modules), new_python(modules)];
-        let perl = program("perl", &["-MLWP::Protocol::https", "-e1"]);
         let ruby = program("ruby", &["--version"]);
         let in_python = script("fetch.py");
-        let in_perl = script("fetch.pl");
         let in_ruby = script("fetch.rb");
 
         let mut runs = vec![
-            vec!["--no-shims", "--", &perl, &in_perl],
             [
                 &["--no-shims", "--"],
                 WITHOUT_HOSTS_FILE,
@@ -49,6 +46,19 @@ fn a_5_second_read_timeout_loses_no_page_whatever_the_user_agent() {
             each(&[HTTPS, HTTP], |origin| {
                 assert_polite_run(origin, PAST_THE_DRIP, arguments);
             });
+        });
+    });
+}
+
+#[test]
+#[ignore = "needs perl with LWP and Mojolicious"]
+fn perls_libraries_lose_no_page_at_a_5_second_read_timeout() {
+    let perl = program("perl", &["-MLWP::Protocol::https", "-MMojolicious", "-e1"]);
+    let fetch = script("fetch.pl");
+    each(&["lwp", "http_tiny", "mojolicious"], |library| {
+        each(&[HTTPS, HTTP], |origin| {
+            let arguments = ["--no-shims", "--", &perl, &fetch, library];
+            assert_polite_run(origin, PAST_THE_DRIP, &arguments);
         });
     });
 }
