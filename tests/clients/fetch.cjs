@@ -24,6 +24,10 @@ const libraries = {
     const response = await require("undici").request(url, { headers });
     return [response.statusCode, await response.body.text()];
   },
+  async superagent(url) {
+    const response = await require("superagent").get(url).ok(() => true);
+    return [response.status, response.text];
+  },
   async got(url) {
     const { got } = await importInstalled("got/dist/source/index.js");
     const response = await got(url, { throwHttpErrors: false });

@@ -101,6 +101,26 @@ def with_curl_cffi(urls):
         show(response.status_code, response.text)
 
 
+def with_httplib2(urls):
+    import httplib2
+
+    client = httplib2.Http(timeout=5)
+    for url in urls:
+        response, body = client.request(url, headers=HEADERS)
+        show(response.status, body.decode())
+
+
+def with_pycurl(urls):
+    import pycurl
+
+    curl = pycurl.Curl()
+    for url in urls:
+        curl.setopt(pycurl.URL, url)
+        text = curl.perform_rs()
+        show(curl.getinfo(pycurl.RESPONSE_CODE), text)
+        curl.reset()
+
+
 def with_crawlee(urls):
     from crawlee.crawlers import BeautifulSoupCrawler
 

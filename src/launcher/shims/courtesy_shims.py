@@ -40,7 +40,8 @@ def tunnel_direct_connections(connection_class: Any) -> None:
     connect_directly = connection_class._new_conn
 
     def new_conn(connection: Any) -> Any:
-        return _tunnel(connection) if _needs_tunnel(connection) else connect_directly(connection)
+        connect = open_tunnel if _needs_tunnel(connection) else connect_directly
+        return connect(connection)
 
     connection_class._new_conn = new_conn
 
@@ -61,7 +62,8 @@ def _needs_tunnel(connection: Any) -> bool:
     )
 
 
-def _tunnel(connection: Any) -> Any:
+def open_tunnel(connection: Any) -> Any:
+    """Returns a socket that leads through Courtesy to the host of an http.client connection."""
     from http.client import HTTPConnection
 
     headers = {}

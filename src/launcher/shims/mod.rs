@@ -35,6 +35,8 @@ const LIBRARY_SHIMS: &[Shim] = embed![
     "python/curl_cffi_requests_session.py",
     "python/http_client.py",
     "python/httpcore.py",
+    "python/httplib2.py",
+    "python/pycurl.py",
     "python/scrapy_settings_default_settings.py",
     "python/trafilatura_downloads.py",
     "python/urllib3_connection.py",
@@ -43,6 +45,7 @@ const LIBRARY_SHIMS: &[Shim] = embed![
     "node/crawlee.cjs",
     "node/got_scraping.cjs",
     "node/old_node.cjs",
+    "node/superagent.cjs",
 ];
 
 /// Writes all the shims below `folder`, and returns the folder that holds them.

@@ -102,6 +102,12 @@ fn python_readers_of_feeds_tables_and_articles() {
 }
 
 #[test]
+#[ignore = "needs a new python3 with pycurl"]
+fn python_pycurl() {
+    under_run(&new_python("pycurl"), &[&script("fetch.py"), "pycurl"]);
+}
+
+#[test]
 #[ignore = "needs python3 with scrapy"]
 fn python_scrapy() {
     under_run(&python("scrapy"), &[&script("fetch.py"), "scrapy"]);
@@ -128,6 +134,20 @@ fn node_axios() {
     each(&[node(true, "axios"), node(false, "axios")], |node| {
         under_run(node, &[&script("fetch.cjs"), "axios"]);
     });
+}
+
+#[test]
+#[ignore = "needs superagent, and node both with and without NODE_USE_ENV_PROXY"]
+fn node_superagent() {
+    let fetch = script("fetch.cjs");
+    each(
+        &[node(true, "superagent"), node(false, "superagent")],
+        |node| {
+            each(&[HTTPS, HTTP], |origin| {
+                assert_polite_run(origin, 9, &["--", node, &fetch, "superagent"]);
+            });
+        },
+    );
 }
 
 #[test]

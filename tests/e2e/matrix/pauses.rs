@@ -51,6 +51,16 @@ fn a_5_second_read_timeout_loses_no_page_whatever_the_user_agent() {
 }
 
 #[test]
+#[ignore = "needs a new python3 with httplib2"]
+fn httplib2_loses_no_page_at_a_5_second_read_timeout() {
+    let python = new_python("httplib2");
+    let arguments = ["--", &python, &script("fetch.py"), "httplib2"];
+    each(&[HTTPS, HTTP], |origin| {
+        assert_polite_run(origin, PAST_THE_DRIP, &arguments);
+    });
+}
+
+#[test]
 #[ignore = "needs perl with LWP and Mojolicious"]
 fn perls_libraries_lose_no_page_at_a_5_second_read_timeout() {
     let perl = program("perl", &["-MLWP::Protocol::https", "-MMojolicious", "-e1"]);

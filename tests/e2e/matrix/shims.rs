@@ -24,12 +24,14 @@ fn a_default_deadline_is_raised_and_a_scripts_own_is_left_alone() {
 }
 
 #[test]
-#[ignore = "needs python3 with requests, httpx and aiohttp, and node with got-scraping"]
+#[ignore = "needs python3 with requests, httpx and aiohttp, a new one with httplib2, and node with got-scraping and superagent"]
 fn a_service_on_loopback_is_reached_directly_and_is_told_nothing() {
     let python = python("requests, httpx, aiohttp");
-    let node = node(false, "undici");
+    let new_python = new_python("httplib2");
+    let node = node(false, "superagent");
     let mut clients = Vec::from(PYTHON_LIBRARIES.map(|library| (&python, "fetch.py", library)));
-    clients.push((&node, "fetch.cjs", "got-scraping"));
+    clients.push((&new_python, "fetch.py", "httplib2"));
+    clients.extend(["got-scraping", "superagent"].map(|library| (&node, "fetch.cjs", library)));
     each(&clients, |(program, file, library)| {
         let service = Site::plain();
         let urls = ["http://localhost", "http://127.0.0.1"].map(|host| service.url_at(host, "/"));
@@ -125,6 +127,8 @@ fn a_library_that_is_built_otherwise_than_a_shim_expects_loads_in_silence() {
         "crawlee.crawlers._abstract_http",
         "curl_cffi.requests.session",
         "httpcore",
+        "httplib2",
+        "pycurl",
         "trafilatura.downloads",
         "urllib3.connection",
     ];
@@ -137,6 +141,7 @@ fn a_library_that_is_built_otherwise_than_a_shim_expects_loads_in_silence() {
     let files = [
         "./@crawlee/http/internals/http-crawler.js",
         "./resolve-alpn/index.js",
+        "./superagent/lib/node/index.js",
     ];
     for file in files {
         setup.write(file, "");
