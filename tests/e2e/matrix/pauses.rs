@@ -63,7 +63,10 @@ fn httplib2_loses_no_page_at_a_5_second_read_timeout() {
 #[test]
 #[ignore = "needs perl with LWP and Mojolicious"]
 fn perls_libraries_lose_no_page_at_a_5_second_read_timeout() {
-    let perl = program("perl", &["-MLWP::Protocol::https", "-MMojolicious", "-e1"]);
+    let perl = program(
+        "perl",
+        &["-MLWP::Protocol::https", "-MMojo::UserAgent", "-e1"],
+    );
     let fetch = script("fetch.pl");
     each(&["lwp", "http_tiny", "mojolicious"], |library| {
         each(&[HTTPS, HTTP], |origin| {

@@ -5,14 +5,14 @@ use super::*;
 const PYTHON_LIBRARIES: [&str; 5] = ["urllib", "urllib3", "requests", "httpx", "aiohttp"];
 
 #[test]
-#[ignore = "needs python3 with aiohttp, crawlee, curl_cffi and scrapy, and both kinds of node with crawlee"]
+#[ignore = "needs python3 with aiohttp, crawlee[playwright], curl_cffi and scrapy, and both kinds of node with crawlee"]
 fn a_default_deadline_is_raised_and_a_scripts_own_is_left_alone() {
     in_namespace(|| {
         let in_python = "aiohttp 7200 30\nHttpCrawler 7200 30\nPlaywrightCrawler 300 30\n\
             curl_cffi 7200 30\nscrapy 7200 30\n";
         let in_node = "got-scraping 7200 60\nCheerioCrawler 7200 60\nPuppeteerCrawler 300 60\n";
         let cases = [
-            (python("crawlee"), "deadlines.py", in_python),
+            (python("crawlee, browserforge"), "deadlines.py", in_python),
             (node(true, "undici"), "deadlines.cjs", in_node),
             (node(false, "undici"), "deadlines.cjs", in_node),
         ];
