@@ -113,7 +113,11 @@ def with_httplib2(urls):
 def with_pycurl(urls):
     import pycurl
 
-    curl = pycurl.Curl()
+    class Handle(pycurl.Curl):
+        def __init__(self, agent):
+            self.setopt(pycurl.USERAGENT, agent)
+
+    curl = Handle("scraper")
     for url in urls:
         curl.setopt(pycurl.URL, url)
         text = curl.perform_rs()

@@ -9,9 +9,11 @@ def patch(module: Any) -> None:
 
     # A class that is written in C can't be changed, so a subclass takes its place.
     class Curl(module.Curl):  # type: ignore[misc]
-        def __init__(self, *args: Any, **kwargs: Any) -> None:
-            super().__init__()
-            self.setopt(module.CAINFO, bundle)
+        # A script's own subclass need not call __init__, which pycurl's class doesn't have.
+        def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+            handle = super().__new__(cls, *args, **kwargs)
+            handle.setopt(module.CAINFO, bundle)
+            return handle
 
         def reset(self) -> None:
             super().reset()
