@@ -82,7 +82,7 @@ pub fn print_counts(total: RunUpdate, mut all_losses: Losses) {
     }
     if all.paced_assets > 0 {
         say(&format!(
-            "{} of the pages' assets each waited for a turn, since a pace is named for their site. \
+            "{} of the pages' assets each waited for a turn, as a page does. \
              To load pages faster, pass --skip image,media,font",
             all.paced_assets
         ));
