@@ -92,6 +92,9 @@ fn build_go(name: &str) -> String {
     let folder = env!("CARGO_TARGET_TMPDIR");
     let binary = format!("{folder}/{name}");
     let cache = format!("{folder}/go");
+    // Builds take turns, or each would compile the standard library for itself.
+    let turn = std::fs::File::create(format!("{cache}.lock")).unwrap();
+    turn.lock().unwrap();
     let mut build = bare(program("go", &["version"]));
     build.args(["build", "-o", &binary, &script(&format!("{name}.go"))]);
     build.envs([("GOCACHE", &cache), ("GOPATH", &cache)]);
