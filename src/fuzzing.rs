@@ -12,6 +12,7 @@ use crate::rules::pace::ResponseSignals;
 use crate::rules::robots_txt::{self, MatchPath, RobotsRules};
 use crate::rules::target::Target;
 use crate::support::duration::{self, Human};
+use crate::support::http::content_coding;
 use crate::telemetry::audit;
 use crate::{app, robots};
 
@@ -104,6 +105,19 @@ pub fn headers(bytes: &[u8]) {
     }
 }
 
+/// Decodes a body. The first line is its Content-Encoding; the rest is the body.
+pub fn content_coding(bytes: &[u8]) {
+    const LIMIT: usize = 4096;
+    let mut parts = bytes.splitn(2, |byte| *byte == b'\n');
+    if let (Some(Ok(coding)), Some(body)) =
+        (parts.next().map(HeaderValue::from_bytes), parts.next())
+    {
+        let headers = HeaderMap::from_iter([(http::header::CONTENT_ENCODING, coding)]);
+        let decoded = content_coding::decode(Bytes::copy_from_slice(body), &headers, LIMIT);
+        assert!(decoded.unwrap_or_default().len() <= LIMIT.max(body.len()));
+    }
+}
+
 /// Reads the formats that Courtesy writes itself, which a disk may have damaged: audit lines and
 /// stored robots.txt copies.
 pub fn stored(bytes: &[u8]) {
@@ -141,5 +155,6 @@ mod tests {
         check("duration", duration);
         check("headers", headers);
         check("stored", stored);
+        check("content_coding", content_coding);
     }
 }

@@ -23,7 +23,7 @@ pub fn run(action: Action, flags: &Flags) -> Result<(), Error> {
             let settings = Settings::load(flags)?;
             let identity = Identity::from_settings(&settings.identity)?;
             app::check_for_serving(&settings)?;
-            if let Some(warning) = identity.warning() {
+            for warning in identity.warnings() {
                 warn!("{warning}");
             }
             writeln!(

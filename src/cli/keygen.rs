@@ -6,12 +6,12 @@ use std::io::{self, Write};
 use super::say;
 use crate::app::Error;
 use crate::config::Settings;
-use crate::identity::{SigningKey, signing};
+use crate::identity::SigningKey;
+use crate::identity::signing::{self, DIRECTORY_PATH};
 use crate::rules::target::Target;
 use crate::support::clock;
 use crate::support::duration::DAY;
 
-const DIRECTORY_PATH: &str = "/.well-known/http-message-signatures-directory";
 const DAYS_VALID: u32 = 365;
 
 pub fn run(settings: &Settings) -> Result<(), Error> {

@@ -31,7 +31,7 @@ pub async fn run(flags: &Flags) -> Result<(), Error> {
     io::stderr()
         .write_all(banner(&app, &settings)?.as_bytes())
         .ok();
-    if let Some(warning) = app.proxy_listener.proxy.settings().identity.warning() {
+    for warning in app.proxy_listener.proxy.settings().identity.warnings() {
         warn!("{warning}");
     }
 

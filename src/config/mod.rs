@@ -150,7 +150,10 @@ impl Settings {
                 anonymous_place = table.place("anonymous");
                 settings.server.read(table)
             })?;
-            file.section("upstream", |table| settings.upstream.read(table))?;
+            file.section("upstream", |table| {
+                upstream::read_policy(table, &mut policy.upstream)?;
+                settings.upstream.read(table)
+            })?;
             file.section("store", |table| settings.store.read(table))?;
             site::read_policy(file, &mut policy, true)?;
             // The flags are applied before the sites are read, so that each site inherits them.

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::ConfigError;
 use super::flags::{self, Flags};
 use super::table::Table;
 use super::values::{self, ABOVE_ZERO, ANY_DURATION, boolean, choice, duration, many, number, one};
+use super::{ConfigError, upstream};
 use crate::rules::assets::AssetKind;
 use crate::rules::host_pattern::HostPattern;
 use crate::rules::pace_key::PaceKey;
@@ -182,6 +182,9 @@ fn read_entry(table: &mut Table<'_>, mut policy: SitePolicy) -> Result<SiteEntry
         .get("hosts", many(HostPattern::parse))?
         .unwrap_or_default();
     read_policy(table, &mut policy, false)?;
+    table.section("upstream", |table| {
+        upstream::read_policy(table, &mut policy.upstream)
+    })?;
     table.set("permit", &mut policy.permit, many(permitted_path))?;
     table.set("block", &mut policy.block, one(boolean))?;
     table.set("passthrough", &mut policy.passthrough, one(boolean))?;

@@ -14,18 +14,16 @@ use toml::de::DeValue;
 
 use super::ConfigError;
 use super::table::Table;
-use super::values::{self, ABOVE_ZERO, duration, many, one};
+use super::values::{self, ABOVE_ZERO, boolean, duration, many, one};
 use crate::rules::host_pattern;
+use crate::rules::policy::UpstreamPolicy;
 use crate::rules::target::{Host, Origin, Scheme, Target};
-use crate::support::duration::MINUTE;
 use crate::support::net::pem;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct UpstreamSettings {
     /// For DNS, TCP and TLS together.
     pub connect_timeout: Duration,
-    /// The longest that a site may send nothing.
-    pub read_timeout: Duration,
     /// The private networks that the address guard lets through.
     pub allow_networks: Vec<IpNet>,
     /// The certificates to trust beside the system's roots.
@@ -63,7 +61,6 @@ impl Default for UpstreamSettings {
     fn default() -> Self {
         Self {
             connect_timeout: Duration::from_secs(10),
-            read_timeout: MINUTE,
             allow_networks: Vec::new(),
             extra_roots: Vec::new(),
             resolve: HashMap::new(),
@@ -92,11 +89,6 @@ impl UpstreamSettings {
             one(duration(ABOVE_ZERO)),
         )?;
         table.set(
-            "read_timeout",
-            &mut self.read_timeout,
-            one(duration(ABOVE_ZERO)),
-        )?;
-        table.set(
             "allow_networks",
             &mut self.allow_networks,
             many(values::network),
@@ -115,6 +107,19 @@ impl UpstreamSettings {
             Ok(())
         })
     }
+}
+
+/// Reads the keys that both `[upstream]` and a `[[site]]` may have.
+pub(super) fn read_policy(
+    table: &mut Table<'_>,
+    policy: &mut UpstreamPolicy,
+) -> Result<(), ConfigError> {
+    table.set("http2", &mut policy.http2, one(boolean))?;
+    table.set(
+        "read_timeout",
+        &mut policy.read_timeout,
+        one(duration(ABOVE_ZERO)),
+    )
 }
 
 fn roots(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {

@@ -113,8 +113,14 @@ impl Identity {
         self.user_agent.to_str().unwrap_or_default()
     }
 
-    /// A warning for the operator if the contact is at a domain for examples, such as example.com.
-    pub fn warning(&self) -> Option<String> {
+    /// What the operator should know about settings that are valid, but probably not meant.
+    pub fn warnings(&self) -> impl Iterator<Item = String> + use<> {
+        let about_signing = self.signer.as_ref().and_then(|signer| signer.warning());
+        self.contact_warning().into_iter().chain(about_signing)
+    }
+
+    /// A warning if the contact is at a domain for examples, such as example.com.
+    fn contact_warning(&self) -> Option<String> {
         let labels: Vec<&str> = self.contact.host.as_str().rsplit('.').take(2).collect();
         let is_example = matches!(
             labels[..],
@@ -272,7 +278,7 @@ mod tests {
 
     #[test]
     fn an_example_contact_draws_a_warning() {
-        let warns = |contact| identity("Bot", contact, None).unwrap().warning().is_some();
+        let warns = |contact| identity("Bot", contact, None).unwrap().warnings().count() == 1;
         assert!(warns("a@example.com") && warns("https://www.example.org/"));
         assert!(warns("https://acme.example/bot"));
         assert!(!warns("a@myexample.com") && !warns("https://example.com.acme.test"));

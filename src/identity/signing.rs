@@ -8,16 +8,22 @@ use http::header::{self, HeaderMap, HeaderName};
 
 use super::key::SigningKey;
 use crate::config::SignatureForm;
-use crate::rules::target::{Origin, Scheme};
+use crate::rules::target::{Origin, Scheme, Target};
 use crate::support::secret::Sha256;
 
 /// The request headers that carry a signature.
 pub const HEADERS: [&str; 3] = ["signature-agent", "signature-input", "signature"];
+/// Where verifiers look for the key directory, on the origin of `agent`.
+pub const DIRECTORY_PATH: &str = "/.well-known/http-message-signatures-directory";
 /// The name of our signature in those headers, which can hold several.
 const LABEL: &str = "sig1";
 /// How long a signature is valid. It is short, since until it expires the signature can be replayed
 /// to the same site.
 const LIFETIME: Duration = Duration::from_mins(5);
+
+/// How far `created` is set in the past. A verifier whose clock is behind ours would otherwise
+/// reject the signature as coming from the future.
+const CLOCK_SKEW: Duration = Duration::from_secs(5);
 
 /// Signs requests with one key.
 #[derive(Debug)]
@@ -47,7 +53,7 @@ impl Signer {
         }
         let parameters = parameters(
             &self.key,
-            now,
+            now.saturating_sub(CLOCK_SKEW),
             LIFETIME,
             Some(&BASE64_STANDARD.encode(nonce)),
             "web-bot-auth",
@@ -58,6 +64,17 @@ impl Signer {
                 headers.insert(HeaderName::from_static(name), value);
             }
         }
+    }
+
+    /// A warning for the operator if `agent` has a path that verifiers won't use.
+    pub fn warning(&self) -> Option<String> {
+        let Target { origin, path } = Target::parse(&self.agent).ok()?;
+        (!["/", DIRECTORY_PATH].contains(&path.as_str())).then(|| {
+            format!(
+                "verifiers ignore the path in identity.signing.agent: they look for your key at \
+                 {origin}{DIRECTORY_PATH}. Publish it there, and write agent = \"{origin}\""
+            )
+        })
     }
 
     /// The values of [`HEADERS`].

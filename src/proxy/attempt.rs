@@ -15,7 +15,7 @@ use crate::support::detach::DetachOnDrop;
 use crate::support::http::body::Body;
 use crate::support::text::printable;
 use crate::telemetry::OpenRecord;
-use crate::upstream::{ConnectionKind, Failure};
+use crate::upstream::{ConnectionKind, Failure, Route};
 
 /// A finished attempt. Its result has already been reported to the host's scheduler.
 pub struct Attempt {
@@ -34,6 +34,17 @@ pub enum AttemptResult {
 }
 
 impl AttemptResult {
+    /// False if the site can't have taken any notice of the request.
+    pub fn counts_as_attempt(&self) -> bool {
+        !matches!(
+            self,
+            Self::Interrupted
+                | Self::Failed(Failure::Stale {
+                    maybe_processed: false
+                })
+        )
+    }
+
     /// This result, in the form that the retry rules take.
     pub fn end(&self) -> AttemptEnd {
         match self {
@@ -73,7 +84,13 @@ pub async fn make(
         record: context.record.clone(),
     };
     lease.turn.mark_dialling().await;
-    let connection = match upstream.connect(origin, connection_kind).await {
+    let route = Route {
+        origin,
+        policy: &context.site.policy.upstream,
+        kind: connection_kind,
+        dedicated: context.dedicated.as_ref(),
+    };
+    let connection = match upstream.connect(route).await {
         Ok(connection) if lease.turn.confirm() => connection,
         Ok(_) => {
             return Attempt {

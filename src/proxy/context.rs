@@ -23,6 +23,7 @@ use crate::scheduler::Site;
 use crate::support::clock;
 use crate::support::duration::Human;
 use crate::telemetry::OpenRecord;
+use crate::upstream::DedicatedConnections;
 
 /// A request whose client is known, and whose target is allowed by the settings.
 pub struct RequestContext {
@@ -44,6 +45,8 @@ pub struct RequestContext {
     pub record: Arc<OpenRecord>,
     /// Set while the request is held, to make its connection send heartbeats.
     pub wants_heartbeat: Arc<AtomicBool>,
+    /// Set if the client's connection is signed in to the site. What it is sent is for it alone.
+    pub dedicated: Option<Arc<DedicatedConnections>>,
 }
 
 impl RequestContext {

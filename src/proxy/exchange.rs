@@ -123,7 +123,7 @@ impl<'a> Exchange<'a> {
         Attempt { result, lease }: Attempt,
     ) -> Result<Option<Response<Body>>, Refusal> {
         let retry = self.ticket.retry(result.end(), self.outgoing.replay());
-        if retry != Some(Retry::SamePlace) {
+        if retry.is_none() || result.counts_as_attempt() {
             self.count_attempt();
         }
         if let Some(retry) = retry {

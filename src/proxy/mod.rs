@@ -5,6 +5,7 @@ mod browser;
 mod buffer_permit;
 mod cached;
 mod client;
+mod client_connection;
 mod context;
 mod destination;
 mod exchange;
@@ -24,6 +25,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::browser::PagesByBrowser;
 pub use self::client::{Clients, Credentials};
+pub use self::client_connection::ClientConnection;
 pub use self::services::Services;
 pub use self::settings::{AuthorizedTarget, SettingsSnapshot};
 pub use self::tunnel::Tunnel;

@@ -121,10 +121,12 @@ impl Outgoing {
     pub fn connection_kind(&self) -> ConnectionKind {
         if self.head.headers.contains_key(header::UPGRADE) {
             ConnectionKind::Upgradable
-        } else if self.start.is_whole {
+        } else if !self.start.is_whole {
+            ConnectionKind::Fresh
+        } else if self.head.method.is_idempotent() {
             ConnectionKind::Any
         } else {
-            ConnectionKind::Fresh
+            ConnectionKind::SurelyOpen
         }
     }
 

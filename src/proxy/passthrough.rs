@@ -11,25 +11,25 @@ use crate::rules::refusal::Refusal;
 use crate::rules::target::Target;
 use crate::support::http::body::Body;
 use crate::telemetry::{OpenRecord, RequestOutcome};
-use crate::upstream::ConnectionKind;
+use crate::upstream::{ConnectionKind, Route};
 
 /// Sends the request immediately, without retries, and under the client's own User-Agent.
+/// With no second attempt, `route` must not risk a pooled connection that the site has closed.
 pub async fn forward(
     services: &Services,
     head: Parts,
     body: Incoming,
     target: &Target,
+    mut route: Route<'_>,
     record: &OpenRecord,
 ) -> Result<Response<Body>, Refusal> {
     let mut outgoing = Outgoing::read(head, body, target, None).await?;
-    // There is no second attempt, so it can't risk a pooled connection that the site has closed.
-    let kind = match outgoing.connection_kind() {
-        ConnectionKind::Any => ConnectionKind::Fresh,
-        kind => kind,
-    };
+    if outgoing.connection_kind() == ConnectionKind::Upgradable {
+        route.kind = ConnectionKind::Upgradable;
+    }
     let upstream = &services.upstream;
     let sent = async {
-        let connection = upstream.connect(&target.origin, kind).await?;
+        let connection = upstream.connect(route).await?;
         upstream
             .send(connection, outgoing.next_request(), None::<fn()>)
             .await

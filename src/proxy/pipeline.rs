@@ -2,9 +2,7 @@
 //!
 //! Any step may end the request by returning a [`Refusal`]. [`refuse`] makes the response for it.
 
-use std::net::IpAddr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 use http::request::Parts;
 use http::{Method, Request, Response, header};
@@ -17,30 +15,26 @@ use super::context::RequestContext;
 use super::exchange::Exchange;
 use super::outgoing::Outgoing;
 use super::{
-    AuthorizedTarget, Credentials, Proxy, SettingsSnapshot, browser, destination, headers,
-    passthrough,
+    AuthorizedTarget, ClientConnection, Credentials, Proxy, SettingsSnapshot, browser, destination,
+    headers, passthrough,
 };
 use crate::rules::refusal::Refusal;
 use crate::rules::target::Target;
 use crate::support::http::body::{self, Body};
 use crate::telemetry::{OpenRecord, RequestOutcome};
+use crate::upstream::{ConnectionKind, Route};
 
 impl Proxy {
     /// Answers a request, with the site's response or with our refusal.
-    ///
-    /// `tunnel` is the CONNECT tunnel that it came through, if any. `wants_heartbeat` is set while
-    /// the request is held, which tells its connection to keep the client waiting.
     pub async fn handle(
         self: &Arc<Self>,
         request: Request<Incoming>,
-        source: IpAddr,
-        tunnel: Option<&AuthorizedTarget>,
-        wants_heartbeat: &Arc<AtomicBool>,
+        connection: &ClientConnection,
     ) -> Response<Body> {
         let record = self.recorder.open(Some(request.method().clone()));
-        record.set_source(source);
+        record.set_source(connection.source);
         let needs_text = Refusal::needs_text(request.headers());
-        self.forward(request, source, tunnel, wants_heartbeat, &record)
+        self.forward(request, connection, &record)
             .instrument(record.span.clone())
             .await
             .unwrap_or_else(|refusal| {
@@ -55,14 +49,13 @@ impl Proxy {
     async fn forward(
         self: &Arc<Self>,
         request: Request<Incoming>,
-        source: IpAddr,
-        tunnel: Option<&AuthorizedTarget>,
-        wants_heartbeat: &Arc<AtomicBool>,
+        connection: &ClientConnection,
         record: &Arc<OpenRecord>,
     ) -> Result<Response<Body>, Refusal> {
         let (mut head, body) = request.into_parts();
         let settings = self.settings();
         let services = self.services();
+        let tunnel = connection.tunnel.as_ref();
 
         // Resolve the target, and authenticate the client. A bad target is refused only after that.
         let target = destination::resolve(&mut head, tunnel.map(|tunnel| &tunnel.origin));
@@ -74,9 +67,18 @@ impl Proxy {
         let policy = settings.sites.policy(&target.origin.host);
         let browser_request = browser::screen(&target, &head.headers, &policy)?;
         client.check_rate()?;
+        let dedicated = connection.dedicated_for(&target.origin, &head.headers);
         if policy.passthrough {
-            let response =
-                Box::pin(passthrough::forward(&services, head, body, &target, record)).await?;
+            let route = Route {
+                origin: &target.origin,
+                policy: &policy.upstream,
+                kind: ConnectionKind::Fresh,
+                dedicated: dedicated.as_ref(),
+            };
+            let response = Box::pin(passthrough::forward(
+                &services, head, body, &target, route, record,
+            ))
+            .await?;
             return Ok(AuthorizedTarget::attach_if_upgraded(
                 response,
                 credentials,
@@ -92,12 +94,13 @@ impl Proxy {
             services,
             client,
             credentials,
-            source,
+            source: connection.source,
             target,
             browser_request,
             site,
             record: record.clone(),
-            wants_heartbeat: wants_heartbeat.clone(),
+            wants_heartbeat: connection.wants_heartbeat.clone(),
+            dedicated,
         };
 
         // Answer a request for robots.txt itself from our copy. Of any other, read the body.

@@ -1,10 +1,7 @@
 //! One GET of a robots.txt URL.
 
-use std::io::Read;
-
 use bytes::Bytes;
-use flate2::read::{MultiGzDecoder, ZlibDecoder};
-use http::header::{self, HeaderValue};
+use http::header::{self, HeaderMap, HeaderValue};
 use http::{Request, Response, StatusCode};
 
 use super::copy::RobotsCopy;
@@ -13,6 +10,7 @@ use crate::rules::robots::RobotsResponse;
 use crate::rules::robots_txt::{self, MAX_SIZE};
 use crate::rules::target::Target;
 use crate::support::http::body::{self, Body, Buffered};
+use crate::support::http::content_coding;
 use crate::upstream::Failure;
 
 /// How much of an error page is kept, to show to clients that ask for robots.txt themselves.
@@ -45,8 +43,7 @@ pub async fn read(
     response: Response<Body>,
 ) -> Result<RobotsResponse, Failure> {
     let (head, mut body) = response.into_parts();
-    let coding = head.headers.get(header::CONTENT_ENCODING);
-    let mut decoded = async |limit| decode(&Buffered::read(&mut body, limit).await?, coding);
+    let mut decoded = async |limit| decode(&Buffered::read(&mut body, limit).await?, &head.headers);
     let bytes = if status.is_success() {
         robots_txt::clip(&decoded(MAX_COMPRESSED).await?)
     } else {
@@ -58,26 +55,8 @@ pub async fn read(
 
 /// Undoes the Content-Encoding. The output stops just past [`MAX_SIZE`], which defuses a
 /// decompression bomb.
-fn decode(body: &Buffered, coding: Option<&HeaderValue>) -> Result<Bytes, Failure> {
-    let coding = coding.map(|value| value.as_bytes().to_ascii_lowercase());
-    let decoder: Box<dyn Read> = match coding.as_deref() {
-        _ if body.data.is_empty() => return Ok(Bytes::new()),
-        Some(b"gzip" | b"x-gzip") => Box::new(MultiGzDecoder::new(&*body.data)),
-        Some(b"deflate") => Box::new(ZlibDecoder::new(&*body.data)),
-        Some(b"br" | b"zstd" | b"compress") => {
-            return Err(Failure::Protocol(
-                "it has a Content-Encoding that was not asked for".into(),
-            ));
-        }
-        // Sites also send `identity`, `none` or a character set as the encoding of a plain file.
-        _ => return Ok(body.data.clone()),
-    };
-    let mut file = Vec::new();
+fn decode(body: &Buffered, headers: &HeaderMap) -> Result<Bytes, Failure> {
     // Two bytes past the limit show whether the limit cuts the last line, even in UTF-16.
-    match decoder.take(MAX_SIZE as u64 + 2).read_to_end(&mut file) {
-        Ok(_) => Ok(file.into()),
-        Err(error) => Err(Failure::Protocol(format!(
-            "it does not decompress ({error})"
-        ))),
-    }
+    content_coding::decode(body.data.clone(), headers, MAX_SIZE + 2)
+        .map_err(|error| Failure::Protocol(format!("it does not decompress ({error})")))
 }

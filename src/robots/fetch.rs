@@ -25,7 +25,7 @@ use crate::support::duration::Human;
 use crate::support::http::body::Body;
 use crate::support::text::printable;
 use crate::telemetry::metrics::METRICS;
-use crate::upstream::{ConnectionKind, Failure};
+use crate::upstream::{ConnectionKind, Failure, MaybeFromParent, Route};
 
 /// In a fleet, a fetch that waits for its turn polls the store for another replica's copy. The
 /// interval starts at this value, and doubles up to [`MAX_POLL_INTERVAL`].
@@ -60,8 +60,10 @@ enum Obtained {
 
 /// Why an attempt produced no copy.
 enum FetchError {
-    /// The site answered 429 or 5xx.
-    Answer(StatusCode, Outcome),
+    /// The site answered 429 or 5xx, or declined the request. The outcome decides the retry.
+    Retryable(Refusal, Outcome),
+    /// The parent proxy failed. That says nothing about the site, so this is not a failed fetch.
+    Parent(Refusal),
     /// There was no complete answer, or a redirect led to a host that we may not ask.
     Failure(Refusal),
     /// The queue denied the fetch a turn. The site was not asked, so this is not a failed fetch.
@@ -80,10 +82,10 @@ impl Fetch {
                 Err(FetchError::Abandoned) => return,
                 Err(FetchError::NoTurn(refusal)) => break Err(refusal),
                 Err(FetchError::Failure(refusal)) => (refusal, None),
-                Err(FetchError::Answer(status, outcome)) => (
-                    self.unreachable(&format!("it answers {}", status.as_u16())),
-                    Some(outcome),
-                ),
+                Err(FetchError::Retryable(refusal, outcome)) => (refusal, Some(outcome)),
+                Err(FetchError::Parent(refusal)) => {
+                    break self.state.fallback(clock::now()).cloned().ok_or(refusal);
+                }
             };
             let outcome = self.state.outcome_to_retry(clock::now(), outcome);
             let fallback = self.record_failure(&refusal);
@@ -248,11 +250,20 @@ impl Fetch {
     /// Sends one GET of the redirect chain to `hop`, the site of `url`, and interprets the
     /// response.
     async fn fetch_hop(&self, hop: &Site, url: &Target) -> Result<HopResult, FetchError> {
-        let failed = |failure: Failure| FetchError::Failure(failure.refusal(&url.origin));
+        let failed = |failure: Failure| {
+            let refusal = failure.refusal(&url.origin);
+            match (&failure, failure.outcome()) {
+                _ if failure.is_parents() => FetchError::Parent(refusal),
+                (Failure::Declined | Failure::SlowDown { .. }, Some(outcome)) => {
+                    self.report(hop, outcome.into());
+                    FetchError::Retryable(refusal, outcome)
+                }
+                _ => FetchError::Failure(refusal),
+            }
+        };
 
         let cached = self.state.copy().filter(|copy| copy.url == *url);
-        let is_open = || hop.scheduler.paused_until() <= clock::now();
-        let Some(response) = self.get(url, cached, is_open).await.map_err(failed)? else {
+        let Some(response) = self.get(hop, url, cached).await.map_err(failed)? else {
             return Ok(HopResult::Interrupted);
         };
 
@@ -261,14 +272,22 @@ impl Fetch {
         let signals = ResponseSignals::of(status, response.headers(), SystemTime::now());
         let answer = FetchAnswer::of(url, status, response.headers(), signals.outcome);
         if answer.affects_pace(signals) {
-            let is_own_host = Arc::ptr_eq(&hop.scheduler, &self.site.scheduler);
-            match self.lease.as_ref().filter(|_| is_own_host) {
-                Some(lease) => drop(lease.report(signals)),
-                None => hop.scheduler.record_without_lease(signals, &hop.policy),
-            }
+            self.report(hop, signals);
         }
+        let unreachable =
+            |more: &str| self.unreachable(&format!("it answers {}{more}", status.as_u16()));
         match answer {
-            FetchAnswer::Unreachable(outcome) => Err(FetchError::Answer(status, outcome)),
+            FetchAnswer::Unreachable(outcome) => {
+                Err(FetchError::Retryable(unreachable(""), outcome))
+            }
+            FetchAnswer::Final(StatusCode::FORBIDDEN)
+                if response.extensions().get::<MaybeFromParent>().is_some() =>
+            {
+                Err(FetchError::Failure(unreachable(
+                    " with no Via header, so that may be the parent proxy's own answer \
+                     (if it is the site's, set robots.on_unreachable = \"allow\" for the site)",
+                )))
+            }
             FetchAnswer::NotModified => {
                 let unasked = || failed(Failure::Protocol("it is a 304 to a plain request".into()));
                 cached.cloned().map(HopResult::Arrived).ok_or_else(unasked)
@@ -287,24 +306,40 @@ impl Fetch {
         }
     }
 
-    /// Sends the GET, and repeats it on a new connection if a pooled one turns out to be closed.
-    /// Returns None, with nothing sent, if the host was paused while we were connecting.
+    /// Tells the host of `hop` what one of its answers says about its pace.
+    fn report(&self, hop: &Site, signals: ResponseSignals) {
+        let is_own_host = Arc::ptr_eq(&hop.scheduler, &self.site.scheduler);
+        match self.lease.as_ref().filter(|_| is_own_host) {
+            Some(lease) => drop(lease.report(signals)),
+            None => hop.scheduler.record_without_lease(signals, &hop.policy),
+        }
+    }
+
+    /// Sends the GET, and repeats it on a new connection if the first one was at fault. Returns
+    /// None, with nothing sent, if the host was paused while we were connecting.
     async fn get(
         &self,
+        hop: &Site,
         url: &Target,
         cached: Option<&Arc<RobotsCopy>>,
-        is_open: impl Fn() -> bool,
     ) -> Result<Option<Response<Body>>, Failure> {
         let upstream = &self.fetcher.upstream;
-        let mut connection_kind = ConnectionKind::Any;
+        let mut route = Route {
+            origin: &url.origin,
+            policy: &hop.policy.upstream,
+            kind: ConnectionKind::Any,
+            dedicated: None,
+        };
         loop {
-            let connection = upstream.connect(&url.origin, connection_kind).await?;
-            if !is_open() {
+            let connection = upstream.connect(route).await?;
+            if hop.scheduler.paused_until() > clock::now() {
                 return Ok(None);
             }
             let request = download::request(url, &self.fetcher.identity, cached.map(Arc::as_ref));
             match upstream.send(connection, request, None::<fn()>).await {
-                Err(Failure::Stale { .. }) => connection_kind = ConnectionKind::Fresh,
+                Err(Failure::Stale { .. } | Failure::Http2 { .. }) => {
+                    route.kind = ConnectionKind::Fresh
+                }
                 result => return result.map(Some),
             }
         }

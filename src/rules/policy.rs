@@ -17,6 +17,7 @@ pub struct SitePolicy {
     pub pace: PacePolicy,
     pub backoff: BackoffPolicy,
     pub cache: CachePolicy,
+    pub upstream: UpstreamPolicy,
     /// Paths that the owner has allowed, whatever robots.txt says.
     pub permit: Vec<Pattern>,
     /// Whether every request to the site is refused.
@@ -109,6 +110,24 @@ pub struct CachePolicy {
     /// How long a stored response counts as fresh, whatever its headers say.
     pub keep: Duration,
     pub ignore_cookies: bool,
+}
+
+/// The keys of `[upstream]` that can differ from site to site.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct UpstreamPolicy {
+    /// Whether HTTP/2 is offered.
+    pub http2: bool,
+    /// The longest that the site may send nothing.
+    pub read_timeout: Duration,
+}
+
+impl Default for UpstreamPolicy {
+    fn default() -> Self {
+        Self {
+            http2: true,
+            read_timeout: MINUTE,
+        }
+    }
 }
 
 impl Default for RobotsPolicy {

@@ -22,7 +22,7 @@ use super::heartbeat::HeartbeatStyle;
 use super::response_body::ResponseBody;
 use super::socket::{Socket, Transport};
 use super::splice::splice;
-use crate::proxy::{AuthorizedTarget, Tunnel};
+use crate::proxy::{AuthorizedTarget, ClientConnection, Tunnel};
 use crate::rules::refusal::{Reason, Refusal};
 use crate::support::duration::Human;
 use crate::support::http::body;
@@ -54,10 +54,7 @@ pub struct InterceptedTunnel {
 /// The state of one connection's hyper service.
 struct ClientSession {
     server: Arc<Server>,
-    /// The address that the client connected from.
-    source: IpAddr,
-    /// The CONNECT tunnel that this session runs inside, if any.
-    tunnel: Option<InterceptedTunnel>,
+    connection: ClientConnection,
     state: Arc<ConnectionState>,
     /// `None` until the first request.
     after_response: Mutex<Option<AfterResponse>>,
@@ -81,16 +78,21 @@ pub async fn serve(
     source: IpAddr,
     tunnel: Option<InterceptedTunnel>,
 ) -> SessionEnd {
+    let from_connect = tunnel.as_ref().and_then(|tunnel| tunnel.heartbeat);
+    let state = Arc::<ConnectionState>::default();
     let session = Arc::new(ClientSession {
         server: server.clone(),
-        source,
-        tunnel,
-        state: Arc::default(),
+        connection: ClientConnection {
+            source,
+            tunnel: tunnel.map(|tunnel| tunnel.authorized),
+            wants_heartbeat: state.wants_heartbeat.clone(),
+            dedicated: Arc::default(),
+        },
+        state,
         after_response: Mutex::default(),
     });
     let service = service_fn(|request: Request<Incoming>| {
         let since = Instant::now();
-        let from_connect = session.tunnel.as_ref().and_then(|tunnel| tunnel.heartbeat);
         let heartbeat = HeartbeatStyle::for_request(&request, from_connect);
         session.state.set(Phase::Serving { since, heartbeat });
         Box::pin(session.clone().answer(request))
@@ -172,9 +174,12 @@ impl ClientSession {
     ) -> Result<Response<ResponseBody>, Infallible> {
         let proxy = &self.server.proxy;
         self.set_after_response(AfterResponse::Http(request.version()));
-        let mut response = if request.method() == Method::CONNECT && self.tunnel.is_none() {
+        let mut response = if request.method() == Method::CONNECT
+            && self.connection.tunnel.is_none()
+        {
             let heartbeat = HeartbeatStyle::for_connect(&request);
-            let opened = Box::pin(proxy.open_tunnel(&request.into_parts().0, self.source)).await;
+            let opened =
+                Box::pin(proxy.open_tunnel(&request.into_parts().0, self.connection.source)).await;
             match opened {
                 Ok(tunnel) => {
                     self.set_after_response(AfterResponse::Tunnel(tunnel, heartbeat));
@@ -183,14 +188,7 @@ impl ClientSession {
                 Err(refusal) => refusal,
             }
         } else {
-            proxy
-                .handle(
-                    request,
-                    self.source,
-                    self.tunnel.as_ref().map(|tunnel| &tunnel.authorized),
-                    &self.state.wants_heartbeat,
-                )
-                .await
+            proxy.handle(request, &self.connection).await
         };
         if response.status() == StatusCode::SWITCHING_PROTOCOLS
             && let Some(authorized) = response.extensions_mut().remove()

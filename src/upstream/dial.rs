@@ -3,21 +3,18 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::pin::Pin;
-use std::sync::Arc;
 use std::time::Duration;
 
-use rustls::ClientConfig;
-use rustls::client::Resumption;
-use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
-use tokio_rustls::TlsConnector;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::guard::{AddressGuard, OwnListeners};
+use super::tls::TlsClient;
 use super::{Failure, parent};
 use crate::config::{ParentProxy, UpstreamSettings};
+use crate::rules::policy::UpstreamPolicy;
 use crate::rules::target::{Host, Origin, Scheme};
 use crate::support::net::open_files;
 
@@ -25,8 +22,9 @@ use crate::support::net::open_files;
 const CONNECTION_ATTEMPT_DELAY: Duration = Duration::from_millis(250);
 /// How many of a host's addresses are tried.
 const MAX_ADDRESSES: usize = 8;
-/// How many TLS sessions are kept for resumption, which spares sites a full handshake.
-const TLS_SESSIONS: usize = 8192;
+/// With a parent proxy, how long our own lookup of a site's name may take. The parent resolves the
+/// name itself, and may be the only one that can.
+const LOOKUP_TIMEOUT_WITH_PARENT: Duration = Duration::from_secs(2);
 
 /// Any byte stream: TCP, TLS, or a tunnel through a parent proxy.
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -36,6 +34,9 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 pub type DnsLookup = Pin<Box<dyn Future<Output = io::Result<Vec<IpAddr>>> + Send>>;
 /// Looks up a host name. Tests use their own in place of [`system_resolver`].
 pub type Resolver = fn(String) -> DnsLookup;
+
+/// One of the checks of [`AddressGuard`].
+type AddressCheck = fn(&AddressGuard, SocketAddr) -> Result<(), Failure>;
 
 pub fn system_resolver(name: String) -> DnsLookup {
     Box::pin(async move {
@@ -58,7 +59,7 @@ pub struct Dialler {
     pub settings: UpstreamSettings,
     guard: AddressGuard,
     resolver: Resolver,
-    tls: TlsConnector,
+    tls: TlsClient,
 }
 
 impl Dialler {
@@ -67,17 +68,7 @@ impl Dialler {
         own_listeners: OwnListeners,
         resolver: Resolver,
     ) -> Result<Self, rustls::Error> {
-        let provider = crate::support::net::tls::provider();
-        let roots = settings.extra_roots.clone();
-        let verifier =
-            rustls_platform_verifier::Verifier::new_with_extra_roots(roots, provider.clone())?;
-        // `dangerous` only because the verifier is not rustls's own: it is the platform's.
-        let mut tls = ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()?
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier))
-            .with_no_client_auth();
-        tls.resumption = Resumption::in_memory_sessions(TLS_SESSIONS);
+        let tls = TlsClient::new(&settings)?;
         let allowed = settings.allow_networks.clone();
         Ok(Self {
             settings,
@@ -86,82 +77,96 @@ impl Dialler {
                 own_listeners,
             },
             resolver,
-            tls: Arc::new(tls).into(),
+            tls,
         })
     }
 
-    /// Connects to `origin`, with TLS if its scheme is https.
-    pub async fn dial(&self, origin: &Origin, offer_http2: bool) -> Result<Dialled, Failure> {
-        self.with_timeout(async {
-            if origin.scheme == Scheme::Https {
-                return self
-                    .handshake(origin, self.open_stream(origin).await?, offer_http2)
-                    .await;
-            }
-            // Parent proxies commonly allow CONNECT only to port 443, so plain HTTP requests are
-            // sent to the parent without a tunnel.
-            Ok(Dialled {
-                stream: Box::new(self.first_hop(origin).await?),
-                speaks_http2: false,
-                parent: self.settings.proxy.clone(),
-            })
+    /// Connects to `origin`, with TLS if its scheme is https. `policy.http2` says whether to offer
+    /// HTTP/2.
+    pub async fn dial(&self, origin: &Origin, policy: &UpstreamPolicy) -> Result<Dialled, Failure> {
+        let deadline = self.deadline();
+        if origin.scheme == Scheme::Https {
+            let stream = self.open_stream(origin, deadline).await?;
+            let handshake = timeout_at(deadline, self.tls.handshake(origin, stream, policy));
+            return handshake.await.map_err(|_| self.timed_out())?;
+        }
+        // Parent proxies commonly allow CONNECT only to port 443, so plain HTTP requests are sent
+        // to the parent without a tunnel.
+        Ok(Dialled {
+            stream: Box::new(self.first_hop(origin, deadline).await?),
+            speaks_http2: false,
+            parent: self.settings.proxy.clone(),
         })
-        .await
     }
 
     /// Opens a raw stream to the origin's host and port, without TLS.
     pub async fn tunnel(&self, origin: &Origin) -> Result<Box<dyn Stream>, Failure> {
-        self.with_timeout(self.open_stream(origin)).await
+        self.open_stream(origin, self.deadline()).await
     }
 
-    /// Runs `work` under `connect_timeout`. Running out of file descriptors is reported as a
-    /// failure of its own, so that it doesn't count against the site.
-    async fn with_timeout<T>(
+    /// The end of `connect_timeout`, for a connection that starts now.
+    fn deadline(&self) -> Instant {
+        Instant::now() + self.settings.connect_timeout
+    }
+
+    fn timed_out(&self) -> Failure {
+        Failure::ConnectTimeout(self.settings.connect_timeout)
+    }
+
+    /// Opens a stream that ends at the site, through a CONNECT tunnel if there is a parent proxy.
+    async fn open_stream(
         &self,
-        work: impl Future<Output = Result<T, Failure>>,
-    ) -> Result<T, Failure> {
-        let limit = self.settings.connect_timeout;
-        match timeout(limit, work).await {
+        origin: &Origin,
+        deadline: Instant,
+    ) -> Result<Box<dyn Stream>, Failure> {
+        let tcp = self.first_hop(origin, deadline).await?;
+        let Some(parent) = &self.settings.proxy else {
+            return Ok(Box::new(tcp));
+        };
+        let tunnel = timeout_at(deadline, parent::tunnel(tcp, parent, origin)).await;
+        tunnel.map_err(|_| {
+            Failure::ParentDown("opened no tunnel within upstream.connect_timeout".into())
+        })?
+    }
+
+    /// Opens a TCP connection to the site, or to the parent proxy if there is one.
+    async fn first_hop(&self, origin: &Origin, deadline: Instant) -> Result<TcpStream, Failure> {
+        let Some(parent) = &self.settings.proxy else {
+            return self.connect(origin, AddressGuard::check, deadline).await;
+        };
+        // The site's addresses must pass the guard, if we can find out what they are.
+        let limit = LOOKUP_TIMEOUT_WITH_PARENT.min(self.settings.connect_timeout / 2);
+        match timeout(limit, self.addresses(origin, AddressGuard::check)).await {
+            Ok(Ok(_) | Err(Failure::Dns(_))) | Err(_) => {}
+            Ok(Err(refused)) => return Err(refused),
+        }
+        let tcp = self
+            .connect(&parent.origin, AddressGuard::refuse_loop, deadline)
+            .await;
+        tcp.map_err(|failure| parent::unreachable(parent, failure))
+    }
+
+    /// Connects to one of the addresses of `origin` that pass `check`.
+    async fn connect(
+        &self,
+        origin: &Origin,
+        check: AddressCheck,
+        deadline: Instant,
+    ) -> Result<TcpStream, Failure> {
+        let connecting = async {
+            let addresses = self.addresses(origin, check).await?;
+            connect_to_first(addresses).await.map_err(Failure::Connect)
+        };
+        match timeout_at(deadline, connecting).await {
+            // This is a failure of its own, so that it doesn't count against the site.
             Ok(Err(Failure::Connect(error) | Failure::Dns(error)))
                 if open_files::is_exhausted(&error) =>
             {
                 Err(Failure::OutOfFiles)
             }
             Ok(result) => result,
-            Err(_) => Err(Failure::ConnectTimeout(limit)),
+            Err(_) => Err(self.timed_out()),
         }
-    }
-
-    /// Opens a stream that ends at the site, through a CONNECT tunnel if there is a parent proxy.
-    async fn open_stream(&self, origin: &Origin) -> Result<Box<dyn Stream>, Failure> {
-        let tcp = self.first_hop(origin).await?;
-        match &self.settings.proxy {
-            Some(parent) => parent::tunnel(tcp, parent, origin).await,
-            None => Ok(Box::new(tcp)),
-        }
-    }
-
-    /// Opens a TCP connection to the site, or to the parent proxy if there is one. The site's
-    /// addresses must pass the guard in both cases.
-    async fn first_hop(&self, origin: &Origin) -> Result<TcpStream, Failure> {
-        let addresses = self.addresses(origin, AddressGuard::check).await?;
-        let Some(parent) = &self.settings.proxy else {
-            return connect_to_first(addresses).await.map_err(Failure::Connect);
-        };
-        let unreachable = |cause: &dyn std::fmt::Display| {
-            let at = parent.origin.authority();
-            Failure::Connect(io::Error::other(format!(
-                "the parent proxy at {at} can't be reached: {cause}"
-            )))
-        };
-        let addresses = self
-            .addresses(&parent.origin, AddressGuard::refuse_loop)
-            .await;
-        let addresses =
-            addresses.map_err(|failure| unreachable(&failure.refusal(&parent.origin)))?;
-        connect_to_first(addresses)
-            .await
-            .map_err(|error| unreachable(&error))
     }
 
     /// The host's addresses: from the `resolve` setting, from an IP literal, or else from DNS.
@@ -183,7 +188,7 @@ impl Dialler {
     async fn addresses(
         &self,
         origin: &Origin,
-        check: fn(&AddressGuard, SocketAddr) -> Result<(), Failure>,
+        check: AddressCheck,
     ) -> Result<Vec<SocketAddr>, Failure> {
         let ips = self.resolve(&origin.host).await.map_err(Failure::Dns)?;
         let mut failure = Failure::Dns(io::Error::other("it has no address"));
@@ -200,32 +205,6 @@ impl Dialler {
         } else {
             Ok(permitted)
         }
-    }
-
-    /// Performs the TLS handshake on `stream`, and negotiates the HTTP version.
-    async fn handshake(
-        &self,
-        origin: &Origin,
-        stream: Box<dyn Stream>,
-        offer_http2: bool,
-    ) -> Result<Dialled, Failure> {
-        let name = match origin.host.ip() {
-            Some(ip) => ServerName::from(ip),
-            None => ServerName::try_from(origin.host.to_string())
-                .map_err(|error| Failure::Tls(rustls::Error::General(error.to_string())))?,
-        };
-        let mut protocols = vec![b"http/1.1".to_vec()];
-        if offer_http2 {
-            protocols.insert(0, b"h2".to_vec());
-        }
-        let tls = self.tls.with_alpn(protocols).connect(name, stream).await;
-        let tls =
-            tls.map_err(|error| error.downcast().map_or_else(Failure::Connect, Failure::Tls))?;
-        Ok(Dialled {
-            speaks_http2: tls.get_ref().1.alpn_protocol() == Some(b"h2"),
-            stream: Box::new(tls),
-            parent: None,
-        })
     }
 }
 
@@ -274,7 +253,7 @@ mod tests {
             .origin;
         let dialled = Dialler::new(settings, OwnListeners::default(), resolver)
             .unwrap()
-            .dial(&origin, true)
+            .dial(&origin, &UpstreamPolicy::default())
             .await;
         dialled
             .map(drop)

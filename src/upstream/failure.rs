@@ -4,6 +4,8 @@ use std::io;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use http::StatusCode;
+
 use crate::rules::pace::Outcome;
 use crate::rules::pace::retry::AttemptEnd;
 use crate::rules::refusal::{Reason, Refusal};
@@ -22,14 +24,29 @@ pub enum Failure {
     OutOfFiles,
     Dns(io::Error),
     Connect(io::Error),
+    /// The parent proxy can't be reached, or opened no tunnel. The text follows "The parent proxy".
+    ParentDown(String),
+    /// The parent proxy itself answered with this 5xx.
+    ParentFailed(StatusCode),
     /// The parent proxy turned the request down with this status.
-    Parent(http::StatusCode),
+    ParentRefused(StatusCode),
     Tls(rustls::Error),
     ConnectTimeout(Duration),
     ReadTimeout(Duration),
     /// The site had closed a connection that we took from the pool.
     Stale {
         /// False only if it is certain that the site did not process the request.
+        maybe_processed: bool,
+    },
+    /// The site's HTTP/2 is broken, or the site asks for HTTP/1.1. Later connections use that.
+    Http2 {
+        cause: String,
+        maybe_processed: bool,
+    },
+    /// The site has declined the request without processing it, on a new HTTP/2 connection.
+    Declined,
+    /// The site has ended a connection or a stream with `ENHANCE_YOUR_CALM`.
+    SlowDown {
         maybe_processed: bool,
     },
     /// The connection broke before any response.
@@ -47,10 +64,19 @@ impl Failure {
             Self::Forbidden(_)
             | Self::OwnListener
             | Self::OutOfFiles
-            | Self::Parent(_)
+            | Self::ParentDown(_)
+            | Self::ParentFailed(_)
+            | Self::ParentRefused(_)
+            | Self::Http2 { .. }
             | Self::Stale { .. }
             | Self::Upload(_) => None,
-            Self::Dns(_) | Self::Connect(_) | Self::Broken(_) => Some(Outcome::Transient),
+            Self::Dns(_) | Self::Connect(_) | Self::Declined | Self::Broken(_) => {
+                Some(Outcome::Transient)
+            }
+            Self::SlowDown { .. } => Some(Outcome::Throttled {
+                status: StatusCode::TOO_MANY_REQUESTS,
+                retry_after: None,
+            }),
             Self::Tls(_) | Self::ConnectTimeout(_) | Self::ReadTimeout(_) | Self::Protocol(_) => {
                 Some(Outcome::Permanent)
             }
@@ -60,14 +86,39 @@ impl Failure {
     /// This failure, in the form that the retry rules take.
     pub fn attempt_end(&self) -> AttemptEnd {
         match self {
-            Self::Stale { maybe_processed } => AttemptEnd::StaleConnection {
-                is_unsent: !maybe_processed,
+            Self::Stale { .. } | Self::Http2 { .. } => AttemptEnd::BadConnection {
+                is_unsent: self.is_unsent(),
+            },
+            Self::ParentDown(_) | Self::ParentFailed(_) => AttemptEnd::Failed {
+                outcome: Some(Outcome::Transient),
+                is_unsent: self.is_unsent(),
             },
             _ => AttemptEnd::Failed {
                 outcome: self.outcome(),
-                is_unsent: matches!(self, Self::Dns(_) | Self::Connect(_)),
+                is_unsent: self.is_unsent(),
             },
         }
+    }
+
+    /// Whether the site is known not to have acted on the request.
+    fn is_unsent(&self) -> bool {
+        match self {
+            Self::Dns(_) | Self::Connect(_) | Self::ParentDown(_) | Self::Declined => true,
+            Self::Stale { maybe_processed }
+            | Self::Http2 {
+                maybe_processed, ..
+            }
+            | Self::SlowDown { maybe_processed } => !maybe_processed,
+            _ => false,
+        }
+    }
+
+    /// Whether the fault lies with the parent proxy, so that it says nothing about the site.
+    pub fn is_parents(&self) -> bool {
+        matches!(
+            self,
+            Self::ParentDown(_) | Self::ParentFailed(_) | Self::ParentRefused(_)
+        )
     }
 
     /// The refusal that explains this failure to the client.
@@ -92,9 +143,15 @@ impl Failure {
             Self::Connect(error) => Reason::UpstreamConnect.because(format!(
                 "No connection to {origin} could be made: {error}. Try again later."
             )),
-            Self::Parent(status) => Reason::UpstreamConnect.because(format!(
+            Self::ParentDown(problem) => Reason::UpstreamConnect.because(format!(
+                "The parent proxy {problem}. Check upstream.proxy, or try again later."
+            )),
+            Self::ParentFailed(status) => Reason::UpstreamConnect.because(format!(
+                "The parent proxy answered {status} for {origin}. Check its log, or try again later."
+            )),
+            Self::ParentRefused(status) => Reason::UpstreamConnect.because(format!(
                 "The parent proxy answered {status} for {origin}. \
-                 Check upstream.proxy and its password."
+                 Check upstream.proxy and its password, and what the parent allows."
             )),
             Self::Tls(error) => Reason::UpstreamTls.because(format!(
                 "TLS with {origin} failed: {error}. {}",
@@ -112,6 +169,18 @@ impl Failure {
             Self::Stale { .. } => Reason::UpstreamProtocol.because(format!(
                 "{origin} closed the connection without an answer, and this request is not safe \
                  to repeat. Send it again if it is."
+            )),
+            Self::Http2 { cause, .. } => Reason::UpstreamProtocol.because(format!(
+                "HTTP/2 with {origin} failed ({cause}), and this request is not safe to repeat. \
+                 Send it again if it is: Courtesy now speaks HTTP/1.1 there. To do so from the \
+                 start, set upstream.http2 = false in a [[site]] entry."
+            )),
+            Self::Declined => Reason::UpstreamProtocol.because(format!(
+                "{origin} declined the request without processing it. Try again later."
+            )),
+            Self::SlowDown { .. } => Reason::UpstreamProtocol.because(format!(
+                "{origin} asked us to slow down (HTTP/2 ENHANCE_YOUR_CALM). \
+                 Try again later, or raise pace.delay."
             )),
             Self::Broken(error) => Reason::UpstreamProtocol.because(format!(
                 "{origin} closed the connection without an answer ({error}). Try again later."

@@ -20,12 +20,13 @@ const fn v6(a: u16, b: u16, prefix: u8) -> Ipv6Net {
 }
 
 /// The IPv4 networks that are not public: IANA's registry of special-purpose addresses, plus
-/// multicast and the reserved block.
+/// multicast, the reserved block and Azure's platform address.
 const SPECIAL_V4: &[Ipv4Net] = &[
     v4(0, 0, 0, 8),
     v4(10, 0, 0, 8),
     v4(100, 64, 0, 10),
     v4(127, 0, 0, 8),
+    Ipv4Net::new_assert(Ipv4Addr::new(168, 63, 129, 16), 32),
     v4(169, 254, 0, 16),
     v4(172, 16, 0, 12),
     v4(192, 0, 0, 24),
@@ -129,12 +130,13 @@ mod tests {
             172.31.0.1 192.0.0.8 192.0.2.1 192.168.1.1 198.19.0.1 198.51.100.1 203.0.113.1 \
             224.0.0.1 240.0.0.1 255.255.255.255 :: ::1 ::127.0.0.1 ::ffff:10.0.0.1 \
             ::ffff:0:10.0.0.1 64:ff9b::10.0.0.1 64:ff9b:1::1 100::1 2001::1 2001:db8::1 \
-            2002:7f00:1:: 3fff::1 fd00::1 fe80::1 fec0::1 ff02::1";
+            2002:7f00:1:: 3fff::1 fd00::1 fe80::1 fec0::1 ff02::1 \
+            168.63.129.16 ::ffff:168.63.129.16 64:ff9b::168.63.129.16";
         for ip in special.split_whitespace() {
             assert!(!passes(&[], "127.0.0.1:1", ip, 80), "{ip}");
         }
         let global = "9.255.255.255 11.0.0.0 100.128.0.0 172.32.0.0 223.255.255.255 \
-            ::ffff:11.0.0.1 64:ff9b::11.0.0.1 2002:b00:1:: 2001:200::1 2a00::1";
+            ::ffff:11.0.0.1 64:ff9b::11.0.0.1 2002:b00:1:: 2001:200::1 2a00::1 168.63.129.17";
         for ip in global.split_whitespace() {
             assert!(passes(&[], "127.0.0.1:1", ip, 80), "{ip}");
         }

@@ -18,6 +18,8 @@ pub struct IoProbe {
     has_read: AtomicBool,
     /// Whether the connection ended without a TLS `close_notify`.
     was_cut: AtomicBool,
+    /// Whether the site ended the connection with HTTP/2's `ENHANCE_YOUR_CALM`.
+    slow_down: AtomicBool,
     /// Notified after each write.
     pub wrote: Notify,
 }
@@ -26,6 +28,14 @@ impl IoProbe {
     /// Whether any byte has been read since the last call.
     pub fn take_has_read(&self) -> bool {
         self.has_read.swap(false, Ordering::Relaxed)
+    }
+
+    pub fn note_slow_down(&self) {
+        self.slow_down.store(true, Ordering::Relaxed);
+    }
+
+    pub fn was_told_to_slow_down(&self) -> bool {
+        self.slow_down.load(Ordering::Relaxed)
     }
 }
 

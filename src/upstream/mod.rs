@@ -2,38 +2,54 @@
 //! robots.txt or paces requests, so callers must already have their turn.
 
 mod connection;
+mod dedicated;
 mod dial;
 mod failure;
 mod guard;
+mod http1;
+mod http2;
 mod io_probe;
+mod keep_alive;
 mod parent;
 mod pool;
+mod tls;
 
+use std::hash::Hash;
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use http::{Request, Response};
 use http_body_util::BodyExt;
 use moka::policy::EvictionPolicy;
 use tokio::time::timeout;
+use tracing::debug;
 
 pub use self::connection::Connection;
+pub use self::dedicated::DedicatedConnections;
 use self::dial::Dialler;
 pub use self::dial::Stream;
 pub use self::failure::Failure;
 pub use self::guard::OwnListeners;
 pub use self::io_probe::Unframed;
+pub use self::parent::MaybeFromParent;
 use self::pool::Pool;
 use crate::config::UpstreamSettings;
+use crate::rules::policy::UpstreamPolicy;
 use crate::rules::target::{Host, Origin};
+use crate::support::clock;
 use crate::support::duration::DAY;
 use crate::support::http::body::{Body, IdleTimeoutBody, OnEnd};
 use crate::support::net::open_files;
 use crate::support::periodic::spawn_periodic;
+use crate::support::text::printable;
 
 /// How long a pooled connection gets to finish with its last request.
 const READY_TIMEOUT: Duration = Duration::from_millis(100);
+/// The same for a dedicated connection. It is longer, since losing that one loses a sign-in.
+const DEDICATED_READY_TIMEOUT: Duration = Duration::from_secs(2);
+/// How many origins with broken HTTP/2 are remembered.
+const MAX_HTTP1_ORIGINS: u64 = 100_000;
 
 /// How many hosts' addresses [`Upstream::address_of`] remembers.
 const MAX_REMEMBERED_ADDRESSES: u64 = 100_000;
@@ -45,10 +61,23 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 pub enum ConnectionKind {
     /// A pooled connection if there is one, and otherwise a new one.
     Any,
+    /// A pooled connection only if the site is sure not to be closing it, for a request that is not
+    /// safe to repeat.
+    SurelyOpen,
     /// A new connection, for a request that can't risk finding a pooled one closed by the site.
     Fresh,
     /// A new HTTP/1.1 connection, for a request that asks for a WebSocket upgrade.
     Upgradable,
+}
+
+/// Where a request goes, and on what kind of connection.
+#[derive(Clone, Copy)]
+pub struct Route<'a> {
+    pub origin: &'a Origin,
+    pub policy: &'a UpstreamPolicy,
+    pub kind: ConnectionKind,
+    /// Set if the request must use one of these, whatever its `kind`.
+    pub dedicated: Option<&'a Arc<DedicatedConnections>>,
 }
 
 /// The HTTP client that all requests to sites go through.
@@ -57,6 +86,8 @@ pub struct Upstream {
     pool: Arc<Pool>,
     /// The address that [`Self::address_of`] has chosen for each host.
     addresses: moka::sync::Cache<Host, IpAddr>,
+    /// The origins whose HTTP/2 has failed, and which are offered only HTTP/1.1.
+    http1_origins: moka::sync::Cache<Origin, ()>,
 }
 
 impl Upstream {
@@ -67,14 +98,11 @@ impl Upstream {
         let pool = Arc::new(Pool::new(open_files::limit()));
         spawn_periodic(SWEEP_INTERVAL, &pool, Pool::sweep);
         let dialler = Dialler::new(settings, own_listeners, dial::system_resolver)?;
-        let addresses = moka::sync::Cache::builder()
-            .max_capacity(MAX_REMEMBERED_ADDRESSES)
-            .eviction_policy(EvictionPolicy::lru())
-            .time_to_idle(DAY);
         Ok(Self {
             dialler,
             pool,
-            addresses: addresses.build(),
+            addresses: remembered_for_a_day(MAX_REMEMBERED_ADDRESSES),
+            http1_origins: remembered_for_a_day(MAX_HTTP1_ORIGINS),
         })
     }
 
@@ -99,33 +127,73 @@ impl Upstream {
         Box::pin(self.dialler.tunnel(origin)).await
     }
 
-    /// Takes a connection from the pool if `connection_kind` allows that, or else opens a new one.
-    pub async fn connect(
-        &self,
-        origin: &Origin,
-        connection_kind: ConnectionKind,
-    ) -> Result<Connection, Failure> {
-        while connection_kind == ConnectionKind::Any
-            && let Some(mut connection) = self.pool.take(origin)
-        {
-            if timeout(READY_TIMEOUT, connection.is_ready()).await == Ok(true) {
-                return Ok(connection);
+    /// Takes an idle connection if the route allows one, or else opens a new one.
+    pub async fn connect(&self, route: Route<'_>) -> Result<Connection, Failure> {
+        let idle = match route.dedicated {
+            Some(dedicated) => take_dedicated(dedicated, route).await,
+            None => self.take_pooled(route).await?,
+        };
+        match idle {
+            Some(connection) => Ok(connection),
+            // Boxed, so that the large future of a TLS handshake doesn't add to every held request.
+            None => Box::pin(self.open(route)).await,
+        }
+    }
+
+    async fn take_pooled(&self, route: Route<'_>) -> Result<Option<Connection>, Failure> {
+        let is_repeatable = match route.kind {
+            ConnectionKind::Any => true,
+            ConnectionKind::SurelyOpen => false,
+            ConnectionKind::Fresh | ConnectionKind::Upgradable => return Ok(None),
+        };
+        while let Some(mut connection) = self.pool.take(route.origin) {
+            if connection.was_told_to_slow_down() {
+                return Err(Failure::SlowDown {
+                    maybe_processed: false,
+                });
+            }
+            let keep_alive = connection.keep_alive;
+            if connection.policy == *route.policy
+                && keep_alive
+                    .is_none_or(|keep_alive| keep_alive.allows(clock::now(), is_repeatable))
+                && timeout(READY_TIMEOUT, connection.is_ready()).await == Ok(true)
+            {
+                return Ok(Some(connection));
             }
         }
-        // Boxed, so that the large future of a TLS handshake doesn't add to every held request.
-        Box::pin(async {
-            let dialled = self
-                .dialler
-                .dial(origin, connection_kind != ConnectionKind::Upgradable)
-                .await?;
-            let connection = Connection::open(origin.clone(), dialled).await;
-            connection.map_err(|error| Failure::Connect(std::io::Error::other(error)))
-        })
-        .await
+        Ok(None)
+    }
+
+    async fn open(&self, route: Route<'_>) -> Result<Connection, Failure> {
+        let Route { origin, policy, .. } = route;
+        // Neither an upgrade nor the sign-in of a connection exists in HTTP/2.
+        let needs_http1 = route.kind == ConnectionKind::Upgradable || route.dedicated.is_some();
+        let has_fallen_back = self.http1_origins.get(origin).is_some();
+        let offered = UpstreamPolicy {
+            http2: policy.http2 && !needs_http1 && !has_fallen_back,
+            ..*policy
+        };
+        let dialled = match self.dialler.dial(origin, &offered).await {
+            // The site has no HTTP/1.1 to fall back to, so the next attempt offers HTTP/2 again.
+            Err(Failure::Tls(
+                error @ rustls::Error::AlertReceived(
+                    rustls::AlertDescription::NoApplicationProtocol,
+                ),
+            )) if has_fallen_back => {
+                self.http1_origins.invalidate(origin);
+                return Err(Failure::Connect(std::io::Error::other(error)));
+            }
+            result => result?,
+        };
+        let connection = Connection::open(origin.clone(), *policy, dialled).await;
+        let mut connection =
+            connection.map_err(|error| Failure::Connect(std::io::Error::other(error)))?;
+        connection.owner = route.dedicated.map(Arc::downgrade);
+        Ok(connection)
     }
 
     /// Sends a request whose URI is in origin form (path and query only), and returns once the head
-    /// of the response has arrived. The connection returns to the pool when the body has been read.
+    /// of the response has arrived. The connection becomes idle again when the body has been read.
     ///
     /// `on_written` is called at the connection's first write after the request is handed to it.
     pub async fn send(
@@ -134,19 +202,54 @@ impl Upstream {
         request: Request<Body>,
         on_written: Option<impl FnOnce()>,
     ) -> Result<Response<Body>, Failure> {
-        let limit = self.dialler.settings.read_timeout;
-        match connection.send(request, limit, on_written).await {
+        match connection.send(request, on_written).await {
             Ok(response) => {
+                let limit = connection.policy.read_timeout;
                 let pool = self.pool.clone();
-                let give_back = move || pool.put(connection);
+                let at_end = move || give_back(&pool, connection);
                 Ok(response.map(|body| {
-                    OnEnd::new(IdleTimeoutBody::new(body, limit), give_back).boxed_unsync()
+                    OnEnd::new(IdleTimeoutBody::new(body, limit), at_end).boxed_unsync()
                 }))
             }
             Err(failure) => {
+                if let Failure::Http2 { cause, .. } = &failure {
+                    debug!("falling back to HTTP/1.1: {}", printable(cause));
+                    self.http1_origins.insert(connection.origin.clone(), ());
+                }
                 connection.abort();
                 Err(failure)
             }
         }
     }
+}
+
+/// The client's own connection to the origin, if that is still open.
+async fn take_dedicated(dedicated: &DedicatedConnections, route: Route<'_>) -> Option<Connection> {
+    let mut connection = dedicated.take(route.origin)?;
+    let is_ready = timeout(DEDICATED_READY_TIMEOUT, connection.is_ready()).await == Ok(true);
+    (is_ready && connection.policy == *route.policy).then_some(connection)
+}
+
+/// Keeps a connection whose response has ended for a later request.
+fn give_back(pool: &Pool, mut connection: Connection) {
+    connection.is_reused = true;
+    match connection.owner.as_ref().map(Weak::upgrade) {
+        None => pool.put(connection),
+        Some(Some(owner)) => owner.put(connection),
+        // Its client has gone.
+        Some(None) => {}
+    }
+}
+
+/// A map that forgets an entry which has been unused for a day, or is the least recently used.
+fn remembered_for_a_day<K, V>(capacity: u64) -> moka::sync::Cache<K, V>
+where
+    K: Eq + Hash + Send + Sync + 'static,
+    V: Clone + Send + Sync + 'static,
+{
+    moka::sync::Cache::builder()
+        .max_capacity(capacity)
+        .eviction_policy(EvictionPolicy::lru())
+        .time_to_idle(DAY)
+        .build()
 }

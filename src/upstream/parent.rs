@@ -1,8 +1,6 @@
-//! Tunnels through a parent proxy.
+//! Tunnels through a parent proxy, and tells its faults from a site's.
 
-use std::io;
-
-use http::{Request, header};
+use http::{HeaderName, Request, Response, StatusCode, header};
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
@@ -11,6 +9,12 @@ use super::{Failure, Stream};
 use crate::config::ParentProxy;
 use crate::rules::target::Origin;
 use crate::support::http::body::{self, Body};
+use crate::support::http::header_list;
+
+/// A response extension. It marks an answer that came from a forwarding parent with no sign of
+/// who made it, the parent or the site.
+#[derive(Clone)]
+pub struct MaybeFromParent;
 
 /// Adds the parent's `Proxy-Authorization` header, if it needs one.
 pub fn authorize(parent: &ParentProxy, request: &mut Request<Body>) {
@@ -29,11 +33,8 @@ pub async fn tunnel(
     parent: &ParentProxy,
     origin: &Origin,
 ) -> Result<Box<dyn Stream>, Failure> {
-    let broken = |cause: &dyn std::fmt::Display| {
-        Failure::Connect(io::Error::other(format!(
-            "the parent proxy opened no tunnel: {cause}"
-        )))
-    };
+    let broken =
+        |cause: &dyn std::fmt::Display| Failure::ParentDown(format!("opened no tunnel: {cause}"));
     let authority = format!("{}:{}", origin.host, origin.port);
     let request = Request::connect(&authority)
         .header(header::HOST, &authority)
@@ -57,8 +58,55 @@ pub async fn tunnel(
                 .map_err(|error| broken(&error))?;
             Ok(Box::new(TokioIo::new(upgraded)))
         }
-        // The parent could not reach the site. That may be temporary, so it is a failure to retry.
-        status if status.is_server_error() => Err(broken(&status)),
-        status => Err(Failure::Parent(status)),
+        status => Err(refused_with(status)),
+    }
+}
+
+/// Checks the answer to a plain HTTP request that the parent was to forward. It is an error if the
+/// parent has made the answer itself.
+pub fn check_forwarded<B>(response: &mut Response<B>) -> Result<(), Failure> {
+    const PROXY_STATUS: HeaderName = HeaderName::from_static("proxy-status");
+    let status = response.status();
+    let headers = response.headers();
+    // The last member is that of the proxy nearest to us (RFC 9209, section 2).
+    let nearest = header_list::members(headers, &PROXY_STATUS).last();
+    let server = headers.get(header::SERVER).map(http::HeaderValue::as_bytes);
+    let is_marked = nearest.is_some_and(|member| member.contains("error="))
+        || headers.contains_key("x-squid-error")
+        || server.is_some_and(|server| server.starts_with(b"tinyproxy"));
+    // A request to wait is obeyed, whoever makes it.
+    let asks_to_wait =
+        status == StatusCode::TOO_MANY_REQUESTS || headers.contains_key(header::RETRY_AFTER);
+    let is_error = status.is_client_error() || status.is_server_error();
+    if status == StatusCode::PROXY_AUTHENTICATION_REQUIRED
+        || (is_error && is_marked && !asks_to_wait)
+    {
+        return Err(refused_with(status));
+    }
+    // A proxy must add Via to what it forwards (RFC 9110, section 7.6.3), though not all do.
+    if !headers.contains_key(header::VIA) {
+        response.extensions_mut().insert(MaybeFromParent);
+    }
+    Ok(())
+}
+
+/// Blames the parent for a failure to connect to it.
+pub fn unreachable(parent: &ParentProxy, failure: Failure) -> Failure {
+    let cause = match failure {
+        Failure::OutOfFiles => return failure,
+        Failure::Dns(error) | Failure::Connect(error) => error.to_string(),
+        Failure::OwnListener => "that is Courtesy itself".into(),
+        _ => "it did not answer within upstream.connect_timeout".into(),
+    };
+    let at = parent.origin.authority();
+    Failure::ParentDown(format!("at {at} can't be reached: {cause}"))
+}
+
+/// The failure for an answer of the parent's own. A 5xx may be temporary, so it is retried.
+fn refused_with(status: StatusCode) -> Failure {
+    if status.is_server_error() {
+        Failure::ParentFailed(status)
+    } else {
+        Failure::ParentRefused(status)
     }
 }

@@ -24,8 +24,11 @@ struct Idle {
 }
 
 impl Idle {
+    /// A connection that the site has closed with a request to slow down is kept too, so that the
+    /// next request learns of that.
     fn is_usable(&self, now: Moment) -> bool {
-        now < self.expires && !self.connection.is_closed()
+        let connection = &self.connection;
+        now < self.expires && (!connection.is_closed() || connection.was_told_to_slow_down())
     }
 }
 
@@ -54,7 +57,7 @@ impl Pool {
     }
 
     /// Adds a connection that has finished its request. A full pool first drops its oldest ones.
-    pub fn put(&self, mut connection: Connection) {
+    pub fn put(&self, connection: Connection) {
         let take_slot = || self.slots.clone().try_acquire_owned();
         let slot = take_slot().or_else(|_| {
             self.drop_oldest();
@@ -63,7 +66,6 @@ impl Pool {
         let Ok(slot) = slot else {
             return;
         };
-        connection.is_reused = true;
         self.idle
             .entry(connection.origin.clone())
             .or_default()

@@ -135,3 +135,44 @@ fn keygen_keeps_its_key_private_and_signs_the_directory() {
         .assert_complains(1, &["signing.key", "restore it"]);
     assert_eq!(setup.read("state/certs/signing.key"), "damaged");
 }
+
+#[test]
+fn a_signature_is_dated_a_little_before_it_is_sent() {
+    let site = Site::plain();
+    let setup = Setup::new(AGENT_URL);
+    setup.run(&["keygen"]).assert_exit(0);
+    let now = || std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
+    let before = now();
+    setup.serve().get(&site.url("/")).assert_forwarded(200, 1);
+    let input = site.pages()[0]
+        .header("signature-input")
+        .unwrap()
+        .to_owned();
+    let created = input
+        .split(';')
+        .find_map(|part| part.strip_prefix("created="));
+    assert!(
+        (before - 5..=now() - 5).contains(&created.unwrap().parse().unwrap()),
+        "{input}"
+    );
+}
+
+#[test]
+fn an_agent_with_a_path_that_verifiers_ignore_draws_a_warning() {
+    for (path, is_ignored) in [
+        ("/bots/ours", true),
+        ("/", false),
+        ("/.well-known/http-message-signatures-directory", false),
+    ] {
+        let setup = Setup::new(&format!(
+            "identity.signing.agent = 'https://acme.test{path}'"
+        ));
+        setup.run(&["keygen"]).assert_exit(0);
+        let checked = setup.run(&["config", "check"]);
+        assert_eq!(
+            checked.assert_exit(0).stderr.contains("verifiers ignore"),
+            is_ignored,
+            "{path}"
+        );
+    }
+}

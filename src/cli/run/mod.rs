@@ -49,7 +49,7 @@ pub async fn run(arguments: &Arguments, flags: &Flags) -> Result<ExitCode, Error
         "crawling as {}; admin listener at http://{admin_address}",
         identity.user_agent()
     );
-    if let Some(warning) = identity.warning() {
+    for warning in identity.warnings() {
         warn!("{warning}");
     }
 

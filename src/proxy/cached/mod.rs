@@ -53,10 +53,11 @@ pub async fn look_up<'a>(
         site,
         ..
     } = context;
+    // A request on a signed-in connection carries nothing that says whose page it gets.
     let Some(cache) = services
         .cache
         .as_ref()
-        .filter(|_| site.policy.cache.enabled)
+        .filter(|_| site.policy.cache.enabled && context.dedicated.is_none())
     else {
         return Ok(Lookup::Disabled);
     };

@@ -21,8 +21,9 @@ pub enum AttemptEnd {
         /// The request is known not to have reached the site.
         is_unsent: bool,
     },
-    /// The site had closed the pooled connection that the request was given.
-    StaleConnection {
+    /// The connection was at fault, and a new one may do better: the site had closed it while it was
+    /// pooled, or its HTTP/2 is broken.
+    BadConnection {
         is_unsent: bool,
     },
     /// Nothing was sent, because the host closed or the lease lapsed while we were connecting.
@@ -122,7 +123,7 @@ impl RetryState {
     ) -> Option<Retry> {
         let outcome = match end {
             AttemptEnd::Interrupted => return Some(Retry::SamePlace),
-            AttemptEnd::StaleConnection { is_unsent } => {
+            AttemptEnd::BadConnection { is_unsent } => {
                 return replay
                     .is_safe_after_failure(is_unsent)
                     .then_some(Retry::SamePlace);
@@ -201,7 +202,7 @@ mod tests {
             outcome: Some(Outcome::Transient),
             is_unsent,
         };
-        let stale = |is_unsent| AttemptEnd::StaleConnection { is_unsent };
+        let stale = |is_unsent| AttemptEnd::BadConnection { is_unsent };
         let our_fault = AttemptEnd::Failed {
             outcome: None,
             is_unsent: true,

@@ -1,5 +1,6 @@
 //! Helpers for HTTP messages.
 
 pub mod body;
+pub mod content_coding;
 pub mod date;
 pub mod header_list;

@@ -1,0 +1,105 @@
+//! Undoes a Content-Encoding (RFC 9110, section 8.4), as leniently as browsers do.
+//!
+//! A missing checksum or bytes after the end are tolerated. A stream that stops in the middle of its
+//! data is an error, since what is missing may matter.
+
+use std::io::{self, Read};
+
+use bytes::Bytes;
+use flate2::bufread::{DeflateDecoder, GzDecoder};
+use http::{HeaderMap, header};
+
+use super::header_list;
+
+/// How many codings may be stacked.
+const MAX_CODINGS: usize = 3;
+/// The largest window that the `zstd` coding may use (RFC 9659).
+const MAX_ZSTD_WINDOW: u64 = 8 << 20;
+const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
+
+/// Decodes `body` by the Content-Encoding in `headers`. The output is cut at `limit` bytes.
+pub fn decode(mut body: Bytes, headers: &HeaderMap, limit: usize) -> io::Result<Bytes> {
+    let codings: Vec<_> = header_list::members(headers, &header::CONTENT_ENCODING).collect();
+    if codings.len() > MAX_CODINGS {
+        return Err(io::Error::other("it has too many codings"));
+    }
+    for coding in codings.into_iter().rev() {
+        let mut output = Vec::new();
+        match coding.to_ascii_lowercase().as_str() {
+            _ if body.is_empty() => {}
+            "gzip" | "x-gzip" => gunzip(&body, &mut output, limit)?,
+            "deflate" => read(
+                DeflateDecoder::new(without_zlib_header(&body)),
+                &mut output,
+                limit,
+            )?,
+            "br" => read(
+                brotli_decompressor::Decompressor::new(&*body, 4096),
+                &mut output,
+                limit,
+            )?,
+            "zstd" => unzstd(&body, &mut output, limit)?,
+            "compress" | "x-compress" => return Err(io::Error::other("LZW is not supported")),
+            // Sites also send `identity`, `none` or a character set as the encoding of a plain file.
+            _ => continue,
+        }
+        body = output.into();
+    }
+    Ok(body)
+}
+
+/// Appends what `decoder` yields to `output`, until that has `limit` bytes.
+fn read(decoder: impl Read, output: &mut Vec<u8>, limit: usize) -> io::Result<()> {
+    let room = limit.saturating_sub(output.len());
+    decoder.take(room as u64).read_to_end(output).map(drop)
+}
+
+/// Decodes each member of a gzip file (RFC 1952). A member's checksum is checked if it is there.
+fn gunzip(mut input: &[u8], output: &mut Vec<u8>, limit: usize) -> io::Result<()> {
+    loop {
+        // This decoder would insist on the checksum, so it reads only the header.
+        let gzip = GzDecoder::new(&mut input);
+        gzip.header()
+            .ok_or(io::Error::other("it has no gzip header"))?;
+        drop(gzip);
+        let start = output.len();
+        read(DeflateDecoder::new(&mut input), output, limit)?;
+        let Some((trailer, rest)) = input.split_at_checked(8).filter(|_| output.len() < limit)
+        else {
+            return Ok(());
+        };
+        let mut checksum = flate2::Crc::new();
+        checksum.update(&output[start..]);
+        if !trailer.starts_with(&checksum.sum().to_le_bytes()) {
+            return Err(io::Error::other("its checksum is wrong"));
+        }
+        if !rest.starts_with(GZIP_MAGIC) {
+            return Ok(());
+        }
+        input = rest;
+    }
+}
+
+/// The `deflate` coding should be in zlib's wrapping (RFC 1950), but many servers send it bare.
+fn without_zlib_header(input: &[u8]) -> &[u8] {
+    match input {
+        [method, flags, rest @ ..]
+            if method & 0x0f == 8 && u16::from_be_bytes([*method, *flags]).is_multiple_of(31) =>
+        {
+            rest
+        }
+        bare => bare,
+    }
+}
+
+/// Decodes each frame of a Zstandard stream (RFC 8878).
+fn unzstd(mut input: &[u8], output: &mut Vec<u8>, limit: usize) -> io::Result<()> {
+    while !input.trim_ascii().is_empty() && output.len() < limit {
+        let frame = ruzstd::decoding::StreamingDecoder::new_with_max_window_size(
+            &mut input,
+            MAX_ZSTD_WINDOW,
+        );
+        read(frame.map_err(io::Error::other)?, output, limit)?;
+    }
+    Ok(())
+}

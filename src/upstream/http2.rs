@@ -1,0 +1,90 @@
+//! What is particular to HTTP/2 with a site.
+
+use std::error::Error as _;
+
+use h2::Reason;
+use http::header::{self, HeaderValue};
+use http::{Request, Version};
+use hyper::client::conn::http2::{Builder, SendRequest};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::task::JoinHandle;
+
+use super::Failure;
+use super::connection::{MAX_HEAD_SIZE, absolute};
+use super::io_probe::ProbedStream;
+use crate::rules::target::Origin;
+use crate::support::http::body::Body;
+
+/// The flow-control window: how many bytes a site may send ahead of the client's reading.
+const WINDOW: u32 = 1024 * 1024;
+
+/// Starts HTTP/2 on `stream`, with a task that drives the connection.
+pub async fn start(
+    stream: ProbedStream,
+) -> hyper::Result<(SendRequest<Body>, JoinHandle<hyper::Result<()>>)> {
+    let probe = stream.probe.clone();
+    let (sender, driver) = Builder::new(TokioExecutor::new())
+        .initial_stream_window_size(WINDOW)
+        .initial_connection_window_size(WINDOW)
+        .max_header_list_size(MAX_HEAD_SIZE)
+        .handshake(TokioIo::new(stream))
+        .await?;
+    // A GOAWAY that comes after the site has accepted our request shows only here.
+    let task = tokio::spawn(async move {
+        driver.await.inspect_err(|error| {
+            if asks_to_slow_down(error) {
+                probe.note_slow_down();
+            }
+        })
+    });
+    Ok((sender, task))
+}
+
+/// Host becomes `:authority` (RFC 9113, section 8.3.1); some sites reject a request with both.
+pub fn adapt(request: Request<Body>, origin: &Origin) -> Result<Request<Body>, Failure> {
+    let (mut head, body) = request.into_parts();
+    let host = head.headers.remove(header::HOST);
+    let authority = host.as_ref().map_or(&[][..], HeaderValue::as_bytes);
+    head.uri = absolute(origin, authority, &head.uri)?;
+    head.version = Version::HTTP_2;
+    Ok(Request::from_parts(head, body))
+}
+
+/// What an error that came in place of a response means (RFC 9113, sections 7 and 8.7).
+///
+/// `was_sent` is false if hyper gave the request back, and `is_reused` says whether the connection
+/// came from the pool.
+pub fn classify(error: &hyper::Error, was_sent: bool, is_reused: bool) -> Failure {
+    let cause = cause_of(error);
+    let site_reason = cause
+        .filter(|cause| cause.is_remote())
+        .and_then(h2::Error::reason);
+    // A request gets a GOAWAY as its error only if it is past the last one that the site accepted.
+    let is_past_goaway = cause.is_some_and(|cause| cause.is_remote() && cause.is_go_away());
+    let maybe_processed = was_sent
+        && !is_past_goaway
+        && !matches!(
+            site_reason,
+            Some(Reason::REFUSED_STREAM | Reason::HTTP_1_1_REQUIRED)
+        );
+    let is_fault = cause.is_some_and(|cause| cause.reason().is_some())
+        && !matches!(site_reason, Some(Reason::NO_ERROR | Reason::REFUSED_STREAM));
+    match site_reason {
+        Some(Reason::ENHANCE_YOUR_CALM) => Failure::SlowDown { maybe_processed },
+        _ if !is_fault && is_reused => Failure::Stale { maybe_processed },
+        Some(_) if !is_fault && !maybe_processed => Failure::Declined,
+        _ => Failure::Http2 {
+            cause: cause.map_or_else(|| error.to_string(), ToString::to_string),
+            maybe_processed,
+        },
+    }
+}
+
+fn asks_to_slow_down(error: &hyper::Error) -> bool {
+    cause_of(error)
+        .is_some_and(|cause| cause.is_remote() && cause.reason() == Some(Reason::ENHANCE_YOUR_CALM))
+}
+
+fn cause_of(error: &hyper::Error) -> Option<&h2::Error> {
+    error.source()?.downcast_ref()
+}
