@@ -82,7 +82,12 @@ pub fn directive<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 
 /// A directive's argument as a duration. An unreadable one counts as zero (section 4.2.1).
 fn seconds(headers: &HeaderMap, name: &str) -> Option<Duration> {
-    directive(headers, name).map(|argument| duration::seconds(argument).unwrap_or_default())
+    directive(headers, name).map(|argument| delta_seconds(argument).unwrap_or_default())
+}
+
+/// Reads a number of seconds, which must be all digits (section 1.2.2). A huge one saturates.
+fn delta_seconds(text: &str) -> Option<Duration> {
+    duration::seconds(text).filter(|_| text.bytes().all(|byte| byte.is_ascii_digit()))
 }
 
 fn says_no_cache(headers: &HeaderMap) -> bool {
@@ -91,8 +96,9 @@ fn says_no_cache(headers: &HeaderMap) -> bool {
         || (!headers.contains_key(header::CACHE_CONTROL) && by_pragma())
 }
 
+/// Reads a date strictly, since an invalid `Expires` means "already expired" (section 5.3).
 fn date(headers: &HeaderMap, name: &HeaderName) -> Option<SystemTime> {
-    date::parse(headers.get(name)?.to_str().ok()?)
+    date::parse_strictly(headers.get(name)?.to_str().ok()?)
 }
 
 impl CachedHead {
@@ -130,7 +136,7 @@ impl CachedHead {
             .all(|name| directive(&self.headers, name).is_none());
         let max_stale = match directive(request, "max-stale").filter(|_| may_go_stale) {
             Some("") => Duration::MAX,
-            argument => argument.and_then(duration::seconds).unwrap_or_default(),
+            argument => argument.and_then(delta_seconds).unwrap_or_default(),
         };
         let is_young_enough = seconds(request, "max-age").is_none_or(|max_age| age < max_age);
         let min_fresh = seconds(request, "min-fresh").unwrap_or_default();
@@ -192,7 +198,7 @@ impl CachedHead {
     pub fn age(&self, now: Duration) -> Duration {
         let age_on_arrival = members(&self.headers, &header::AGE)
             .next()
-            .and_then(duration::seconds);
+            .and_then(delta_seconds);
         now.saturating_sub(self.received)
             .saturating_add(age_on_arrival.unwrap_or_default())
     }
@@ -313,7 +319,24 @@ mod tests {
             ("Cache-Control: Max-Age=\"60\", s-maxage=5", "", PLAIN, 60),
             ("Cache-Control: max-age=60, s-maxage=5", "", SHARED, 5),
             ("Cache-Control: max-age=60\nAge: 45", "", PLAIN, 15),
-            ("Cache-Control: max-age=60\nAge: 1e99", "", PLAIN, 0),
+            (
+                "Cache-Control: max-age=60\nAge: 99999999999999999999",
+                "",
+                PLAIN,
+                0,
+            ),
+            ("Cache-Control: max-age=60\nAge: 7200.0", "", PLAIN, 60),
+            ("Cache-Control: max-age=60\nAge: +45", "", PLAIN, 60),
+            ("Cache-Control: max-age=60.0", "", PLAIN, 0),
+            ("Expires: Thu, 18 Aug 2050 02:01:18 UTC", "", PLAIN, 0),
+            ("Expires: Thu, 18  Aug  2050 02:01:18 GMT", "", PLAIN, 0),
+            ("Expires: 2050-08-18T02:01:18Z", "", PLAIN, 0),
+            (
+                "Date: Sun, 06 Nov 1994 08:49:37 GMT\nExpires: SUN, 06 nov 1994 08:50:07 gmt",
+                "",
+                PLAIN,
+                30,
+            ),
             ("Cache-Control: max-age=60, no-cache", "", PLAIN, 0),
             (
                 "Cache-Control: max-age=soon\nExpires: Fri, 01 Jan 2100 00:00:00 GMT",
