@@ -4,6 +4,7 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use percent_encoding::percent_decode;
 
 use crate::config::Settings;
 use crate::proxy::Credentials;
@@ -13,6 +14,7 @@ use crate::rules::robots_txt::{self, MatchPath, RobotsRules};
 use crate::rules::target::Target;
 use crate::support::duration::{self, Human};
 use crate::support::http::content_coding;
+use crate::support::http::http1::{MAX_HEADERS, RequestRules, ResponseRules, Rewriter, Rules};
 use crate::telemetry::audit;
 use crate::{app, robots};
 
@@ -118,6 +120,45 @@ pub fn content_coding(bytes: &[u8]) {
     }
 }
 
+/// Rewrites what a client sends. Only percent-encoding may change.
+pub fn http1_request(bytes: &[u8]) {
+    let output = rewrite_in_any_pieces(bytes, RequestRules::default);
+    assert!(percent_decode(&output).eq(percent_decode(bytes)));
+}
+
+/// Repairs what a site sends. The result must be well formed, and so need no second repair.
+pub fn http1_response(bytes: &[u8]) {
+    for answers_head in [false, true] {
+        let rules = || {
+            let mut rules = ResponseRules::default();
+            rules.expect_response(answers_head);
+            rules
+        };
+        let output = rewrite_in_any_pieces(bytes, rules);
+        let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS + 1];
+        let mut response = httparse::Response::new(&mut headers);
+        let parsed = response.parse(&output);
+        assert!(output.is_empty() || parsed.is_ok_and(|head| head.is_complete()));
+        if response.headers.len() <= MAX_HEADERS {
+            assert_eq!(rewrite_in_any_pieces(&output, rules), output);
+        }
+    }
+}
+
+/// Rewrites a stream, and asserts that it doesn't matter how that is split into reads.
+fn rewrite_in_any_pieces<R: Rules + Default>(bytes: &[u8], rules: impl Fn() -> R) -> Vec<u8> {
+    let rewrite = |piece_size: usize| {
+        let mut rewriter = Rewriter::default();
+        rewriter.rules = rules();
+        rewriter.rewrite(bytes.chunks(piece_size))
+    };
+    let output = rewrite(usize::MAX);
+    for piece_size in [1, 7] {
+        assert_eq!(rewrite(piece_size), output);
+    }
+    output
+}
+
 /// Reads the formats that Courtesy writes itself, which a disk may have damaged: audit lines and
 /// stored robots.txt copies.
 pub fn stored(bytes: &[u8]) {
@@ -156,5 +197,7 @@ mod tests {
         check("headers", headers);
         check("stored", stored);
         check("content_coding", content_coding);
+        check("http1_request", http1_request);
+        check("http1_response", http1_response);
     }
 }

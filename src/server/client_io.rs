@@ -1,5 +1,6 @@
 //! An I/O wrapper between hyper and the client, which does what a hyper service can't: time the
-//! wait for a request, replace hyper's bare answers to malformed ones, and send heartbeats.
+//! wait for a request, encode raw characters in its URL, replace hyper's bare answers to malformed
+//! ones, send heartbeats, and flush a response before it breaks off.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -14,6 +15,7 @@ use tokio::time::{Instant, Sleep, sleep};
 
 use super::heartbeat::{self, HeartbeatStyle};
 use super::socket::Transport;
+use crate::support::http::http1::{RequestRules, Rewriter};
 
 /// How long a request's head may take, from its first byte or from the connection's start.
 pub const HEAD_TIMEOUT: Duration = Duration::from_secs(20);
@@ -35,6 +37,8 @@ pub enum Phase {
     },
     /// The response is complete, but may not have left hyper's buffer.
     Finishing,
+    /// The response's body has failed. The connection fails too, once all that came before is sent.
+    BreakingOff,
 }
 
 /// The state that a connection's hyper service and its [`ClientIo`] share. The service advances the
@@ -59,12 +63,15 @@ impl ConnectionState {
 /// The stream that hyper reads and writes in place of the client's own.
 pub struct ClientIo<T> {
     pub transport: T,
+    pub rewriter: Rewriter<RequestRules>,
     state: Arc<ConnectionState>,
     /// Times the wait for a request, or for the next heartbeat.
     timer: Pin<Box<Sleep>>,
     /// Whether the session has to send a refusal, because a request's head timed out or hyper could
     /// not parse it.
     pub needs_refusal: bool,
+    /// Whether a response has broken off, after all that there was of it had been flushed.
+    pub has_broken_off: bool,
     /// The style and number of the heartbeats that have been sent ahead of the awaited response.
     beats: Option<(HeartbeatStyle, usize)>,
     /// Heartbeat bytes that are yet to be written. They go before any more of hyper's.
@@ -77,9 +84,11 @@ impl<T: Transport> ClientIo<T> {
     pub fn new(transport: T, state: Arc<ConnectionState>) -> Self {
         Self {
             transport,
+            rewriter: Rewriter::default(),
             state,
             timer: Box::pin(sleep(HEAD_TIMEOUT)),
             needs_refusal: false,
+            has_broken_off: false,
             beats: None,
             unsent: b"",
             sent_early: 0,
@@ -141,18 +150,28 @@ impl<T: Transport> AsyncRead for ClientIo<T> {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let before = buffer.filled().len();
-        let polled = Pin::new(&mut self.transport).poll_read(context, buffer);
-        match self.state.get() {
-            Phase::Idle if buffer.filled().len() > before => {
-                self.enter(Phase::ReadingHead, HEAD_TIMEOUT);
-            }
-            phase @ (Phase::Idle | Phase::ReadingHead) if polled.is_pending() => {
-                ready!(self.timer.as_mut().poll(context));
-                self.needs_refusal = phase == Phase::ReadingHead;
-                return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
-            }
-            _ => {}
+        let Self {
+            transport,
+            rewriter,
+            ..
+        } = &mut *self;
+        // The rewriter may hold a part of a line back, so the buffer doesn't show whether any came.
+        let mut has_read = false;
+        let polled = rewriter.poll_read(context, buffer, |_, context, buffer| {
+            let before = buffer.filled().len();
+            let polled = Pin::new(&mut *transport).poll_read(context, buffer);
+            has_read |= buffer.filled().len() > before;
+            polled
+        });
+        if has_read && self.state.get() == Phase::Idle {
+            self.enter(Phase::ReadingHead, HEAD_TIMEOUT);
+        }
+        if polled.is_pending()
+            && let phase @ (Phase::Idle | Phase::ReadingHead) = self.state.get()
+        {
+            ready!(self.timer.as_mut().poll(context));
+            self.needs_refusal = phase == Phase::ReadingHead;
+            return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
         }
         polled
     }
@@ -204,10 +223,17 @@ impl<T: Transport> AsyncWrite for ClientIo<T> {
             ready!(self.poll_unsent(context))?;
         }
         ready!(Pin::new(&mut self.transport).poll_flush(context))?;
-        if self.state.get() == Phase::Finishing {
-            self.enter(Phase::Idle, IDLE_TIMEOUT);
-            // This poll only registers the waker. When the timer fires, `poll_read` fails.
-            let _ = self.timer.as_mut().poll(context);
+        match self.state.get() {
+            Phase::Finishing => {
+                self.enter(Phase::Idle, IDLE_TIMEOUT);
+                // This poll only registers the waker. When the timer fires, `poll_read` fails.
+                let _ = self.timer.as_mut().poll(context);
+            }
+            Phase::BreakingOff => {
+                self.has_broken_off = true;
+                return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
+            }
+            _ => {}
         }
         Poll::Ready(Ok(()))
     }

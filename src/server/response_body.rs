@@ -1,5 +1,6 @@
 //! A response's body on its way to the client.
 
+use std::convert::Infallible;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -8,14 +9,16 @@ use bytes::Bytes;
 use hyper::body::{Frame, SizeHint};
 
 use super::client_io::{ConnectionState, Phase};
-use crate::support::http::body::{Body, BodyError};
+use crate::support::http::body::Body;
 
 /// A body that moves its connection to [`Phase::Finishing`] when hyper is done with it.
+///
+/// It hides a failure from hyper, which would drop what it has buffered. It stalls in
+/// [`Phase::BreakingOff`] instead, so that the client gets every byte before the break.
 pub struct ResponseBody {
     body: Body,
     state: Arc<ConnectionState>,
-    /// An error that is held back for one poll, so that hyper flushes first.
-    failure: Option<BodyError>,
+    has_failed: bool,
 }
 
 impl ResponseBody {
@@ -23,37 +26,36 @@ impl ResponseBody {
         Self {
             body,
             state,
-            failure: None,
+            has_failed: false,
         }
     }
 }
 
 impl hyper::body::Body for ResponseBody {
     type Data = Bytes;
-    type Error = BodyError;
+    type Error = Infallible;
 
     fn poll_frame(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
-        if let Some(failure) = self.failure.take() {
-            return Poll::Ready(Some(Err(failure)));
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        if self.has_failed {
+            return Poll::Pending;
         }
-        match ready!(Pin::new(&mut self.body).poll_frame(context)) {
-            // hyper drops its buffer on an error, so we yield once to let it flush. The client then
-            // sees a response that broke off, not a silent connection that it would retry on its
-            // own.
-            Some(Err(failure)) => {
-                self.failure = Some(failure);
-                context.waker().wake_by_ref();
-                Poll::Pending
-            }
-            frame => Poll::Ready(frame),
+        if let Ok(frame) = ready!(Pin::new(&mut self.body).poll_frame(context)).transpose() {
+            return Poll::Ready(frame.map(Ok));
         }
+        self.has_failed = true;
+        // The failed body holds the host's turn, which must not wait for a slow client.
+        self.body = Body::default();
+        self.state.set(Phase::BreakingOff);
+        // This makes sure that hyper flushes once more.
+        context.waker().wake_by_ref();
+        Poll::Pending
     }
 
     fn is_end_stream(&self) -> bool {
-        self.failure.is_none() && self.body.is_end_stream()
+        !self.has_failed && self.body.is_end_stream()
     }
 
     fn size_hint(&self) -> SizeHint {

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{Method, Request, Response, StatusCode, Version};
+use http::{Method, Request, Response, StatusCode, Version, header};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -62,8 +62,11 @@ struct ClientSession {
 
 /// What the connection is used for after the response to the latest request.
 enum AfterResponse {
-    /// More HTTP of this version, or a close.
-    Http(Version),
+    /// More HTTP, or a close.
+    Http {
+        /// Whether only the close shows where the body ends, as in HTTP/1.0 without a length.
+        is_close_delimited: bool,
+    },
     /// The tunnel that a CONNECT opened, and the heartbeats that it showed its client to take.
     Tunnel(Tunnel, Option<HeartbeatStyle>),
     /// A WebSocket, with the site's end of the upgrade.
@@ -120,16 +123,19 @@ pub async fn serve(
     let http1::Parts { io, read_buf, .. } = connection.into_parts();
     let ClientIo {
         transport,
+        rewriter,
         needs_refusal,
+        has_broken_off,
         ..
     } = io.into_inner();
+    let read_buf = [&read_buf[..], &rewriter.into_unread()].concat();
     let after_response = session.after_response.lock().take();
     match (result, after_response) {
         (Err(error), _) if needs_refusal || error.is_parse() => {
             Box::pin(refuse_and_close(server, transport, malformed(&error))).await;
         }
         (_, None) => return SessionEnd::Unused,
-        (Ok(()), Some(AfterResponse::Http(_))) => Box::pin(close(transport, b"")).await,
+        (Ok(()), Some(AfterResponse::Http { .. })) => Box::pin(close(transport, b"")).await,
         (Ok(()), Some(AfterResponse::Tunnel(Tunnel::Intercepted(authorized), heartbeat))) => {
             let mut socket = transport.into_socket();
             socket.put_back(&read_buf);
@@ -159,9 +165,11 @@ pub async fn serve(
                 .await;
             }
         }
-        // After a failure, HTTP/1.0 gets a reset, since to it a plain close can mean that the body
-        // is complete.
-        (Err(_), Some(AfterResponse::Http(Version::HTTP_10))) => transport.into_socket().reset(),
+        // After a plain close, the client would take such a body for complete.
+        (Err(_), Some(AfterResponse::Http { is_close_delimited })) if is_close_delimited => {
+            transport.into_socket().reset();
+        }
+        (Err(_), _) if has_broken_off => Box::pin(close(transport, b"")).await,
         (Err(_), _) => {}
     }
     SessionEnd::Closed
@@ -173,7 +181,10 @@ impl ClientSession {
         request: Request<Incoming>,
     ) -> Result<Response<ResponseBody>, Infallible> {
         let proxy = &self.server.proxy;
-        self.set_after_response(AfterResponse::Http(request.version()));
+        let is_http10 = request.version() == Version::HTTP_10;
+        self.set_after_response(AfterResponse::Http {
+            is_close_delimited: is_http10,
+        });
         let mut response = if request.method() == Method::CONNECT
             && self.connection.tunnel.is_none()
         {
@@ -188,7 +199,13 @@ impl ClientSession {
                 Err(refusal) => refusal,
             }
         } else {
-            proxy.handle(request, &self.connection).await
+            let response = proxy.handle(request, &self.connection).await;
+            if is_http10 && response.headers().contains_key(header::CONTENT_LENGTH) {
+                self.set_after_response(AfterResponse::Http {
+                    is_close_delimited: false,
+                });
+            }
+            response
         };
         if response.status() == StatusCode::SWITCHING_PROTOCOLS
             && let Some(authorized) = response.extensions_mut().remove()
@@ -216,8 +233,9 @@ fn malformed(error: &hyper::Error) -> Refusal {
         ))
     } else if error.is_parse() {
         Reason::BadRequest.because(format!(
-            "The request is not valid HTTP/1.1: {error}. If the proxy's URL starts with https://, \
-             make it http://."
+            "The request is not valid HTTP/1.1: {error}. If its URL has a space or a control \
+             character, percent-encode that. If the proxy's URL starts with https://, make it \
+             http://."
         ))
     } else {
         Reason::BadRequest.because(format!(

@@ -26,8 +26,6 @@ use crate::support::clock;
 use crate::support::http::body::{Body, BodyError};
 use crate::support::time::Moment;
 
-/// The largest response head, in bytes.
-pub const MAX_HEAD_SIZE: u32 = 256 * 1024;
 /// How long a failed HTTP/2 connection's task gets to report why the site ended it.
 const GOAWAY_TIMEOUT: Duration = Duration::from_millis(100);
 
@@ -161,7 +159,10 @@ impl Connection {
             parent::authorize(parent, &mut request);
         }
         let result = match &mut self.sender {
-            Sender::Http1(sender) => sender.try_send_request(http1::adapt(request)).await,
+            Sender::Http1(sender) => {
+                self.probe.note_next_request(request.method());
+                sender.try_send_request(http1::adapt(request)).await
+            }
             Sender::Http2(sender) => {
                 sender
                     .try_send_request(http2::adapt(request, &self.origin)?)
@@ -179,7 +180,6 @@ impl Connection {
             return Err(Failure::Protocol("it switches protocols unasked".into()));
         }
         if let Sender::Http1(_) = self.sender {
-            http1::check_codings(&response)?;
             self.keep_alive = Some(KeepAlive::of(clock::now(), response.headers()));
             if http1::is_close_delimited(&response) {
                 response
@@ -207,6 +207,11 @@ impl Connection {
                     maybe_processed: was_sent,
                 },
                 failure => failure,
+            }
+        } else if self.is_reused && http1::is_not_http(&error) {
+            // This is probably the late rest of an earlier response, which overran its length.
+            Failure::Stale {
+                maybe_processed: was_sent,
             }
         } else if was_sent && self.probe.take_has_read() {
             Failure::Protocol(description)

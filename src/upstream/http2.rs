@@ -10,10 +10,11 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::task::JoinHandle;
 
 use super::Failure;
-use super::connection::{MAX_HEAD_SIZE, absolute};
+use super::connection::absolute;
 use super::io_probe::ProbedStream;
 use crate::rules::target::Origin;
 use crate::support::http::body::Body;
+use crate::support::http::http1::MAX_HEAD_SIZE;
 
 /// The flow-control window: how many bytes a site may send ahead of the client's reading.
 const WINDOW: u32 = 1024 * 1024;
@@ -26,7 +27,7 @@ pub async fn start(
     let (sender, driver) = Builder::new(TokioExecutor::new())
         .initial_stream_window_size(WINDOW)
         .initial_connection_window_size(WINDOW)
-        .max_header_list_size(MAX_HEAD_SIZE)
+        .max_header_list_size(MAX_HEAD_SIZE.try_into().unwrap_or(u32::MAX))
         .handshake(TokioIo::new(stream))
         .await?;
     // A GOAWAY that comes after the site has accepted our request shows only here.

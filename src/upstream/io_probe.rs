@@ -7,6 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, ready};
 
+use http::Method;
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::Notify;
 
@@ -20,6 +22,8 @@ pub struct IoProbe {
     was_cut: AtomicBool,
     /// Whether the site ended the connection with HTTP/2's `ENHANCE_YOUR_CALM`.
     slow_down: AtomicBool,
+    /// Set from when an HTTP/1 request is handed to hyper until its first write: whether it is a HEAD.
+    next_request: Mutex<Option<bool>>,
     /// Notified after each write.
     pub wrote: Notify,
 }
@@ -28,6 +32,15 @@ impl IoProbe {
     /// Whether any byte has been read since the last call.
     pub fn take_has_read(&self) -> bool {
         self.has_read.swap(false, Ordering::Relaxed)
+    }
+
+    pub fn note_next_request(&self, method: &Method) {
+        *self.next_request.lock() = Some(method == Method::HEAD);
+    }
+
+    /// If a new request is about to be written, whether it is a HEAD.
+    pub fn take_next_request(&self) -> Option<bool> {
+        self.next_request.lock().take()
     }
 
     pub fn note_slow_down(&self) {

@@ -4,3 +4,4 @@ pub mod body;
 pub mod content_coding;
 pub mod date;
 pub mod header_list;
+pub mod http1;

@@ -1,5 +1,10 @@
 //! What is particular to HTTP/1 with a site.
 
+mod stream;
+
+use std::error::Error as _;
+use std::io;
+
 use http::header::{self, HeaderValue};
 use http::{Request, Response};
 use hyper::body::{Body as _, Incoming};
@@ -7,13 +12,10 @@ use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
 use tokio::task::JoinHandle;
 
-use super::Failure;
-use super::connection::MAX_HEAD_SIZE;
+use self::stream::LenientStream;
 use super::io_probe::ProbedStream;
 use crate::support::http::body::Body;
-
-/// The most headers in a response.
-const MAX_HEADERS: usize = 500;
+use crate::support::http::http1::{MAX_HEAD_SIZE, MAX_HEADERS, ResponseError};
 
 /// Starts HTTP/1.1 on `stream`, with a task that drives the connection.
 pub async fn start(
@@ -22,13 +24,10 @@ pub async fn start(
     let (sender, driver) = Builder::new()
         .preserve_header_case(true)
         .title_case_headers(true)
-        .max_headers(MAX_HEADERS)
-        .max_buf_size(MAX_HEAD_SIZE as usize)
-        // Sites send malformed headers that browsers tolerate, so we tolerate them too.
-        .allow_spaces_after_header_name_in_responses(true)
-        .allow_obsolete_multiline_headers_in_responses(true)
-        .ignore_invalid_headers_in_responses(true)
-        .handshake(TokioIo::new(stream))
+        // A repaired head may have gained a Content-Encoding.
+        .max_headers(MAX_HEADERS + 1)
+        .max_buf_size(MAX_HEAD_SIZE)
+        .handshake(TokioIo::new(LenientStream::new(stream)))
         .await?;
     Ok((sender, tokio::spawn(driver.with_upgrades())))
 }
@@ -49,30 +48,16 @@ pub fn adapt(mut request: Request<Body>) -> Request<Body> {
     request
 }
 
-/// Fails if a Transfer-Encoding leaves something to decode once hyper has read the body.
-pub fn check_codings(response: &Response<Incoming>) -> Result<(), Failure> {
-    let is_known = |coding: &HeaderValue| {
-        ["chunked", "identity"]
-            .iter()
-            .any(|known| coding.as_bytes().eq_ignore_ascii_case(known.as_bytes()))
-    };
-    if response
-        .headers()
-        .get_all(header::TRANSFER_ENCODING)
-        .iter()
-        .all(is_known)
-    {
-        return Ok(());
-    }
-    Err(Failure::Protocol(
-        "it has a Transfer-Encoding that was not asked for".into(),
-    ))
+/// Whether hyper failed because what came was not HTTP at all.
+pub fn is_not_http(error: &hyper::Error) -> bool {
+    let cause = error
+        .source()
+        .and_then(|cause| cause.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref());
+    cause == Some(&ResponseError::NotHttp)
 }
 
 /// Whether the body has no length and isn't chunked, and so ends only when its connection does.
 pub fn is_close_delimited(response: &Response<Incoming>) -> bool {
-    let coding = response.headers().get(header::TRANSFER_ENCODING);
-    let is_chunked =
-        coding.is_some_and(|coding| coding.as_bytes().eq_ignore_ascii_case(b"chunked"));
-    response.body().size_hint().exact().is_none() && !is_chunked
+    response.body().size_hint().exact().is_none()
+        && !response.headers().contains_key(header::TRANSFER_ENCODING)
 }

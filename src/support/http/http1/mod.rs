@@ -1,0 +1,55 @@
+//! Rewrites HTTP/1 on its way into hyper, whose parsers refuse some of what other programs accept.
+//!
+//! hyper still parses every message, strictly. A message that needs no change is only looked at,
+//! where it lies in hyper's buffer.
+
+mod request;
+mod response;
+mod response_head;
+mod rewriter;
+
+pub use self::request::RequestRules;
+pub use self::response::ResponseRules;
+pub use self::response_head::{MAX_HEAD_SIZE, MAX_HEADERS, ResponseError};
+pub use self::rewriter::Rewriter;
+#[cfg(any(fuzzing, test))]
+pub use self::rewriter::Rules;
+
+/// The first line of `input` with its line feed, if that comes within `limit` bytes.
+fn first_line(input: &[u8], limit: usize) -> Option<&[u8]> {
+    let end = memchr::memchr(b'\n', &input[..input.len().min(limit)])?;
+    Some(&input[..=end])
+}
+
+/// Whether a line has nothing but its ending.
+fn is_blank(line: &[u8]) -> bool {
+    line.iter().all(|byte| matches!(byte, b'\r' | b'\n'))
+}
+
+/// Whether a method or a header's name may have this byte (RFC 9110, section 5.6.2).
+fn is_token_byte(byte: u8) -> bool {
+    matches!(
+        byte,
+        b'!' | b'#'..=b'\'' | b'*' | b'+' | b'-' | b'.' | b'0'..=b'9' | b'A'..=b'Z' | b'^'..=b'z' | b'|' | b'~'
+    )
+}
+
+/// Splits `bytes` after the longest prefix whose bytes all pass `test`.
+fn split_while(bytes: &[u8], test: impl Fn(u8) -> bool) -> (&[u8], &[u8]) {
+    bytes.split_at(bytes.iter().take_while(|byte| test(**byte)).count())
+}
+
+/// The number that `bytes` starts with, and what follows it. None if there is no number, or if it
+/// is too large to be a length.
+fn leading_number(bytes: &[u8], radix: u32) -> Option<(u64, &[u8])> {
+    let (digits, rest) = split_while(bytes, |byte| char::from(byte).is_digit(radix));
+    let number = i64::from_str_radix(str::from_utf8(digits).ok()?, radix).ok()?;
+    Some((number.unsigned_abs(), rest))
+}
+
+/// Takes as many of the `left` bytes of a body as `input` has, and returns how many that is.
+fn take_data(left: &mut u64, input: &[u8]) -> usize {
+    let length = usize::try_from(*left).map_or(input.len(), |left| left.min(input.len()));
+    *left -= length as u64;
+    length
+}

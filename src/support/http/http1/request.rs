@@ -1,0 +1,212 @@
+//! Percent-encodes the bytes of a request's URL that clients send raw and hyper refuses.
+//!
+//! Nothing else is changed. Requests are followed only to tell a request line from a body, and
+//! wherever that is in doubt, the rest of the connection is left as it is for hyper to judge.
+
+use percent_encoding::percent_encode_byte;
+
+use super::rewriter::{Rules, Step};
+use super::{first_line, is_blank, is_token_byte, leading_number, split_while, take_data};
+
+/// The longest line that is waited for, which is also the largest head that a client may send.
+const MAX_LINE: usize = 128 * 1024;
+
+/// What comes next on a client's connection.
+#[derive(Debug, Clone, Copy, Default)]
+pub enum RequestRules {
+    #[default]
+    RequestLine,
+    /// A header, after those that have said this much about the body.
+    Header {
+        length: u64,
+        is_chunked: bool,
+    },
+    /// This many bytes of a body.
+    Body(u64),
+    ChunkSize,
+    /// This many bytes of a chunk, counting the line ending after its data.
+    Chunk(u64),
+    Trailer,
+    /// Anything: a tunnel, or something that is not a request.
+    Unknown,
+}
+
+impl Rules for RequestRules {
+    fn step(&mut self, input: &[u8]) -> Step {
+        match self {
+            Self::Unknown => Step::Keep(input.len()),
+            Self::Body(left) | Self::Chunk(left) => {
+                let length = take_data(left, input);
+                match self {
+                    Self::Body(0) => *self = Self::RequestLine,
+                    Self::Chunk(0) => *self = Self::ChunkSize,
+                    _ => {}
+                }
+                Step::Keep(length)
+            }
+            // Something like a TLS handshake must be refused without waiting for a line feed.
+            Self::RequestLine if !is_token_byte(input[0]) && !is_blank(&input[..1]) => {
+                *self = Self::Unknown;
+                Step::Keep(input.len())
+            }
+            _ => match first_line(input, MAX_LINE) {
+                Some(line) => self.read_line(line),
+                None if input.len() < MAX_LINE => Step::Incomplete,
+                None => {
+                    *self = Self::Unknown;
+                    Step::Keep(input.len())
+                }
+            },
+        }
+    }
+
+    fn finish(&mut self, rest: Vec<u8>) -> Vec<u8> {
+        rest
+    }
+}
+
+impl RequestRules {
+    fn read_line(&mut self, line: &[u8]) -> Step {
+        let is_request_line = matches!(self, Self::RequestLine);
+        *self = self.after(line).unwrap_or(Self::Unknown);
+        if is_request_line
+            && matches!(self, Self::Header { .. })
+            && let Some(encoded) = encode_target(line)
+        {
+            return Step::Replace(line.len(), encoded);
+        }
+        Step::Keep(line.len())
+    }
+
+    /// What follows `line` (RFC 9112, sections 6.3 and 7.1), or None if that is not known.
+    fn after(self, line: &[u8]) -> Option<Self> {
+        Some(match self {
+            Self::RequestLine | Self::Trailer if is_blank(line) => Self::RequestLine,
+            Self::RequestLine if line.starts_with(b"CONNECT ") => return None,
+            Self::RequestLine => Self::Header {
+                length: 0,
+                is_chunked: false,
+            },
+            Self::Header { length, is_chunked } if is_blank(line) => match length {
+                _ if is_chunked => Self::ChunkSize,
+                0 => Self::RequestLine,
+                _ => Self::Body(length),
+            },
+            // hyper refuses a request whose lengths differ, or whose last coding isn't chunked.
+            Self::Header { length, is_chunked } => Self::Header {
+                length: match value_of(line, b"content-length:") {
+                    Some(value) => leading_number(value, 10)?.0,
+                    None => length,
+                },
+                is_chunked: is_chunked || value_of(line, b"transfer-encoding:").is_some(),
+            },
+            Self::ChunkSize => match leading_number(line, 16)?.0 {
+                0 => Self::Trailer,
+                size => Self::Chunk(size + 2),
+            },
+            other => other,
+        })
+    }
+}
+
+/// The value in a header's line, if that starts with `name_and_colon`.
+fn value_of<'a>(line: &'a [u8], name_and_colon: &[u8]) -> Option<&'a [u8]> {
+    let (start, value) = line.split_at_checked(name_and_colon.len())?;
+    start
+        .eq_ignore_ascii_case(name_and_colon)
+        .then(|| value.trim_ascii())
+}
+
+/// The request line with its path and query encoded, or None if they need no change. Spaces and
+/// the control characters below them are left for hyper to refuse.
+fn encode_target(line: &[u8]) -> Option<Vec<u8>> {
+    let is_suspect = |byte: &u8| matches!(byte, b'"' | b'<' | b'>' | b'`' | 0x7f..);
+    if !line.iter().any(is_suspect) {
+        return None;
+    }
+    let (_, after_method) = split_while(line, is_token_byte);
+    let from_path = skip_origin(after_method.strip_prefix(b" ")?)?;
+    let (path_and_query, version) = split_while(from_path, |byte| byte > b' ');
+
+    let mut encoded = line[..line.len() - from_path.len()].to_vec();
+    let mut is_in_query = false;
+    for chunk in path_and_query.utf8_chunks() {
+        for byte in chunk.valid().bytes() {
+            is_in_query |= byte == b'?';
+            match (byte, is_in_query) {
+                (b'<' | b'>' | 0x7f, _) | (b'`', false) | (b'"', true) => {
+                    encoded.extend(percent_encode_byte(byte).bytes());
+                }
+                _ => encoded.push(byte),
+            }
+        }
+        for byte in chunk.invalid() {
+            encoded.extend(percent_encode_byte(*byte).bytes());
+        }
+    }
+    encoded.extend_from_slice(version);
+    (encoded.len() > line.len()).then_some(encoded)
+}
+
+/// Skips the scheme and the authority, if `target` starts with them.
+fn skip_origin(target: &[u8]) -> Option<&[u8]> {
+    if target.starts_with(b"/") {
+        return Some(target);
+    }
+    let (_, after_scheme) = split_while(target, |byte| byte.is_ascii_alphabetic());
+    let authority = after_scheme.strip_prefix(b"://")?;
+    Some(split_while(authority, |byte| !b"/?# ".contains(&byte)).1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::Rewriter;
+    use super::*;
+
+    fn rewrite(input: &[u8]) -> Vec<u8> {
+        let whole = Rewriter::<RequestRules>::default().rewrite([input]);
+        let trickled = Rewriter::<RequestRules>::default().rewrite(input.chunks(1));
+        assert_eq!(whole, trickled);
+        whole
+    }
+
+    #[test]
+    fn a_byte_is_encoded_exactly_if_hyper_would_refuse_it() {
+        for start in ["/a", "/?a", "http://shop.test/a", "http://shop.test?a"] {
+            for byte in (b'!'..=0xff).filter(|byte| *byte != b'#') {
+                let target = [start.as_bytes(), &[byte]].concat();
+                let expected = match http::Uri::try_from(&target[..]) {
+                    Ok(_) => target.clone(),
+                    Err(_) => format!("{start}%{byte:02X}").into(),
+                };
+                let line = |target: &[u8]| [b"GET ", target, b" HTTP/1.1\r\n"].concat();
+                assert_eq!(rewrite(&line(&target)), line(&expected));
+            }
+        }
+    }
+
+    #[test]
+    fn nothing_but_a_path_and_a_query_is_changed() {
+        let raw = "GET /<> HTTP/1.1\r\n\r\n";
+        for unchanged in [
+            "GET http://a<b/ HTTP/1.1\r\nReferer: /<>\r\n\r\n".into(),
+            format!("PUT / HTTP/1.1\nCONTENT-length:\t020 \n\n{raw}\r\n"),
+            format!(
+                "PUT / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n14;a\r\n{raw}\r\n0\r\nA: /<\r\n\r\n"
+            ),
+        ] {
+            assert_eq!(
+                rewrite(format!("{unchanged}{raw}").as_bytes()),
+                format!("{unchanged}GET /%3C%3E HTTP/1.1\r\n\r\n").as_bytes()
+            );
+        }
+        for start in [
+            "CONNECT a:1 HTTP/1.1\r\n\r\n",
+            "PUT / HTTP/1.1\r\nContent-Length: many\r\n\r\n",
+            "\x16\x03\x01\n\n",
+        ] {
+            let input = format!("{start}{raw}");
+            assert_eq!(rewrite(input.as_bytes()), input.as_bytes());
+        }
+    }
+}
