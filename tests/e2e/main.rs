@@ -17,6 +17,7 @@ mod chaos;
 mod commands;
 mod dashboard;
 mod deployment;
+mod differential;
 mod fleet;
 mod fleet_store;
 mod forwarding;
