@@ -208,11 +208,6 @@ impl Connection {
                 },
                 failure => failure,
             }
-        } else if self.is_reused && http1::is_not_http(&error) {
-            // This is probably the late rest of an earlier response, which overran its length.
-            Failure::Stale {
-                maybe_processed: was_sent,
-            }
         } else if was_sent && self.probe.take_has_read() {
             Failure::Protocol(description)
         } else if self.is_reused {

@@ -312,7 +312,7 @@ fn a_reused_connection_that_closes_is_no_failure() {
     });
     let proxy =
         Courtesy::start("backoff.retries = 0\nbackoff.breaker_urls = 1\npace.delay = '300ms'");
-    proxy.get(&site.url("/")).assert_forwarded(200, 1);
+    proxy.get(&site.url("/")).assert_forwarded(200, 2);
     assert_spaced(&site.pages(), ms(300));
 }
 

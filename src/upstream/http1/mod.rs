@@ -2,9 +2,6 @@
 
 mod stream;
 
-use std::error::Error as _;
-use std::io;
-
 use http::header::{self, HeaderValue};
 use http::{Request, Response};
 use hyper::body::{Body as _, Incoming};
@@ -15,7 +12,7 @@ use tokio::task::JoinHandle;
 use self::stream::LenientStream;
 use super::io_probe::ProbedStream;
 use crate::support::http::body::Body;
-use crate::support::http::http1::{MAX_HEAD_SIZE, MAX_HEADERS, ResponseError};
+use crate::support::http::http1::{MAX_HEAD_SIZE, MAX_HEADERS};
 
 /// Starts HTTP/1.1 on `stream`, with a task that drives the connection.
 pub async fn start(
@@ -46,14 +43,6 @@ pub fn adapt(mut request: Request<Body>) -> Request<Body> {
     request.headers_mut().remove(header::TE);
     *request.version_mut() = http::Version::HTTP_11;
     request
-}
-
-/// Whether hyper failed because what came was not HTTP at all.
-pub fn is_not_http(error: &hyper::Error) -> bool {
-    let cause = error
-        .source()
-        .and_then(|cause| cause.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref());
-    cause == Some(&ResponseError::NotHttp)
 }
 
 /// Whether the body has no length and isn't chunked, and so ends only when its connection does.

@@ -51,17 +51,6 @@ fn only_a_well_formed_response_leaves_its_connection_in_use() {
 }
 
 #[test]
-fn the_late_rest_of_one_response_does_not_cost_the_next_its_page() {
-    let site = lingering_site(
-        "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok",
-        "</body></html>",
-    );
-    let proxy = Courtesy::start("");
-    proxy.get(&site.url("/odd")).assert_forwarded(200, 1);
-    assert_eq!(proxy.get(&site.url("/next")).text(), "page");
-}
-
-#[test]
 fn the_client_gets_a_well_formed_head() {
     let site = Site::with_rules("", |_| {
         Reply::raw(

@@ -10,7 +10,7 @@ mod rewriter;
 
 pub use self::request::RequestRules;
 pub use self::response::ResponseRules;
-pub use self::response_head::{MAX_HEAD_SIZE, MAX_HEADERS, ResponseError};
+pub use self::response_head::{MAX_HEAD_SIZE, MAX_HEADERS};
 pub use self::rewriter::Rewriter;
 #[cfg(any(fuzzing, test))]
 pub use self::rewriter::Rules;
