@@ -14,13 +14,15 @@ use tokio_rustls::server::TlsStream;
 use tracing::{debug, error, warn};
 
 use super::Server;
-use super::ca::CaError;
+use super::ca::{self, CaError};
 use super::distrust::report_distrust;
 use super::session::{self, InterceptedTunnel, SessionEnd};
-use super::socket::Socket;
+use super::socket::{Socket, Transport};
 use crate::proxy::AuthorizedTarget;
 use crate::rules::refusal::Reason;
 use crate::rules::target::{Host, Scheme};
+use crate::support::net::adapter::Adapted;
+use crate::support::net::sni::{self, EscapeReads};
 use crate::telemetry::Distrust;
 
 /// How long a client gets to send the first byte in a tunnel, and then again for the handshake.
@@ -32,6 +34,16 @@ const INTERNAL_ERROR_ALERT: &[u8] = &[0x15, 3, 3, 0, 2, 2, 80];
 /// A client that hangs up this soon after the handshake, without a request, probably does not trust
 /// our CA. Node does so, since it checks the certificate only after the handshake.
 const DISTRUST_WINDOW: Duration = Duration::from_millis(100);
+
+/// A client's TLS connection, on which the server name may be one that rustls alone would refuse.
+type ClientTls = Box<TlsStream<Adapted<Socket, EscapeReads>>>;
+
+impl Transport for ClientTls {
+    fn into_socket(self) -> Socket {
+        let (Adapted(socket, _), _) = self.into_inner();
+        socket
+    }
+}
 
 /// Serves the requests inside an intercepted tunnel. Its first byte tells TLS from plain HTTP.
 pub async fn serve(
@@ -66,28 +78,32 @@ async fn handshake(
     socket: Socket,
     tunnel: &AuthorizedTarget,
     client: IpAddr,
-) -> Option<Box<TlsStream<Socket>>> {
+) -> Option<ClientTls> {
     let host = &tunnel.origin.host;
     let log_failure = |error: &io::Error| {
         if server.log_throttle.allow((client, "handshake")) {
             warn!("TLS with a client at {client} failed: {error}");
         }
     };
+    let socket = Adapted(socket, EscapeReads::default());
     let mut hello = LazyConfigAcceptor::new(Acceptor::default(), socket)
         .await
         .inspect_err(log_failure)
         .ok()?;
     // The certificate is for the SNI name, since that is what the client will check. If that is not
     // the CONNECT's host, its requests get a 421.
-    let name = hello
-        .client_hello()
-        .server_name()
-        .and_then(|name| Host::parse(name).ok());
-    let config = match server
-        .authority
+    let Adapted(_, EscapeReads { real_name, .. }) = &hello.io;
+    let name = match real_name {
+        Some(name) => sni::host(name).and_then(|name| Host::parse(&name).ok()),
+        None => (hello.client_hello().server_name()).and_then(|name| Host::parse(name).ok()),
+    };
+    let mut config = (server.authority)
         .server_config(name.as_ref().unwrap_or(host), SystemTime::now())
-        .await
-    {
+        .await;
+    if real_name.is_some() {
+        config = config.and_then(|usual| ca::for_escaped_name(&usual));
+    }
+    let config = match config {
         Ok(config) => config,
         Err(problem) => {
             if let CaError::Busy = problem {

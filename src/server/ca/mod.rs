@@ -17,9 +17,9 @@ use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use moka::policy::EvictionPolicy;
 use rcgen::{Issuer, KeyPair, PublicKeyData};
 use rustls::ServerConfig;
-use rustls::crypto::aws_lc_rs;
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::CertificateDer;
-use rustls::server::ProducesTickets;
+use rustls::server::{ProducesTickets, ResolvesServerCert};
 use rustls::sign::{CertifiedKey, SigningKey, SingleCertAndKey};
 use tokio::time::sleep;
 use x509_parser::parse_x509_certificate;
@@ -28,6 +28,7 @@ use self::files::CaFiles;
 use crate::rules::target::Host;
 use crate::support::clock;
 use crate::support::net::pem::{self, PemError};
+use crate::support::net::{sni, tls};
 
 /// How many hosts' certificates are cached. An evicted one is minted again when it is next needed.
 const MAX_LEAVES: u64 = 4096;
@@ -172,16 +173,10 @@ impl CertificateAuthority {
         }
         let chain = [&[self.mint(host, now)?], &self.chain[..]].concat();
         let certified = CertifiedKey::new(chain, self.leaf_signer.clone());
-        let mut config = ServerConfig::builder_with_provider(crate::support::net::tls::provider())
-            .with_safe_default_protocol_versions()?
-            .with_no_client_auth()
-            .with_cert_resolver(Arc::new(SingleCertAndKey::from(certified)));
-        // HTTP/2 is not offered, since heartbeats work only in HTTP/1.1.
-        config.alpn_protocols = vec![b"http/1.1".to_vec(), b"http/1.0".to_vec()];
-        config.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
+        let certificate = Arc::new(SingleCertAndKey::from(certified));
+        let mut config = config_without_resumption(tls::provider(), certificate)?;
         config.ticketer = self.ticketer.clone();
         config.send_tls13_tickets = 1;
-        config.ignore_client_order = true;
         let config = Arc::new(config);
         let leaf = Leaf {
             config: config.clone(),
@@ -195,6 +190,28 @@ impl CertificateAuthority {
         let params = certificates::leaf(host, now)?;
         Ok(params.signed_by(&self.leaf_key, &self.issuer)?.into())
     }
+}
+
+/// A configuration with the certificate of `usual`, for a client whose server name has been escaped
+/// (see [`sni`]). It can't resume sessions, since rustls would then hash the name as it is.
+pub fn for_escaped_name(usual: &ServerConfig) -> Result<Arc<ServerConfig>, CaError> {
+    Ok(config_without_resumption(sni::provider().into(), usual.cert_resolver.clone())?.into())
+}
+
+fn config_without_resumption(
+    provider: Arc<CryptoProvider>,
+    certificate: Arc<dyn ResolvesServerCert>,
+) -> Result<ServerConfig, rustls::Error> {
+    let mut config = ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_cert_resolver(certificate);
+    // HTTP/2 is not offered, since heartbeats work only in HTTP/1.1.
+    config.alpn_protocols = vec![b"http/1.1".to_vec(), b"http/1.0".to_vec()];
+    config.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
+    config.send_tls13_tickets = 0;
+    config.ignore_client_order = true;
+    Ok(config)
 }
 
 const ODD_SUBJECT: &str =

@@ -1,5 +1,6 @@
 //! Helpers for sockets and TLS.
 
+pub mod adapter;
 #[cfg(target_os = "linux")]
 pub mod connect;
 pub mod listener;
@@ -7,4 +8,5 @@ pub mod open_files;
 pub mod pem;
 #[cfg(target_os = "linux")]
 pub mod preread;
+pub mod sni;
 pub mod tls;

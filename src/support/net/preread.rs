@@ -8,6 +8,8 @@ use http::uri::Authority;
 use rustls::server::Acceptor;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
+use super::sni;
+
 /// The most that is read, which is also the largest head that the proxy takes.
 const MAX_SIZE: u64 = 128 * 1024;
 const MAX_HEADERS: usize = 200;
@@ -45,7 +47,14 @@ pub async fn read(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Option<(N
         }
         let new = &bytes[seen..];
         let named = if bytes.first() == Some(&TLS_HANDSHAKE) {
-            in_client_hello(acceptor.get_or_insert_with(Box::default), new)
+            match in_client_hello(acceptor.get_or_insert_with(Box::default), new) {
+                // rustls refuses some names that other clients send.
+                Some(Named::Nothing) => {
+                    let name = sni::in_records(&mut bytes).and_then(|name| sni::host(name));
+                    Some(name.map_or(Named::Nothing, Named::Host))
+                }
+                named => named,
+            }
         } else if seen == 0 || new.contains(&b'\n') {
             in_request(&bytes)
         } else {
@@ -146,6 +155,11 @@ mod tests {
     async fn a_client_hello_names_its_sni() {
         assert_names(&client_hello("shop.test"), Named::Host("shop.test".into())).await;
         assert_names(&client_hello("127.0.0.1"), Named::Nothing).await;
+        for (escaped, host) in [("blogZ.test", "blog-.test"), ("a.testQ8443", "a.test")] {
+            let mut hello = client_hello(escaped);
+            sni::unescape(sni::in_records(&mut hello).unwrap());
+            assert_names(&hello, Named::Host(host.into())).await;
+        }
         assert_names(b"\x16\x03\x01\x00\x04\x01\0\0\0", Named::Nothing).await;
     }
 
