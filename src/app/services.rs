@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::Error;
+use super::{Error, allow_issuer_fetches};
 use crate::cache::{Cache, ListenerCache};
 use crate::config::Settings;
 use crate::proxy::{Proxy, Services, SettingsSnapshot};
@@ -89,6 +89,7 @@ impl ProcessServices {
             upstream,
             cache,
         );
+        allow_issuer_fetches(&services, &snapshot);
         Ok((snapshot, services))
     }
 

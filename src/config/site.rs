@@ -183,7 +183,8 @@ fn read_entry(table: &mut Table<'_>, mut policy: SitePolicy) -> Result<SiteEntry
         .unwrap_or_default();
     read_policy(table, &mut policy, false)?;
     table.section("upstream", |table| {
-        upstream::read_policy(table, &mut policy.upstream)
+        upstream::read_policy(table, &mut policy.upstream)?;
+        upstream::read_tls_exceptions(table, &mut policy.upstream)
     })?;
     table.set("permit", &mut policy.permit, many(permitted_path))?;
     table.set("block", &mut policy.block, one(boolean))?;
@@ -207,6 +208,17 @@ fn read_entry(table: &mut Table<'_>, mut policy: SitePolicy) -> Result<SiteEntry
     if policy.passthrough {
         require_owner(table, "passthrough", &hosts, &policy)?;
     }
+    if policy.upstream.certificate_sha256.is_some() {
+        require_owner(table, "upstream.certificate_sha256", &hosts, &policy)?;
+    }
+    if policy.upstream.legacy_tls {
+        require_reason(table, "upstream.legacy_tls", &policy)?;
+        if !cfg!(feature = "legacy-tls") {
+            let problem = "this build of Courtesy has no old TLS; \
+                build it with --features legacy-tls, which needs OpenSSL";
+            return Err(table.error("upstream.legacy_tls", problem));
+        }
+    }
     let policy = finish(policy);
     Ok(SiteEntry { hosts, policy })
 }
@@ -220,8 +232,8 @@ fn finish(mut policy: SitePolicy) -> Arc<SitePolicy> {
     Arc::new(policy)
 }
 
-/// Checks an exception to the rules (`permit` or `passthrough`). It needs the consent of a site's
-/// owner, so its hosts may not span several owners, and a `reason` must record that consent.
+/// Checks an exception that rests on the word of one site's owner, such as `permit`. Its hosts may
+/// not span several owners, and a `reason` must record that word.
 fn require_owner(
     table: &Table<'_>,
     key: &str,
@@ -232,6 +244,10 @@ fn require_owner(
         let problem = format!("{key} can't cover * or a public suffix; name the owner's own hosts");
         return Err(table.error("hosts", problem));
     }
+    require_reason(table, key, policy)
+}
+
+fn require_reason(table: &Table<'_>, key: &str, policy: &SitePolicy) -> Result<(), ConfigError> {
     if policy.reason.is_none() {
         let problem = r#"this needs a reason; add one, like reason = "API terms, section 2""#;
         return Err(table.error(key, problem));

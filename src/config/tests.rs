@@ -172,7 +172,47 @@ const MISTAKES: &[(&str, &str, &str)] = &[
         "2: site.hosts",
         "own hosts",
     ),
+    (
+        "[upstream]\nlegacy_tls = true",
+        "2: upstream.legacy_tls",
+        "unknown key",
+    ),
+    (
+        "[[site]]\nhosts = ['a.test']\nupstream.legacy_tls = true",
+        "1: site.upstream.legacy_tls",
+        "reason =",
+    ),
+    #[cfg(not(feature = "legacy-tls"))]
+    (
+        "[[site]]\nhosts = ['a.test']\nupstream.legacy_tls = true\nreason = 'x'",
+        "1: site.upstream.legacy_tls",
+        "--features legacy-tls",
+    ),
+    (
+        "[[site]]\nhosts = ['a.test']\nupstream.certificate_sha256 = 'ab:cd'",
+        "3: site.upstream.certificate_sha256",
+        "64 hex digits",
+    ),
 ];
+
+#[test]
+fn a_pin_has_any_usual_spelling_and_needs_a_reason_and_one_owner() {
+    let entry = |host: &str, hash: &str, more: &str| {
+        let text =
+            format!("[[site]]\nhosts = ['{host}']\nupstream.certificate_sha256 = '{hash}'\n{more}");
+        load(&text, &Flags::default())
+    };
+    let plain = "ab".repeat(32);
+    for written in [&plain, &["AB"; 32].join(":"), &["aB"; 32].join(" ")] {
+        let settings = entry("*.shop.test", written, "reason = 'x'").unwrap();
+        let pin = |host| policy(&settings, host).upstream.certificate_sha256;
+        assert_eq!(pin("a.shop.test").unwrap().to_string(), plain);
+        assert_eq!(pin("other.test"), None);
+    }
+    let error = |host, more| entry(host, &plain, more).unwrap_err().to_string();
+    assert!(error("shop.test", "").contains("reason ="));
+    assert!(error("*.com", "reason = 'x'").contains("own hosts"));
+}
 
 #[test]
 fn each_mistake_names_its_line_its_key_and_the_mend() {

@@ -122,6 +122,16 @@ pub(super) fn read_policy(
     )
 }
 
+/// Reads the keys that only a `[[site]]` may have, because each relaxes TLS.
+pub(super) fn read_tls_exceptions(
+    table: &mut Table<'_>,
+    policy: &mut UpstreamPolicy,
+) -> Result<(), ConfigError> {
+    table.set("legacy_tls", &mut policy.legacy_tls, one(boolean))?;
+    policy.certificate_sha256 = table.get("certificate_sha256", one(values::certificate_hash))?;
+    Ok(())
+}
+
 fn roots(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
     pem::read_certificates(path).map_err(|error| error.to_string())
 }

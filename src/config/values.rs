@@ -133,6 +133,13 @@ pub fn token_hash(text: &str) -> Result<Sha256, String> {
     Sha256::parse(text.trim()).ok_or_else(|| advice.into())
 }
 
+/// Parses a certificate's hash, also with the colons or spaces that OpenSSL and browsers show.
+pub fn certificate_hash(text: &str) -> Result<Sha256, String> {
+    Sha256::parse(&text.trim().replace([':', ' '], "")).ok_or_else(|| {
+        format!("{text:?} is not a SHA-256 hash; give the 64 hex digits that the refusal names")
+    })
+}
+
 /// Makes a parser of paths that expands `~/`, and resolves a relative path against `folder`.
 pub fn path_from(folder: &Path) -> impl Fn(&str) -> Result<PathBuf, String> {
     move |text| match (text.strip_prefix("~/"), std::env::home_dir()) {

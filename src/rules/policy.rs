@@ -10,6 +10,7 @@ use super::refusal::{Reason, Refusal};
 use super::robots_txt::Pattern;
 use super::target::Host;
 use crate::support::duration::{DAY, HOUR, MINUTE};
+use crate::support::secret::Sha256;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct SitePolicy {
@@ -25,7 +26,7 @@ pub struct SitePolicy {
     /// Whether this is the scraper's own service, whose traffic is relayed with no interception,
     /// robots.txt or pacing.
     pub passthrough: bool,
-    /// The operator's reason for `permit`, `block` or `passthrough`.
+    /// The operator's reason for a block, or for an exception such as `permit`.
     pub reason: Option<String>,
 }
 
@@ -113,12 +114,16 @@ pub struct CachePolicy {
 }
 
 /// The keys of `[upstream]` that can differ from site to site.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct UpstreamPolicy {
     /// Whether HTTP/2 is offered.
     pub http2: bool,
     /// The longest that the site may send nothing.
     pub read_timeout: Duration,
+    /// Whether old TLS versions, old ciphers and renegotiation are allowed.
+    pub legacy_tls: bool,
+    /// The hash of one certificate that is accepted even if it can't be verified.
+    pub certificate_sha256: Option<Sha256>,
 }
 
 impl Default for UpstreamPolicy {
@@ -126,6 +131,8 @@ impl Default for UpstreamPolicy {
         Self {
             http2: true,
             read_timeout: MINUTE,
+            legacy_tls: false,
+            certificate_sha256: None,
         }
     }
 }

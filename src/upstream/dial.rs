@@ -59,7 +59,7 @@ pub struct Dialler {
     pub settings: UpstreamSettings,
     guard: AddressGuard,
     resolver: Resolver,
-    tls: TlsClient,
+    pub tls: TlsClient,
 }
 
 impl Dialler {
@@ -84,16 +84,31 @@ impl Dialler {
     /// Connects to `origin`, with TLS if its scheme is https. `policy.http2` says whether to offer
     /// HTTP/2.
     pub async fn dial(&self, origin: &Origin, policy: &UpstreamPolicy) -> Result<Dialled, Failure> {
-        let deadline = self.deadline();
-        if origin.scheme == Scheme::Https {
-            let stream = self.open_stream(origin, deadline).await?;
-            let handshake = timeout_at(deadline, self.tls.handshake(origin, stream, policy));
-            return handshake.await.map_err(|_| self.timed_out())?;
+        if origin.scheme == Scheme::Http {
+            return self.dial_plain(origin).await;
         }
+        let mut may_redial = true;
+        loop {
+            let deadline = self.deadline();
+            let stream = self.open_stream(origin, deadline).await?;
+            let handshake = timeout_at(deadline, self.tls.handshake(&origin.host, stream, policy));
+            let unverified = handshake.await.map_err(|_| self.timed_out())??;
+            // A resumed session shows the certificate that it began with, which the site may have
+            // replaced since. A full handshake shows the present one.
+            may_redial &= unverified.is_resumed;
+            match self.tls.verify(unverified, origin, policy, self).await {
+                Err(Failure::Tls(_)) if may_redial => may_redial = false,
+                result => return result,
+            }
+        }
+    }
+
+    /// Connects to `origin` without TLS.
+    pub async fn dial_plain(&self, origin: &Origin) -> Result<Dialled, Failure> {
         // Parent proxies commonly allow CONNECT only to port 443, so plain HTTP requests are sent
         // to the parent without a tunnel.
         Ok(Dialled {
-            stream: Box::new(self.first_hop(origin, deadline).await?),
+            stream: Box::new(self.first_hop(origin, self.deadline()).await?),
             speaks_http2: false,
             parent: self.settings.proxy.clone(),
         })

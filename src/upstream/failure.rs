@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use http::StatusCode;
 
+use super::tls::TlsFailure;
 use crate::rules::pace::Outcome;
 use crate::rules::pace::retry::AttemptEnd;
 use crate::rules::refusal::{Reason, Refusal};
@@ -30,7 +31,7 @@ pub enum Failure {
     ParentFailed(StatusCode),
     /// The parent proxy turned the request down with this status.
     ParentRefused(StatusCode),
-    Tls(rustls::Error),
+    Tls(TlsFailure),
     ConnectTimeout(Duration),
     ReadTimeout(Duration),
     /// The site had closed a connection that we took from the pool.
@@ -70,9 +71,11 @@ impl Failure {
             | Self::Http2 { .. }
             | Self::Stale { .. }
             | Self::Upload(_) => None,
-            Self::Dns(_) | Self::Connect(_) | Self::Declined | Self::Broken(_) => {
-                Some(Outcome::Transient)
-            }
+            Self::Dns(_)
+            | Self::Connect(_)
+            | Self::Tls(TlsFailure::BrokenOff(_))
+            | Self::Declined
+            | Self::Broken(_) => Some(Outcome::Transient),
             Self::SlowDown { .. } => Some(Outcome::Throttled {
                 status: StatusCode::TOO_MANY_REQUESTS,
                 retry_after: None,
@@ -103,7 +106,11 @@ impl Failure {
     /// Whether the site is known not to have acted on the request.
     fn is_unsent(&self) -> bool {
         match self {
-            Self::Dns(_) | Self::Connect(_) | Self::ParentDown(_) | Self::Declined => true,
+            Self::Dns(_)
+            | Self::Connect(_)
+            | Self::Tls(TlsFailure::BrokenOff(_))
+            | Self::ParentDown(_)
+            | Self::Declined => true,
             Self::Stale { maybe_processed }
             | Self::Http2 {
                 maybe_processed, ..
@@ -153,10 +160,7 @@ impl Failure {
                 "The parent proxy answered {status} for {origin}. \
                  Check upstream.proxy and its password, and what the parent allows."
             )),
-            Self::Tls(error) => Reason::UpstreamTls.because(format!(
-                "TLS with {origin} failed: {error}. {}",
-                tls_advice(error)
-            )),
+            Self::Tls(failure) => failure.refusal(origin),
             Self::ConnectTimeout(limit) => Reason::UpstreamTimeout.because(format!(
                 "No connection to {origin} was made within {}. \
                  Try again later, or raise upstream.connect_timeout.",
@@ -205,15 +209,8 @@ impl From<BodyError> for Failure {
     }
 }
 
-fn tls_advice(error: &rustls::Error) -> &'static str {
-    match error {
-        rustls::Error::InvalidCertificate(rustls::CertificateError::UnknownIssuer) => {
-            "If the site has a private CA, add it to upstream.extra_roots. If it omits an \
-             intermediate certificate, add that: unlike a browser, Courtesy doesn't fetch them."
-        }
-        rustls::Error::InvalidCertificate(_) => {
-            "Certificates are always verified; only the site can mend this."
-        }
-        _ => "Check that this port speaks TLS 1.2 or later.",
+impl From<TlsFailure> for Failure {
+    fn from(failure: TlsFailure) -> Self {
+        Self::Tls(failure)
     }
 }

@@ -34,6 +34,9 @@ pub use self::guard::OwnListeners;
 pub use self::io_probe::Unframed;
 pub use self::parent::MaybeFromParent;
 use self::pool::Pool;
+pub use self::tls::IssuerEtiquette;
+#[cfg(any(fuzzing, test))]
+pub use self::tls::parse_bundle as parse_issuer_bundle;
 use crate::config::UpstreamSettings;
 use crate::rules::policy::UpstreamPolicy;
 use crate::rules::target::{Host, Origin};
@@ -110,6 +113,11 @@ impl Upstream {
         &self.dialler.settings
     }
 
+    /// Allows the fetching of intermediate certificates that sites leave out.
+    pub fn set_issuer_etiquette(&self, etiquette: Arc<dyn IssuerEtiquette>) {
+        *self.dialler.tls.issuers.etiquette.write() = Some(etiquette);
+    }
+
     /// The address that a host is grouped under with `pace.group = "ip"`: the lowest that it
     /// resolves to. It stays the same while the host is in use, because rotating DNS answers would
     /// otherwise keep moving the host to a new scheduler.
@@ -175,11 +183,7 @@ impl Upstream {
         };
         let dialled = match self.dialler.dial(origin, &offered).await {
             // The site has no HTTP/1.1 to fall back to, so the next attempt offers HTTP/2 again.
-            Err(Failure::Tls(
-                error @ rustls::Error::AlertReceived(
-                    rustls::AlertDescription::NoApplicationProtocol,
-                ),
-            )) if has_fallen_back => {
+            Err(Failure::Tls(error)) if has_fallen_back && error.is_no_common_protocol() => {
                 self.http1_origins.invalidate(origin);
                 return Err(Failure::Connect(std::io::Error::other(error)));
             }

@@ -1,70 +1,149 @@
 //! TLS toward sites.
+//!
+//! A handshake proves only that the site holds the key of the certificate that it shows. Whether
+//! that certificate is to be trusted is decided afterwards, before any request is written. The TLS
+//! libraries' own callbacks would not do, because they can't await: verifying may have to fetch an
+//! intermediate, and the system's verifier may block. It also means that a resumed session is
+//! judged by the settings and the date of today.
+
+mod certificate;
+mod failure;
+mod issuers;
+#[cfg(feature = "legacy-tls")]
+mod legacy;
+mod modern;
+mod p521;
+mod signature;
+mod verifier;
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use rustls::ClientConfig;
-use rustls::client::Resumption;
-use rustls::pki_types::ServerName;
-use tokio_rustls::TlsConnector;
+use rustls::pki_types::CertificateDer;
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
 
-use super::dial::Dialled;
+pub use self::failure::TlsFailure;
+use self::failure::{CertificateFault, RejectedCertificate};
+pub use self::issuers::IssuerEtiquette;
+use self::issuers::Issuers;
+#[cfg(any(fuzzing, test))]
+pub use self::issuers::parse_bundle;
+use self::modern::ModernConnector;
+use self::verifier::Verifier;
+use super::dial::{Dialled, Dialler};
 use super::{Failure, Stream};
 use crate::config::UpstreamSettings;
 use crate::rules::policy::UpstreamPolicy;
-use crate::rules::target::Origin;
+use crate::rules::target::{Host, Origin};
+use crate::support::secret::Sha256;
 
-/// How many TLS sessions are kept for resumption, which spares sites a full handshake.
-const TLS_SESSIONS: usize = 8192;
+/// How long the system's verifier may take over one chain. On macOS it uses the network.
+const VERIFY_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The certificate that a site shows as its own, and those that may link it to a root.
+#[derive(Clone)]
+struct Chain {
+    leaf: CertificateDer<'static>,
+    intermediates: Vec<CertificateDer<'static>>,
+}
+
+/// A finished handshake. Only [`TlsClient::verify`] gives out its stream.
+pub struct Unverified {
+    dialled: Dialled,
+    chain: Chain,
+    /// If so, the chain is the one from the session's first handshake.
+    pub is_resumed: bool,
+}
 
 pub struct TlsClient {
-    connector: TlsConnector,
+    modern: ModernConnector,
+    verifier: Arc<Verifier>,
+    pub issuers: Issuers,
 }
 
 impl TlsClient {
     pub fn new(settings: &UpstreamSettings) -> Result<Self, rustls::Error> {
-        let provider = crate::support::net::tls::provider();
-        let roots = settings.extra_roots.clone();
-        let verifier =
-            rustls_platform_verifier::Verifier::new_with_extra_roots(roots, provider.clone())?;
-        // `dangerous` only because the verifier is not rustls's own: it is the platform's.
-        let mut config = ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()?
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier))
-            .with_no_client_auth();
-        config.resumption = Resumption::in_memory_sessions(TLS_SESSIONS);
         Ok(Self {
-            connector: Arc::new(config).into(),
+            modern: ModernConnector::new()?,
+            verifier: Verifier::new(settings.extra_roots.clone())?.into(),
+            issuers: Issuers::default(),
         })
     }
 
     /// Performs the TLS handshake on `stream`, and negotiates the HTTP version.
     pub async fn handshake(
         &self,
-        origin: &Origin,
+        host: &Host,
         stream: Box<dyn Stream>,
         policy: &UpstreamPolicy,
-    ) -> Result<Dialled, Failure> {
-        let name = match origin.host.ip() {
-            Some(ip) => ServerName::from(ip),
-            None => ServerName::try_from(origin.host.to_string())
-                .map_err(|error| Failure::Tls(rustls::Error::General(error.to_string())))?,
-        };
-        let mut protocols = vec![b"http/1.1".to_vec()];
-        if policy.http2 {
-            protocols.insert(0, b"h2".to_vec());
+    ) -> Result<Unverified, Failure> {
+        #[cfg(feature = "legacy-tls")]
+        if policy.legacy_tls {
+            return Ok(legacy::handshake(host, stream).await?);
         }
-        let tls = self
-            .connector
-            .with_alpn(protocols)
-            .connect(name, stream)
-            .await;
-        let tls =
-            tls.map_err(|error| error.downcast().map_or_else(Failure::Connect, Failure::Tls))?;
-        Ok(Dialled {
-            speaks_http2: tls.get_ref().1.alpn_protocol() == Some(b"h2"),
-            stream: Box::new(tls),
-            parent: None,
+        Ok(self.modern.handshake(host, stream, policy.http2).await?)
+    }
+
+    /// Returns the stream if the site's certificate is the pinned one, or is valid for the site.
+    /// Missing intermediates are fetched through `dialler`.
+    pub async fn verify(
+        &self,
+        unverified: Unverified,
+        origin: &Origin,
+        policy: &UpstreamPolicy,
+        dialler: &Dialler,
+    ) -> Result<Dialled, Failure> {
+        let Unverified {
+            dialled, mut chain, ..
+        } = unverified;
+        let host = &origin.host;
+        let sha256 = Sha256::of(&chain.leaf);
+        if policy.certificate_sha256 == Some(sha256) {
+            return Ok(dialled);
+        }
+        let mut search = self.issuers.search(host, dialler);
+        let fault = loop {
+            match self.check(&chain, host).await? {
+                Ok(()) => return Ok(dialled),
+                Err(fault) if fault.is_in_chain() && search.extend(&mut chain).await => {}
+                Err(fault) => break fault,
+            }
+        };
+        // Otherwise resumption would go on showing this certificate after the site has replaced it.
+        self.modern.forget_sessions(host);
+        Err(Failure::Tls(TlsFailure::Certificate(Box::new(
+            RejectedCertificate {
+                sha256,
+                fault,
+                fetch_problem: search.problem,
+            },
+        ))))
+    }
+
+    /// Runs the verifier on a thread that may block.
+    async fn check(
+        &self,
+        chain: &Chain,
+        host: &Host,
+    ) -> Result<Result<(), CertificateFault>, Failure> {
+        let verifier = self.verifier.clone();
+        let chain = chain.clone();
+        let host = host.clone();
+        let checking = spawn_blocking(move || verifier.check(&chain, &host));
+        let finished = timeout(VERIFY_TIMEOUT, checking).await;
+        let finished = finished.map_err(|_| Failure::ConnectTimeout(VERIFY_TIMEOUT))?;
+        finished.map_err(|error| Failure::Connect(error.into()))
+    }
+}
+
+impl Chain {
+    /// Takes certificates in the order of a TLS handshake, where the site's own comes first.
+    fn new(certificates: impl IntoIterator<Item = CertificateDer<'static>>) -> Option<Self> {
+        let mut certificates = certificates.into_iter();
+        Some(Self {
+            leaf: certificates.next()?,
+            intermediates: certificates.collect(),
         })
     }
 }
