@@ -15,6 +15,7 @@ use crate::rules::target::Target;
 use crate::support::duration::{self, Human};
 use crate::support::http::content_coding;
 use crate::support::http::http1::{MAX_HEADERS, RequestRules, ResponseRules, Rewriter, Rules};
+use crate::support::net::sni;
 use crate::telemetry::audit;
 use crate::{app, robots};
 
@@ -159,6 +160,24 @@ fn rewrite_in_any_pieces<R: Rules + Default>(bytes: &[u8], rules: impl Fn() -> R
     output
 }
 
+/// Reads what a certificate's `caIssuers` URL serves.
+pub fn issuer_bundle(bytes: &[u8]) {
+    for certificate in crate::upstream::parse_issuer_bundle(bytes) {
+        assert!(certificate.len() <= bytes.len());
+    }
+}
+
+/// Finds the server name in a client's first TLS records, and escapes it.
+pub fn client_hello(bytes: &[u8]) {
+    let mut records = bytes.to_vec();
+    if let Some(name) = sni::in_records(&mut records)
+        && sni::escape(name)
+    {
+        sni::unescape(name);
+    }
+    assert_eq!(records, bytes, "escaping can be undone");
+}
+
 /// Reads the formats that Courtesy writes itself, which a disk may have damaged: audit lines and
 /// stored robots.txt copies.
 pub fn stored(bytes: &[u8]) {
@@ -196,6 +215,8 @@ mod tests {
         check("duration", duration);
         check("headers", headers);
         check("stored", stored);
+        check("issuer_bundle", issuer_bundle);
+        check("client_hello", client_hello);
         check("content_coding", content_coding);
         check("http1_request", http1_request);
         check("http1_response", http1_response);
