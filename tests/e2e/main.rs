@@ -45,4 +45,5 @@ mod sign_in;
 mod signing;
 mod summary;
 mod support;
+mod tls;
 mod upgrade;
