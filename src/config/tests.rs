@@ -206,7 +206,7 @@ fn a_pin_has_any_usual_spelling_and_needs_a_reason_and_one_owner() {
     for written in [&plain, &["AB"; 32].join(":"), &["aB"; 32].join(" ")] {
         let settings = entry("*.shop.test", written, "reason = 'x'").unwrap();
         let pin = |host| policy(&settings, host).upstream.certificate_sha256;
-        assert_eq!(pin("a.shop.test").unwrap().to_string(), plain);
+        assert_eq!(pin("a.shop.test"), Some([0xab; 32]));
         assert_eq!(pin("other.test"), None);
     }
     let error = |host, more| entry(host, &plain, more).unwrap_err().to_string();

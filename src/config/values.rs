@@ -134,8 +134,9 @@ pub fn token_hash(text: &str) -> Result<Sha256, String> {
 }
 
 /// Parses a certificate's hash, also with the colons or spaces that OpenSSL and browsers show.
-pub fn certificate_hash(text: &str) -> Result<Sha256, String> {
-    Sha256::parse(&text.trim().replace([':', ' '], "")).ok_or_else(|| {
+pub fn certificate_hash(text: &str) -> Result<[u8; 32], String> {
+    let hash = Sha256::parse(&text.trim().replace([':', ' '], ""));
+    hash.map(Into::into).ok_or_else(|| {
         format!("{text:?} is not a SHA-256 hash; give the 64 hex digits that the refusal names")
     })
 }

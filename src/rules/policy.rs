@@ -10,7 +10,6 @@ use super::refusal::{Reason, Refusal};
 use super::robots_txt::Pattern;
 use super::target::Host;
 use crate::support::duration::{DAY, HOUR, MINUTE};
-use crate::support::secret::Sha256;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct SitePolicy {
@@ -114,7 +113,7 @@ pub struct CachePolicy {
 }
 
 /// The keys of `[upstream]` that can differ from site to site.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct UpstreamPolicy {
     /// Whether HTTP/2 is offered.
     pub http2: bool,
@@ -123,7 +122,7 @@ pub struct UpstreamPolicy {
     /// Whether old TLS versions, old ciphers and renegotiation are allowed.
     pub legacy_tls: bool,
     /// The hash of one certificate that is accepted even if it can't be verified.
-    pub certificate_sha256: Option<Sha256>,
+    pub certificate_sha256: Option<[u8; 32]>,
 }
 
 impl Default for UpstreamPolicy {

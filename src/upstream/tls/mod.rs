@@ -99,7 +99,7 @@ impl TlsClient {
         } = unverified;
         let host = &origin.host;
         let sha256 = Sha256::of(&chain.leaf);
-        if policy.certificate_sha256 == Some(sha256) {
+        if policy.certificate_sha256 == Some(sha256.into()) {
             return Ok(dialled);
         }
         let mut search = self.issuers.search(host, dialler);
