@@ -97,8 +97,10 @@ impl RobotsSource {
         let upstream = Upstream::new(settings.upstream.clone(), OwnListeners::default())?;
         let snapshot = SettingsSnapshot::new(settings)?;
         let robots = RobotsCache::new(Arc::default());
+        let services = Services::new(&snapshot, pacer, robots.into(), upstream.into(), None);
+        crate::app::allow_issuer_fetches(&services, &snapshot);
         Ok(Self::Sites {
-            services: Services::new(&snapshot, pacer, robots.into(), upstream.into(), None),
+            services,
             snapshot: snapshot.into(),
             failed: HashMap::new(),
         })

@@ -115,7 +115,7 @@ impl Identity {
 
     /// What the operator should know about settings that are valid, but probably not meant.
     pub fn warnings(&self) -> impl Iterator<Item = String> + use<> {
-        let about_signing = self.signer.as_ref().and_then(|signer| signer.warning());
+        let about_signing = self.signer.as_ref().and_then(Signer::warning);
         self.contact_warning().into_iter().chain(about_signing)
     }
 

@@ -338,7 +338,7 @@ impl Fetch {
             let request = download::request(url, &self.fetcher.identity, cached.map(Arc::as_ref));
             match upstream.send(connection, request, None::<fn()>).await {
                 Err(Failure::Stale { .. } | Failure::Http2 { .. }) => {
-                    route.kind = ConnectionKind::Fresh
+                    route.kind = ConnectionKind::Fresh;
                 }
                 result => return result.map(Some),
             }

@@ -63,12 +63,6 @@ impl Transport for Socket {
     }
 }
 
-impl Transport for Box<tokio_rustls::server::TlsStream<Socket>> {
-    fn into_socket(self) -> Socket {
-        self.into_inner().0
-    }
-}
-
 impl AsyncRead for Socket {
     fn poll_read(
         mut self: Pin<&mut Self>,

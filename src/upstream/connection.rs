@@ -18,6 +18,7 @@ use super::dedicated::DedicatedConnections;
 use super::dial::Dialled;
 use super::io_probe::{IoProbe, ProbedStream, Unframed};
 use super::keep_alive::KeepAlive;
+use super::tls::TlsFailure;
 use super::{Failure, http1, http2, parent};
 use crate::config::ParentProxy;
 use crate::rules::policy::UpstreamPolicy;
@@ -197,6 +198,9 @@ impl Connection {
         let cause = error.source();
         if let Some(upload) = cause.and_then(|cause| cause.downcast_ref::<BodyError>()) {
             return Failure::Upload(upload.to_string());
+        }
+        if let Some(failure) = cause.and_then(TlsFailure::behind) {
+            return Failure::Tls(failure);
         }
         let description = cause.map_or_else(|| error.to_string(), ToString::to_string);
         if let Sender::Http2(_) = self.sender {

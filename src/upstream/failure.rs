@@ -190,8 +190,8 @@ impl Failure {
                 "{origin} closed the connection without an answer ({error}). Try again later."
             )),
             Self::Protocol(error) => Reason::UpstreamProtocol.because(format!(
-                "The answer of {origin} can't be read: {error}. Check the URL's scheme and port, \
-                 or try again later."
+                "The answer of {origin} can't be read: {error}. If the URL's scheme and port are \
+                 right, the fault is the site's; try again later."
             )),
             Self::Upload(error) => Reason::BadRequest.because(format!(
                 "The request's body is incomplete: {error}. Send it again."

@@ -101,7 +101,7 @@ fn no_parent_is_taken_from_the_environment() {
 
 #[test]
 fn a_parents_faults_are_neither_held_against_a_site_nor_taken_for_no_rules() {
-    let faults: [(&str, fn() -> Reply); 7] = [
+    let faults: [(_, fn() -> _); 7] = [
         ("https", || Reply::status(403)),
         ("https", || Reply::status(503)),
         ("https", Reply::hang_up),

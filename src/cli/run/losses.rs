@@ -66,7 +66,7 @@ fn explain_refusal(reason: Reason) -> Option<Explanation> {
         Reason::UpstreamConnect => ("the site took no connection", SITE_IS_DOWN),
         Reason::UpstreamTls => (
             "the site's certificate or TLS failed",
-            "If it has a private CA, add that to upstream.extra_roots.",
+            "Its refusal, in the log above, names the setting that mends it.",
         ),
         Reason::UpstreamProtocol => ("the site hung up, or sent no valid HTTP", SITE_IS_DOWN),
         Reason::UpstreamTimeout => (

@@ -89,7 +89,9 @@ fn in_client_hello(acceptor: &mut Acceptor, mut new: &[u8]) -> Option<Named> {
 fn in_request(bytes: &[u8]) -> Option<Named> {
     let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
     let mut request = httparse::Request::new(&mut headers);
-    match request.parse(bytes) {
+    // httparse refuses a URL that is not UTF-8, and only the ASCII parts matter here.
+    let ascii: Vec<u8> = bytes.iter().map(|byte| *byte.min(&b'~')).collect();
+    match request.parse(&ascii) {
         Ok(httparse::Status::Partial) => None,
         Ok(httparse::Status::Complete(length)) => {
             Some(in_head(&request, length).unwrap_or(Named::Nothing))

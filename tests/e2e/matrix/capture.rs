@@ -93,8 +93,8 @@ fn php_file_get_contents() {
 fn httrack() {
     in_namespace(|| {
         let httrack = program("httrack", &["--version"]);
-        // On any other port, httrack puts the port in its SNI, which rustls refuses.
-        let site = Site::at("127.0.0.1:443", |hit| match (hit.path(), hit.repeat) {
+        // On any port but 443, httrack puts the port in its SNI.
+        let site = Site::at("127.0.0.1:8443", |hit| match (hit.path(), hit.repeat) {
             ("/robots.txt", _) => Reply::rules("Disallow: /private"),
             ("/busy", 0) => Reply::status(429).header("Retry-After", "9"),
             _ => Reply::ok(),
@@ -103,7 +103,7 @@ fn httrack() {
         // It ignores robots.txt, and gives up for good after 5 s of silence.
         let options = ["--robots=0", "--timeout=5", "--retries=0", "-q"];
         let mut command = setup.command(&["run", "--capture", "--", &httrack]);
-        let urls = ["a", "private", "busy"].map(|page| format!("https://shop.test/{page}"));
+        let urls = ["a", "private", "busy"].map(|page| site.url(&format!("/{page}")));
         finish(command.args(urls).args(options)).assert_exit(0);
 
         let log = setup.read("hts-log.txt");
@@ -111,7 +111,7 @@ fn httrack() {
         for page in ["a", "busy"] {
             assert!(
                 setup
-                    .read(&format!("shop.test/{page}.html"))
+                    .read(&format!("shop.test_8443/{page}.html"))
                     .contains("page")
             );
         }
