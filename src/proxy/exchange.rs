@@ -174,14 +174,18 @@ impl<'a> Exchange<'a> {
     }
 }
 
-/// Reads an error page into memory. If it is too large or too slow, only its head is kept.
+/// Reads an error page into memory. If it is too large or too slow, only its head is kept. If it
+/// breaks off, the copy breaks off at the same byte.
 async fn buffer_error_page(response: Response<Body>) -> Response<Body> {
     let (mut head, mut body) = response.into_parts();
     let read = async {
         let permit = BufferPermit::reserve(body.size_hint(), MAX_KEPT_PAGE).ok()?;
-        let mut page = Buffered::read(&mut body, MAX_KEPT_PAGE).await.ok()?;
+        let (mut page, error) = Buffered::read_until_error(&mut body, MAX_KEPT_PAGE).await;
         page.data = permit.attach_to(page.data);
-        page.is_whole.then_some(page)
+        match error {
+            Some(error) => Some(page.break_off(error)),
+            None => page.is_whole.then(|| page.resume(None)),
+        }
     };
     let page = timeout(KEPT_PAGE_TIMEOUT, read)
         .await
@@ -190,7 +194,7 @@ async fn buffer_error_page(response: Response<Body>) -> Response<Body> {
         .unwrap_or_else(|| {
             head.headers.remove(header::CONTENT_LENGTH);
             head.headers.remove(header::CONTENT_ENCODING);
-            Buffered::default()
+            Body::default()
         });
-    Response::from_parts(head, page.resume(None))
+    Response::from_parts(head, page)
 }

@@ -152,20 +152,32 @@ impl Buffered {
     where
         B: HttpBody<Data = Bytes, Error = BodyError> + Unpin,
     {
+        let (start, error) = Self::read_until_error(body, limit).await;
+        error.map_or(Ok(start), Err)
+    }
+
+    /// Like [`Self::read`], but if `body` fails, returns what came before the error too.
+    pub async fn read_until_error<B>(body: &mut B, limit: usize) -> (Self, Option<BodyError>)
+    where
+        B: HttpBody<Data = Bytes, Error = BodyError> + Unpin,
+    {
         let mut data = Vec::new();
         let mut trailers = None;
-        while data.len() <= limit {
-            match body.frame().await.transpose()?.map(Frame::into_data) {
-                Some(Ok(chunk)) => data.extend_from_slice(&chunk),
-                Some(Err(frame)) => trailers = frame.into_trailers().ok(),
+        let mut error = None;
+        while data.len() <= limit && error.is_none() {
+            match body.frame().await.map(|frame| frame.map(Frame::into_data)) {
+                Some(Ok(Ok(chunk))) => data.extend_from_slice(&chunk),
+                Some(Ok(Err(frame))) => trailers = frame.into_trailers().ok(),
+                Some(Err(failure)) => error = Some(failure),
                 None => break,
             }
         }
-        Ok(Self {
-            is_whole: data.len() <= limit,
+        let start = Self {
+            is_whole: data.len() <= limit && error.is_none(),
             data: data.into_boxed_slice().into(),
             trailers,
-        })
+        };
+        (start, error)
     }
 
     /// Makes a body that yields the buffered bytes and then `rest`, the part that was not read.
@@ -174,6 +186,23 @@ impl Buffered {
             return full(self.data);
         }
         Resumed { start: self, rest }.boxed_unsync()
+    }
+
+    /// Makes a body that yields the buffered bytes and then fails with `error`.
+    pub fn break_off(self, error: BodyError) -> Body {
+        self.resume(Some(Failing(Some(error)).boxed_unsync()))
+    }
+}
+
+/// A body that yields nothing but its error.
+struct Failing(Option<BodyError>);
+
+impl HttpBody for Failing {
+    type Data = Bytes;
+    type Error = BodyError;
+
+    fn poll_frame(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<NextFrame> {
+        Poll::Ready(self.0.take().map(Err))
     }
 }
 

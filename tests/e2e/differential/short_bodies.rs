@@ -43,6 +43,35 @@ fn every_byte_before_a_break_in_http1_arrives(threads: Threads) {
     }
 }
 
+#[test]
+fn an_error_page_that_was_kept_for_a_retry_breaks_off_where_the_sites_did() {
+    let cases = [
+        (
+            "HTTP/1.1 500 Oops\r\nContent-Length: 90\r\n\r\n8 bytes.",
+            "8 bytes.",
+        ),
+        ("HTTP/1.1 500 Oops\r\nContent-Length: 90\r\n\r\n", ""),
+        (
+            "HTTP/1.1 500 Oops\r\nTransfer-Encoding: chunked\r\n\r\n5a\r\n8 bytes.",
+            "8 bytes.",
+        ),
+    ];
+    each(&cases, |&(sent, body)| {
+        let site = Site::with_rules("", move |hit| match hit.path() {
+            "/bad" => Reply::raw(sent),
+            _ => Reply::status(429).header("Retry-After", "3600"),
+        });
+        let proxy = Courtesy::start("backoff.initial = '100s'");
+        let mut waiting = proxy.begin("GET", &site.url("/bad"), "");
+        site.wait_for("/bad");
+        // This pause leaves no time for the retry.
+        proxy.get(&site.url("/pause")).assert_forwarded(429, 1);
+        let answer = waiting.answer();
+        let found = (answer.status, &*answer.text(), answer.is_complete);
+        assert_eq!(found, (500, body, false), "{sent}");
+    });
+}
+
 test_on_both_runtimes!(a_slow_client_gets_every_byte_before_the_break);
 fn a_slow_client_gets_every_byte_before_the_break(threads: Threads) {
     /// More than the sockets' buffers hold, so that the break finds bytes waiting in the proxy.
