@@ -96,3 +96,13 @@ fn a_file_that_is_cut_or_damaged_is_not_taken_for_fewer_rules() {
         );
     }
 }
+
+#[test]
+fn a_brotli_window_of_a_gibibyte_is_refused() {
+    // The large-window mark, 30 window bits, and the head of a block that is not compressed.
+    let body = [b"\x11\x1e\x40\x00\x02", RULES, b"\x03"].concat();
+    let site = site_with("br", body);
+    let answer = Courtesy::start("").get(&site.url("/private"));
+    let detail = answer.assert_refused(502, "upstream_protocol");
+    assert!(detail.contains("window is too large"), "{detail}");
+}

@@ -15,6 +15,8 @@ use super::header_list;
 const MAX_CODINGS: usize = 3;
 /// The largest window that the `zstd` coding may use (RFC 9659).
 const MAX_ZSTD_WINDOW: u64 = 8 << 20;
+/// How a stream in Brotli's large-window format starts (RFC 9841).
+const LARGE_WINDOW_MAGIC: &[u8] = &[0x11];
 const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
 
 /// Decodes `body` by the Content-Encoding in `headers`. The output is cut at `limit` bytes.
@@ -33,11 +35,7 @@ pub fn decode(mut body: Bytes, headers: &HeaderMap, limit: usize) -> io::Result<
                 &mut output,
                 limit,
             )?,
-            "br" => read(
-                brotli_decompressor::Decompressor::new(&*body, 4096),
-                &mut output,
-                limit,
-            )?,
+            "br" => unbrotli(&body, &mut output, limit)?,
             "zstd" => unzstd(&body, &mut output, limit)?,
             "compress" | "x-compress" => return Err(io::Error::other("LZW is not supported")),
             // Sites also send `identity`, `none` or a character set as the encoding of a plain file.
@@ -90,6 +88,17 @@ fn without_zlib_header(input: &[u8]) -> &[u8] {
         }
         bare => bare,
     }
+}
+
+/// Decodes a Brotli stream (RFC 7932), whose window is at most 16 MiB.
+fn unbrotli(input: &[u8], output: &mut Vec<u8>, limit: usize) -> io::Result<()> {
+    // That format is no part of the `br` coding, but this decoder would take it. A few bytes of it
+    // can fill a window of 1 GiB before any output is yielded.
+    if input.starts_with(LARGE_WINDOW_MAGIC) {
+        return Err(io::Error::other("its Brotli window is too large"));
+    }
+    let decoder = brotli_decompressor::Decompressor::new(input, 4096);
+    read(decoder, output, limit)
 }
 
 /// Decodes each frame of a Zstandard stream (RFC 8878).
