@@ -35,6 +35,11 @@ impl<'a> Certificate<'a> {
         }
     }
 
+    /// Whether it is only a site's: another has issued it, and has not marked it as a CA's.
+    pub fn is_issued_leaf(&self) -> bool {
+        !self.0.is_ca() && self.0.subject().as_raw() != self.0.issuer().as_raw()
+    }
+
     /// The host names and IP addresses among its subject alternative names (SAN).
     pub fn alternative_names(&self) -> Vec<Name<'_>> {
         let extension = self.0.subject_alternative_name().ok().flatten();

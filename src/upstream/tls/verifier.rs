@@ -21,8 +21,12 @@ pub struct Verifier {
 
 impl Verifier {
     pub fn new(extra_roots: Vec<CertificateDer<'static>>) -> Result<Self, rustls::Error> {
+        // The system's verifier lets whatever it is given vouch for any host.
+        let may_vouch = |der: &&CertificateDer<'_>| {
+            !Certificate::parse(der).is_some_and(|certificate| certificate.is_issued_leaf())
+        };
         let system = rustls_platform_verifier::Verifier::new_with_extra_roots(
-            extra_roots.clone(),
+            extra_roots.iter().filter(may_vouch).cloned(),
             tls::provider(),
         )?;
         Ok(Self {

@@ -204,6 +204,10 @@ kinds! {
     chain_with_an_expired_cross_signature: SHOP, CROSS_SIGNED, "", true, works();
     only_the_intermediate_is_trusted: SHOP, "issue site middle $SAN; cp middle.pem trusted.pem", "", true, works();
     only_the_leaf_is_trusted: SHOP, "cp site.pem trusted.pem", "", true, works();
+    listed_version_1: SHOP, "version_1 -CA root.pem -CAkey root.key; cp site.pem trusted.pem", "", None, works();
+    listed_with_a_critical_policy: SHOP, r#"issue site root "$SAN\ncertificatePolicies=critical,1.2.3.4"; cp site.pem trusted.pem"#, "", true, works();
+    listed_with_a_trailing_hyphen: BLOG, "issue site root subjectAltName=DNS:blog-.example.test; cp site.pem trusted.pem", "", true, works();
+    listed_and_signed_with_sha1: SHOP, "issue site root $SAN -sha1; cp site.pem trusted.pem", "-cipher DEFAULT@SECLEVEL=0", None, works();
     self_signed: SHOP, "self_signed -addext $SAN", "", true, works();
     self_signed_with_only_a_common_name: SHOP, "CN=shop.test self_signed", "", true, works();
     self_signed_version_1: SHOP, "version_1 -signkey site.key; cp site.pem trusted.pem", "", true, works();
@@ -231,6 +235,7 @@ kinds! {
     self_signed_and_not_listed: SHOP, "self_signed -addext $SAN; cp root.pem trusted.pem", "", false, needs_pin("extra_roots");
     self_signed_and_misnamed: SHOP, "CN=other.test self_signed", "", false, needs_pin("another name");
     self_signed_and_expired: SHOP, "version_1 -signkey site.key -days -1; cp site.pem trusted.pem", "", false, needs_pin("expired on");
+    issued_by_a_listed_leaf: SHOP, "issue other root subjectAltName=DNS:other.test; cp other.pem trusted.pem; issue site other $SAN", "", false, needs_pin("no trusted root");
     only_a_common_name: SHOP, "CN=shop.test issue site root keyUsage=digitalSignature", "", true, needs_pin("common name");
     version_1: SHOP, "version_1 -CA root.pem -CAkey root.key", "", true, needs_pin("common name");
     signed_with_sha1: SHOP, "issue site root $SAN -sha1", "-cipher DEFAULT@SECLEVEL=0", None, needs_pin("SHA-1");
