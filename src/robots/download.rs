@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use http::header::{self, HeaderMap, HeaderValue};
 use http::{Request, Response, StatusCode};
+use tokio::task::spawn_blocking;
 
 use super::copy::RobotsCopy;
 use crate::identity::Identity;
@@ -43,7 +44,10 @@ pub async fn read(
     response: Response<Body>,
 ) -> Result<RobotsResponse, Failure> {
     let (head, mut body) = response.into_parts();
-    let mut decoded = async |limit| decode(&Buffered::read(&mut body, limit).await?, &head.headers);
+    let mut decoded = async |limit| {
+        let start = Buffered::read(&mut body, limit).await?;
+        decode(start.data, head.headers.clone()).await
+    };
     let bytes = if status.is_success() {
         robots_txt::clip(&decoded(MAX_COMPRESSED).await?)
     } else {
@@ -54,9 +58,10 @@ pub async fn read(
 }
 
 /// Undoes the Content-Encoding. The output stops just past [`MAX_SIZE`], which defuses a
-/// decompression bomb.
-fn decode(body: &Buffered, headers: &HeaderMap) -> Result<Bytes, Failure> {
+/// decompression bomb. A crafted file can still take seconds, so this uses a thread that may block.
+async fn decode(body: Bytes, headers: HeaderMap) -> Result<Bytes, Failure> {
     // Two bytes past the limit show whether the limit cuts the last line, even in UTF-16.
-    content_coding::decode(body.data.clone(), headers, MAX_SIZE + 2)
-        .map_err(|error| Failure::Protocol(format!("it does not decompress ({error})")))
+    let decoding = spawn_blocking(move || content_coding::decode(body, &headers, MAX_SIZE + 2));
+    let decoded = decoding.await.unwrap_or_else(|error| Err(error.into()));
+    decoded.map_err(|error| Failure::Protocol(format!("it does not decompress ({error})")))
 }

@@ -31,6 +31,21 @@ fn a_raw_url_is_judged_by_robots_txt_in_every_form_of_request() {
 }
 
 #[test]
+fn a_rule_matches_a_raw_character_in_either_spelling() {
+    for (raw, encoded) in [("<", "%3C"), (">", "%3E"), ("\"", "%22"), ("`", "%60")] {
+        let rules = format!("Disallow: /*raw{raw}\nDisallow: /*encoded{encoded}");
+        let site = Site::with_robots(move |_| Reply::rules(&rules));
+        let proxy = Courtesy::start("");
+        for start in ["/raw", "/encoded", "/?raw", "/?encoded"] {
+            for spelling in [raw, encoded] {
+                let answer = proxy.get(&site.url(&format!("{start}{spelling}")));
+                answer.assert_refused(403, "robots_disallowed");
+            }
+        }
+    }
+}
+
+#[test]
 fn a_body_that_looks_like_a_request_is_left_alone() {
     let site = Site::plain();
     let proxy = Courtesy::start("");
