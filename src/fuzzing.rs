@@ -32,6 +32,7 @@ pub fn robots_txt(bytes: &[u8]) {
             "{rule} comes from a file without rules"
         );
     }
+    rules.allows(&path);
     assert!(rules.opens_in(duration::HOUR) < duration::DAY);
     rules.refusing_signal(&MatchPath::new(&path), "search");
     robots_txt::sitemaps(&file);

@@ -39,6 +39,8 @@ use crate::telemetry::metrics::METRICS;
 const UPDATE_INTERVAL: Duration = Duration::from_millis(250);
 /// How long connections get to finish after their scraper has exited.
 const RUN_DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a `run` whose scraper has exited waits for the heads of answers that are on their way.
+const RUN_ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A running Courtesy: the owner of a state folder, with its proxy and admin listeners.
 pub struct App {
@@ -151,11 +153,20 @@ impl App {
         self.stop_within(RUN_DRAIN_TIMEOUT).await;
     }
 
+    /// Waits up to `limit` for the heads of the answers that sites still owe us, even to requests
+    /// whose clients have left, so that the next process knows of any 429.
+    async fn wait_for_answers(&self, limit: Duration) {
+        timeout(limit, self.process.pacer.wait_for_answers())
+            .await
+            .ok();
+    }
+
     async fn stop_within(&self, drain: Duration) {
         self.process.stopping.cancel();
-        let (busy, _) = tokio::join!(
+        let (busy, _, ()) = tokio::join!(
             self.proxy_listener.close(drain),
-            timeout(drain, self.guests_gone())
+            timeout(drain, self.guests_gone()),
+            self.wait_for_answers(drain)
         );
         if busy > 0 {
             warn!(

@@ -9,7 +9,7 @@ use tokio::time::sleep;
 
 use super::folder::FolderLock;
 use super::guests::Guest;
-use super::{App, Error, RUN_DRAIN_TIMEOUT, UPDATE_INTERVAL, loopback};
+use super::{App, Error, RUN_ANSWER_TIMEOUT, RUN_DRAIN_TIMEOUT, UPDATE_INTERVAL, loopback};
 use crate::config::SettingsInputs;
 use crate::support::clock;
 use crate::telemetry::{RunStats, RunUpdate};
@@ -82,6 +82,7 @@ impl RunRole {
     pub async fn close(&mut self) -> RunUpdate {
         match self {
             Self::Owner(app, stats) => {
+                app.wait_for_answers(RUN_ANSWER_TIMEOUT).await;
                 stats.settle().await;
                 app.proxy_listener.close(RUN_DRAIN_TIMEOUT).await;
                 stats.take_update()

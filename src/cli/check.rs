@@ -6,6 +6,7 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::{HeaderMap, StatusCode};
 
@@ -20,8 +21,8 @@ use crate::rules::robots::verdict::PageRequest;
 use crate::rules::robots_txt::{self, MAX_SIZE};
 use crate::rules::target::{Origin, Target};
 use crate::scheduler::Pacer;
-use crate::store::RestoredState;
-use crate::support::text;
+use crate::store::{Disk, Store, Valkey};
+use crate::support::{clock, text};
 use crate::upstream::{OwnListeners, Upstream};
 
 #[derive(clap::Args)]
@@ -46,7 +47,7 @@ pub async fn run(arguments: &Arguments, settings: &Settings) -> Result<ExitCode,
             bytes: read_file(path)?,
             copy: None,
         },
-        None => RobotsSource::sites(settings)?,
+        None => RobotsSource::sites(settings).await?,
     };
     let mut worst = 0;
     for url in urls(&arguments.urls)? {
@@ -91,12 +92,20 @@ enum RobotsSource {
 }
 
 impl RobotsSource {
-    fn sites(settings: &Settings) -> Result<Self, Error> {
+    /// The hosts' pauses are read from the state folder and from the fleet's store.
+    async fn sites(settings: &Settings) -> Result<Self, Error> {
         let max_hosts = settings.server.max_hosts;
-        let pacer = Pacer::new(max_hosts, Arc::default(), RestoredState::default());
+        let folder = settings.server.state_dir().ok();
+        let restored = folder.as_deref().map(Disk::peek).transpose()?;
+        let store = Arc::new(Store {
+            disk: None,
+            valkey: Valkey::start(&settings.store, &settings.upstream.extra_roots)?,
+        });
+        store.wait_until_trusted().await;
+        let pacer = Pacer::new(max_hosts, store.clone(), restored.unwrap_or_default());
         let upstream = Upstream::new(settings.upstream.clone(), OwnListeners::default())?;
         let snapshot = SettingsSnapshot::new(settings)?;
-        let robots = RobotsCache::new(Arc::default());
+        let robots = RobotsCache::new(store);
         let services = Services::new(&snapshot, pacer, robots.into(), upstream.into(), None);
         crate::app::allow_issuer_fetches(&services, &snapshot);
         Ok(Self::Sites {
@@ -139,7 +148,7 @@ impl RobotsSource {
     async fn copy(
         &mut self,
         origin: &Origin,
-        max_wait: std::time::Duration,
+        max_wait: Duration,
     ) -> Result<Arc<RobotsCopy>, Refusal> {
         match self {
             Self::File { bytes, copy } => {
@@ -162,6 +171,11 @@ impl RobotsSource {
                     return Err(refusal.clone());
                 }
                 let site = services.site(origin.clone(), snapshot).await?;
+                // Nobody wants to wait out a pause for a verdict.
+                site.scheduler.sync_with_fleet().await;
+                let is_closed = site.scheduler.closed_until() > clock::now()
+                    || services.pacer.store.holds_requests();
+                let max_wait = if is_closed { Duration::ZERO } else { max_wait };
                 let result = services.robots.obtain(&site, max_wait).await;
                 if let Err(refusal) = &result {
                     failed.insert(origin.clone(), refusal.clone());

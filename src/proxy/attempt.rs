@@ -83,16 +83,15 @@ pub async fn make(
         turn,
         record: context.record.clone(),
     };
-    lease.turn.mark_dialling().await;
     let route = Route {
         origin,
         policy: &context.site.policy.upstream,
         kind: connection_kind,
         dedicated: context.dedicated.as_ref(),
     };
-    let connection = match upstream.connect(route).await {
-        Ok(connection) if lease.turn.confirm() => connection,
-        Ok(_) => {
+    let connection = match lease.turn.connect(&upstream, route).await {
+        Ok(Some(connection)) => connection,
+        Ok(None) => {
             return Attempt {
                 result: AttemptResult::Interrupted,
                 lease,

@@ -62,7 +62,7 @@ impl RequestContext {
 
     /// The site's robots.txt, unless it has to be fetched first.
     pub fn current_robots(&self) -> Option<Arc<RobotsCopy>> {
-        self.services.robots.current(&self.site)
+        self.services.robots.current(&self.site, Duration::ZERO)
     }
 
     /// The site's robots.txt, for a request that needs no turn of its own. It may wait for a fetch.

@@ -98,7 +98,8 @@ impl<'a> Exchange<'a> {
             })?;
             let verdict_may_change =
                 site.policy.robots.visit_time || context.has_outdated_settings();
-            match admission.take_turn(context.current_robots(), verdict_may_change, judge)? {
+            let current = context.services.robots.current(site, admission.grace());
+            match admission.take_turn(current, verdict_may_change, judge)? {
                 TurnDecision::Send => return Ok(lease),
                 TurnDecision::WaitAgain => ticket.set_timing(admission.timing()),
             }

@@ -76,7 +76,9 @@ impl Proxy {
 
     pub fn reload(&self, settings: SettingsSnapshot, services: Services) {
         // Services first, so that whoever sees the new settings also sees the new services.
-        self.services.store(services.into());
+        let fetcher = services.robots.clone();
+        let old = self.services.swap(services.into());
+        old.robots.successor.set(fetcher).ok();
         self.settings.store(settings.into());
         self.reloaded.notify_waiters();
     }

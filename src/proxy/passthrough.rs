@@ -15,6 +15,10 @@ use crate::upstream::{ConnectionKind, Route};
 
 /// Sends the request immediately, without retries, and under the client's own User-Agent.
 /// With no second attempt, `route` must not risk a pooled connection that the site has closed.
+#[expect(
+    clippy::disallowed_methods,
+    reason = "the scraper's own service is not paced"
+)]
 pub async fn forward(
     services: &Services,
     head: Parts,

@@ -1,6 +1,6 @@
 //! The long-lived components that a request uses: pacing, robots.txt, connections and the cache.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::SettingsSnapshot;
 use crate::cache::ListenerCache;
@@ -34,6 +34,7 @@ impl Services {
             sites: settings.sites.clone(),
             pacer: pacer.clone(),
             upstream: upstream.clone(),
+            successor: OnceLock::new(),
         });
         Self {
             pacer,

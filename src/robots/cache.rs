@@ -10,6 +10,7 @@ use super::fetcher::FetchProgress;
 use super::{RobotsCopy, stored};
 use crate::rules::robots::state::RobotsState;
 use crate::rules::target::Origin;
+use crate::scheduler::Site;
 use crate::store::{Link, Store, StoredValue, Valkey};
 use crate::support::clock;
 use crate::support::time::Moment;
@@ -48,6 +49,12 @@ impl RobotsCache {
             tokio::spawn(refill_when_emptied(robots.states.clone(), valkey));
         }
         robots
+    }
+
+    /// What is known of the robots.txt of `site`, as it holds now.
+    pub(super) fn state(&self, site: &Site) -> RobotsState<RobotsCopy> {
+        let state = self.states.get(&site.origin).unwrap_or_default();
+        state.seen_with(clock::wall_offset(), &site.policy)
     }
 
     /// The last copy in memory, however old, without asking the site.

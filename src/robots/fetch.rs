@@ -1,36 +1,35 @@
 //! The one task that asks an origin for its robots.txt, however many requests wait.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use http::{Response, StatusCode};
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
-use tracing::{debug, info, warn};
+use tokio::time::sleep;
+use tracing::{info, warn};
 
 use super::copy::RobotsCopy;
 use super::fetcher::FetchProgress;
-use super::{RobotsCache, RobotsFetcher, download, stored};
+use super::hop::{FetchError, Hop, HopResult, unreachable};
+use super::{RobotsCache, RobotsFetcher, stored};
 use crate::rules::pace::retry::{AttemptEnd, Replay};
-use crate::rules::pace::{Outcome, ResponseSignals};
+use crate::rules::pace::{RequestKind, RobotsTiming};
 use crate::rules::policy::AllowOrDeny;
-use crate::rules::refusal::{Reason, Refusal};
-use crate::rules::robots::fetch::{self, FetchAnswer, RedirectChain};
+use crate::rules::refusal::Refusal;
+use crate::rules::robots::fetch::{self, RedirectChain};
 use crate::rules::robots::state::{Freshness, RobotsState};
 use crate::rules::robots::verdict;
-use crate::rules::target::{Origin, Target};
+use crate::rules::target::{Host, Origin, Target};
 use crate::scheduler::{Lease, Site, Ticket};
 use crate::support::clock;
 use crate::support::duration::Human;
-use crate::support::http::body::Body;
 use crate::support::text::printable;
 use crate::telemetry::metrics::METRICS;
-use crate::upstream::{ConnectionKind, Failure, MaybeFromParent, Route};
+use crate::upstream::ConnectionKind;
 
 /// In a fleet, a fetch that waits for its turn polls the store for another replica's copy. The
 /// interval starts at this value, and doubles up to [`MAX_POLL_INTERVAL`].
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(20);
-/// The longest interval between polls of the store, and between checks of a paused host.
+/// The longest interval between polls of the store.
 const MAX_POLL_INTERVAL: Duration = Duration::from_secs(2);
 
 /// The state of one fetch of robots.txt, across its redirects and retries.
@@ -54,22 +53,10 @@ pub struct Fetch {
 enum Obtained {
     /// From the site. It has yet to be saved.
     Fetched(Arc<RobotsCopy>),
+    /// From our copy of the robots.txt that this one redirects to, with its age.
+    Borrowed(Arc<RobotsCopy>, Duration),
     /// From the store, where an earlier process or another replica left it.
     Stored(Arc<RobotsCopy>),
-}
-
-/// Why an attempt produced no copy.
-enum FetchError {
-    /// The site answered 429 or 5xx, or declined the request. The outcome decides the retry.
-    Retryable(Refusal, Outcome),
-    /// The parent proxy failed. That says nothing about the site, so this is not a failed fetch.
-    Parent(Refusal),
-    /// There was no complete answer, or a redirect led to a host that we may not ask.
-    Failure(Refusal),
-    /// The queue denied the fetch a turn. The site was not asked, so this is not a failed fetch.
-    NoTurn(Refusal),
-    /// Every request that waited has left, and the fetch has been removed from the cache's list.
-    Abandoned,
 }
 
 impl Fetch {
@@ -78,7 +65,12 @@ impl Fetch {
         let result = loop {
             let (refusal, outcome) = match self.attempt().await {
                 Ok(Obtained::Stored(copy)) => break Ok(copy),
-                Ok(Obtained::Fetched(copy)) => break Ok(self.record_success(copy).await),
+                Ok(Obtained::Fetched(copy)) => {
+                    break Ok(self.record_success(copy, Duration::ZERO).await);
+                }
+                Ok(Obtained::Borrowed(copy, age)) => {
+                    break Ok(self.record_success(copy, age).await);
+                }
                 Err(FetchError::Abandoned) => return,
                 Err(FetchError::NoTurn(refusal)) => break Err(refusal),
                 Err(FetchError::Failure(refusal)) => (refusal, None),
@@ -100,6 +92,10 @@ impl Fetch {
             self.lease = None;
             self.progress.send_replace(FetchProgress::Retrying(refusal));
         };
+        if result.is_ok() {
+            self.state.note_fetch(clock::now());
+            self.fetcher.cache.remember(&self.site.origin, &self.state);
+        }
         self.fetcher.cache.fetches.remove(&self.site.origin);
         self.lease = None;
         self.progress.send_replace(FetchProgress::Done(result));
@@ -112,20 +108,8 @@ impl Fetch {
         let Freshness::Fresh(copy) = self.state.freshness(clock::now(), &self.site.policy) else {
             return None;
         };
-        self.publish(copy);
+        self.fetcher.publish(&self.site, &self.state, copy);
         Some(Obtained::Stored(copy.clone()))
-    }
-
-    /// Makes `copy` visible to requests, and tells the scheduler which gap it asks for.
-    fn publish(&self, copy: &RobotsCopy) {
-        let Site {
-            origin,
-            policy,
-            scheduler,
-        } = &self.site;
-        let rules = copy.rules(self.fetcher.identity.name());
-        scheduler.note_robots_gap(origin, verdict::asked_gap(&rules, policy));
-        self.fetcher.cache.remember(origin, &self.state);
     }
 
     /// Waits for a turn to ask the site, and returns None with the turn in `self.lease`. If the
@@ -165,189 +149,170 @@ impl Fetch {
     }
 
     /// One attempt to get the file: waits for a turn, then sends a GET and follows its redirects.
+    /// Each GET takes a turn of its own, on the host that it goes to.
     async fn attempt(&mut self) -> Result<Obtained, FetchError> {
         if let Some(obtained) = self.turn_or_copy().await? {
             return Ok(obtained);
         }
-        let mut url = self.site.origin.robots_txt();
+        let mut hop = self.hop_to(self.site.origin.robots_txt()).await?;
         let mut redirects = RedirectChain::default();
         loop {
-            let limit = self.site.policy.robots.timeout;
-            let hop = self.wait_for_host(&url).await?;
-            let result = timeout(limit, self.fetch_hop(&hop, &url))
-                .await
-                .map_err(|_| {
-                    FetchError::Failure(Reason::UpstreamTimeout.because(format!(
-                        "{} did not arrive within {}. Try again later, or raise robots.timeout.",
-                        self.site.origin.robots_txt(),
-                        Human(limit)
-                    )))
-                });
-            let next = match result?? {
-                HopResult::Arrived(copy) => return Ok(Obtained::Fetched(copy)),
-                HopResult::Redirected(next) => next,
-                HopResult::Interrupted => continue,
-            };
-            url = match redirects.follow(&self.site.origin, url, next) {
-                Ok(next) => next,
-                Err(missing) => return Ok(Obtained::Fetched(RobotsCopy::new(*missing))),
-            };
+            // The settings may have blocked the host while we waited for the turn.
+            self.follow_reloads();
+            self.check_block(&hop.url.origin.host)?;
+            let lease = self.lease.as_ref().ok_or(FetchError::Abandoned)?;
+            match hop
+                .get(&self.fetcher, lease, &self.site, self.state.copy())
+                .await?
+            {
+                HopResult::Arrived(copy) => {
+                    self.share_with_its_origin(&hop, &copy);
+                    return Ok(Obtained::Fetched(copy));
+                }
+                HopResult::Repeat => hop.connection_kind = ConnectionKind::Fresh,
+                HopResult::Redirected(next) => {
+                    match redirects.follow(&self.site.origin, hop.url, next) {
+                        Ok(next) => hop = self.hop_to(next).await?,
+                        Err(missing) => return Ok(Obtained::Fetched(RobotsCopy::new(*missing))),
+                    }
+                }
+            }
+            if let Some(obtained) = self.turn_or_copy_at(&hop).await? {
+                return Ok(obtained);
+            }
         }
     }
 
-    /// Waits until the host of `url` is not paused, and returns its site. A redirect takes no turn
-    /// on the host that it leads to, but it does respect that host's block and pause.
-    async fn wait_for_host(&mut self, url: &Target) -> Result<Site, FetchError> {
-        let host = &url.origin.host;
-        let hop = self
-            .fetcher
-            .pacer
-            .site(
-                url.origin.clone(),
-                &self.fetcher.sites,
-                &self.fetcher.upstream,
-            )
-            .await
-            .map_err(|refusal| match refusal.reason {
-                Reason::SiteBlocked => FetchError::Failure(self.unreachable(&format!(
-                    "it redirects to {host}, which a [[site]] entry blocks"
-                ))),
-                _ => FetchError::Failure(refusal),
-            })?;
-        let deadline = clock::now() + self.site.policy.pace.max_wait;
+    /// Switches to the latest settings.
+    fn follow_reloads(&mut self) {
+        while let Some(successor) = self.fetcher.successor.get() {
+            self.fetcher = successor.clone();
+        }
+    }
+
+    fn check_block(&self, host: &Host) -> Result<(), FetchError> {
+        match self.fetcher.sites.policy(host).check_block(host) {
+            Ok(()) => Ok(()),
+            Err(refusal) if *host == self.site.origin.host => Err(FetchError::NoTurn(refusal)),
+            Err(_) => Err(FetchError::Failure(unreachable(
+                &self.site,
+                &format!("it redirects to {host}, which a [[site]] entry blocks"),
+            ))),
+        }
+    }
+
+    async fn hop_to(&mut self, url: Target) -> Result<Hop, FetchError> {
+        self.follow_reloads();
+        self.check_block(&url.origin.host)?;
+        let RobotsFetcher {
+            pacer,
+            sites,
+            upstream,
+            ..
+        } = &*self.fetcher;
+        let site = if url.origin == self.site.origin {
+            self.site.clone()
+        } else {
+            let site = pacer.site(url.origin.clone(), sites, upstream).await;
+            site.map_err(FetchError::Failure)?
+        };
+        Ok(Hop {
+            url,
+            site,
+            connection_kind: ConnectionKind::Any,
+        })
+    }
+
+    /// Gives up the turn that we have, and waits for one at `hop`. If that is another origin's own
+    /// robots.txt, and we have a fresh copy of it by then, returns that instead.
+    async fn turn_or_copy_at(&mut self, hop: &Hop) -> Result<Option<Obtained>, FetchError> {
+        let Site {
+            origin,
+            policy,
+            scheduler,
+        } = &hop.site;
+        let gap = || scheduler.robots_gap().max(policy.pace.delay);
+        let timing = |gap| {
+            Some(RobotsTiming {
+                gap,
+                ..RobotsTiming::default()
+            })
+        };
+        // With an older copy for requests to go by, the wait is limited. Without one they have
+        // their own deadlines, and the fetch ends when the last of them has left.
+        let has_fallback = self.state.fallback(clock::now()).is_some();
+        let max_wait = if has_fallback {
+            self.site.policy.pace.max_wait
+        } else {
+            Duration::MAX
+        };
+        let kind = RequestKind::Robots((&self.site.origin.robots_txt()).into());
+        let no_turn = |site: &Site, wait| {
+            let cause = format!("it leads to {}, which is paused or busy", origin.host);
+            unreachable(site, &cause).retry_after(wait)
+        };
+        let closed_for = scheduler.closed_until() - clock::now();
+        if let Some(obtained) = self.copy_of(hop) {
+            return Ok(Some(obtained));
+        } else if closed_for > max_wait {
+            return Err(FetchError::Failure(no_turn(&self.site, closed_for)));
+        } else if !closed_for.is_zero() {
+            self.progress
+                .send_replace(FetchProgress::Retrying(no_turn(&self.site, closed_for)));
+        }
+        let mut kept_gap = gap();
+        let ticket = hop.site.join("".into(), kind, max_wait, timing(kept_gap));
+        let mut ticket = ticket.map_err(FetchError::Failure)?;
         loop {
-            hop.scheduler.sync_with_fleet().await;
-            let until = hop.scheduler.paused_until();
-            if until <= clock::now() {
-                return Ok(hop);
-            }
-            // Give up our turn while we wait, so that a pause on one host never delays another.
             self.lease = None;
-            let refusal = self.unreachable(&format!("it leads to {host}, which is paused"));
-            let refusal = refusal.retry_after(until - clock::now());
-            if !self.state.waits_for_pause(clock::now(), until, deadline) {
-                return Err(FetchError::Failure(refusal));
-            }
-            self.progress.send_replace(FetchProgress::Retrying(refusal));
-            tokio::select! {
-                // Wake early to check again: an operator may end the pause, or another replica
-                // extend it.
-                () = clock::sleep_until(until.min(clock::now() + MAX_POLL_INTERVAL)) => {}
-                () = abandoned(
-                    &self.fetcher.cache,
-                    &self.site.origin,
-                    &self.progress,
-                    self.in_background,
-                ) => {
+            let turn = tokio::select! {
+                turn = ticket.turn() => turn,
+                () = abandoned(&self.fetcher.cache, &self.site.origin, &self.progress, self.in_background) => {
                     self.state.fail(clock::now(), &self.site.policy);
                     self.fetcher.cache.remember(&self.site.origin, &self.state);
                     return Err(FetchError::Abandoned);
                 }
+            };
+            let lease =
+                turn.map_err(|denial| FetchError::Failure(no_turn(&self.site, denial.retry_after)));
+            self.lease = Some(lease?);
+            let copy = self.copy_of(hop);
+            // The host's Crawl-delay may have become known while we waited.
+            if copy.is_some() || gap() <= kept_gap {
+                return Ok(copy);
             }
+            kept_gap = gap();
+            ticket.set_timing(timing(kept_gap));
         }
     }
 
-    /// Sends one GET of the redirect chain to `hop`, the site of `url`, and interprets the
-    /// response.
-    async fn fetch_hop(&self, hop: &Site, url: &Target) -> Result<HopResult, FetchError> {
-        let failed = |failure: Failure| {
-            let refusal = failure.refusal(&url.origin);
-            match (&failure, failure.outcome()) {
-                _ if failure.is_parents() => FetchError::Parent(refusal),
-                (Failure::Declined | Failure::SlowDown { .. }, Some(outcome)) => {
-                    self.report(hop, outcome.into());
-                    FetchError::Retryable(refusal, outcome)
-                }
-                _ => FetchError::Failure(refusal),
-            }
-        };
+    /// Our fresh copy of what `hop` would fetch, if that is another origin's own robots.txt.
+    fn copy_of(&self, hop: &Hop) -> Option<Obtained> {
+        let state = self.fetcher.cache.state(&hop.site);
+        let now = clock::now();
+        let is_fresh = matches!(state.freshness(now, &hop.site.policy), Freshness::Fresh(_));
+        let (copy, age) = state
+            .confirmed_copy(now)
+            .filter(|_| is_fresh && self.is_another_origins(hop))?;
+        Some(Obtained::Borrowed(RobotsCopy::new((***copy).clone()), age))
+    }
 
-        let cached = self.state.copy().filter(|copy| copy.url == *url);
-        let Some(response) = self.get(hop, url, cached).await.map_err(failed)? else {
-            return Ok(HopResult::Interrupted);
-        };
-
-        let status = response.status();
-        debug!("{} answered {}", url.origin, status.as_u16());
-        let signals = ResponseSignals::of(status, response.headers(), SystemTime::now());
-        let answer = FetchAnswer::of(url, status, response.headers(), signals.outcome);
-        if answer.affects_pace(signals) {
-            self.report(hop, signals);
-        }
-        let unreachable =
-            |more: &str| self.unreachable(&format!("it answers {}{more}", status.as_u16()));
-        match answer {
-            FetchAnswer::Unreachable(outcome) => {
-                Err(FetchError::Retryable(unreachable(""), outcome))
-            }
-            FetchAnswer::Final(StatusCode::FORBIDDEN)
-                if response.extensions().get::<MaybeFromParent>().is_some() =>
-            {
-                Err(FetchError::Failure(unreachable(
-                    " with no Via header, so that may be the parent proxy's own answer \
-                     (if it is the site's, set robots.on_unreachable = \"allow\" for the site)",
-                )))
-            }
-            FetchAnswer::NotModified => {
-                let unasked = || failed(Failure::Protocol("it is a 304 to a plain request".into()));
-                cached.cloned().map(HopResult::Arrived).ok_or_else(unasked)
-            }
-            FetchAnswer::Redirect(next) => {
-                // The body is read only so that the connection can be used again.
-                download::read(url.clone(), status, response).await.ok();
-                Ok(HopResult::Redirected(next))
-            }
-            FetchAnswer::Final(status) => {
-                let response = download::read(url.clone(), status, response).await;
-                Ok(HopResult::Arrived(RobotsCopy::new(
-                    response.map_err(failed)?,
-                )))
-            }
+    /// Keeps what a redirect has led to as the copy of the origin that it belongs to, too.
+    fn share_with_its_origin(&self, hop: &Hop, copy: &RobotsCopy) {
+        if self.is_another_origins(hop) {
+            let mut state = self.fetcher.cache.state(&hop.site);
+            let copy = state.confirm(clock::now(), RobotsCopy::new((**copy).clone()));
+            self.fetcher.publish(&hop.site, &state, &copy);
         }
     }
 
-    /// Tells the host of `hop` what one of its answers says about its pace.
-    fn report(&self, hop: &Site, signals: ResponseSignals) {
-        let is_own_host = Arc::ptr_eq(&hop.scheduler, &self.site.scheduler);
-        match self.lease.as_ref().filter(|_| is_own_host) {
-            Some(lease) => drop(lease.report(signals)),
-            None => hop.scheduler.record_without_lease(signals, &hop.policy),
-        }
-    }
-
-    /// Sends the GET, and repeats it on a new connection if the first one was at fault. Returns
-    /// None, with nothing sent, if the host was paused while we were connecting.
-    async fn get(
-        &self,
-        hop: &Site,
-        url: &Target,
-        cached: Option<&Arc<RobotsCopy>>,
-    ) -> Result<Option<Response<Body>>, Failure> {
-        let upstream = &self.fetcher.upstream;
-        let mut route = Route {
-            origin: &url.origin,
-            policy: &hop.policy.upstream,
-            kind: ConnectionKind::Any,
-            dedicated: None,
-        };
-        loop {
-            let connection = upstream.connect(route).await?;
-            if hop.scheduler.paused_until() > clock::now() {
-                return Ok(None);
-            }
-            let request = download::request(url, &self.fetcher.identity, cached.map(Arc::as_ref));
-            match upstream.send(connection, request, None::<fn()>).await {
-                Err(Failure::Stale { .. } | Failure::Http2 { .. }) => {
-                    route.kind = ConnectionKind::Fresh;
-                }
-                result => return result.map(Some),
-            }
-        }
+    fn is_another_origins(&self, hop: &Hop) -> bool {
+        hop.url.is_robots_txt() && hop.url.origin != self.site.origin
     }
 
     /// Records, saves and publishes a fetched copy. Returns the copy that applies from here on,
     /// which is the old one if the site has begun to deny us the file.
-    async fn record_success(&mut self, fetched: Arc<RobotsCopy>) -> Arc<RobotsCopy> {
+    async fn record_success(&mut self, fetched: Arc<RobotsCopy>, age: Duration) -> Arc<RobotsCopy> {
         let origin = &self.site.origin;
         let name = self.fetcher.identity.name();
         if self.state.is_failing() {
@@ -355,7 +320,7 @@ impl Fetch {
         }
         let gap = |copy: &Arc<RobotsCopy>| verdict::gap(&copy.rules(name), &self.site.policy);
         let old_gap = self.state.copy().map_or(self.site.policy.pace.delay, gap);
-        let copy = self.state.confirm(clock::now(), fetched);
+        let copy = self.state.confirm(clock::ago(age), fetched);
         if gap(&copy) > old_gap {
             info!(
                 "{origin}/robots.txt asks for {} between requests",
@@ -375,7 +340,7 @@ impl Fetch {
             .store
             .save_robots(origin, move || stored::encode(&saved))
             .await;
-        self.publish(&copy);
+        self.fetcher.publish(&self.site, &self.state, &copy);
         copy
     }
 
@@ -409,21 +374,6 @@ impl Fetch {
         self.fetcher.cache.remember(&self.site.origin, &self.state);
         Some(copy)
     }
-
-    /// The `robots_unreachable` refusal for this origin, with `cause` in its text.
-    fn unreachable(&self, cause: &str) -> Refusal {
-        let paused_for = self.site.scheduler.paused_until() - clock::now();
-        fetch::unreachable(&self.site.origin, cause, paused_for, &self.site.policy)
-    }
-}
-
-/// The result of one GET in a redirect chain.
-enum HopResult {
-    Arrived(Arc<RobotsCopy>),
-    /// The redirect's target. None if the Location is missing or is not an HTTP URL.
-    Redirected(Option<Target>),
-    /// The host was paused before the request went out.
-    Interrupted,
 }
 
 /// Returns once no request waits for the fetch, having removed it from the cache's list so that

@@ -1,6 +1,6 @@
 //! Gives requests an origin's robots.txt, and starts a fetch when there is no fresh copy.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use dashmap::Entry;
@@ -12,7 +12,7 @@ use super::{RobotsCache, RobotsCopy};
 use crate::identity::Identity;
 use crate::rules::pace::{RequestKind, RobotsTiming};
 use crate::rules::refusal::Refusal;
-use crate::rules::robots::state::Freshness;
+use crate::rules::robots::state::{Freshness, RobotsState};
 use crate::rules::robots::verdict;
 use crate::rules::sites::Sites;
 use crate::scheduler::{Pacer, Site, Ticket};
@@ -28,6 +28,8 @@ pub struct RobotsFetcher {
     pub sites: Arc<Sites>,
     pub pacer: Arc<Pacer>,
     pub upstream: Arc<Upstream>,
+    /// The fetcher that a reload has put in this one's place. Fetches under way switch to it.
+    pub successor: OnceLock<Arc<Self>>,
 }
 
 /// The state of a fetch, as it is broadcast to the requests that wait for it.
@@ -43,10 +45,13 @@ pub(super) enum FetchProgress {
 impl RobotsFetcher {
     /// The copy that applies right now, or None if the caller must wait for a fetch. If the copy is
     /// stale and another attempt is due, this also starts a fetch in the background.
-    pub fn current(self: &Arc<Self>, site: &Site) -> Option<Arc<RobotsCopy>> {
-        let state = self.cache.states.get(&site.origin)?;
-        match state.freshness(clock::now(), &site.policy) {
-            Freshness::Unknown => None,
+    ///
+    /// For `grace` after a fetch, its result applies even if it has expired.
+    pub fn current(self: &Arc<Self>, site: &Site, grace: Duration) -> Option<Arc<RobotsCopy>> {
+        let state = self.cache.state(site);
+        let now = clock::now();
+        match state.freshness(now, &site.policy) {
+            Freshness::Unknown => state.just_fetched(now, grace).cloned(),
             Freshness::Fresh(copy) | Freshness::Stale { copy, due: false } => Some(copy.clone()),
             Freshness::Stale { copy, due: true } => {
                 self.fetch(site);
@@ -63,7 +68,7 @@ impl RobotsFetcher {
             Entry::Vacant(vacancy) => vacancy,
         };
         let done = |result| PendingFetch(watch::channel(FetchProgress::Done(result)).1);
-        let state = self.cache.states.get(origin).unwrap_or_default();
+        let state = self.cache.state(site);
         let in_background = match state.freshness(clock::now(), policy) {
             // Another fetch has ended since the caller looked.
             Freshness::Fresh(copy) | Freshness::Stale { copy, due: false } => {
@@ -86,7 +91,8 @@ impl RobotsFetcher {
         } else {
             Duration::MAX
         };
-        let ticket = match site.join("".into(), RequestKind::Robots, max_wait, Some(timing)) {
+        let kind = RequestKind::Robots((&origin.robots_txt()).into());
+        let ticket = match site.join("".into(), kind, max_wait, Some(timing)) {
             Ok(ticket) => ticket,
             Err(refusal) => return done(Err(refusal)),
         };
@@ -110,6 +116,13 @@ impl RobotsFetcher {
         PendingFetch(pending)
     }
 
+    /// Makes `state` visible to requests, and tells the scheduler which gap its `copy` asks for.
+    pub(super) fn publish(&self, site: &Site, state: &RobotsState<RobotsCopy>, copy: &RobotsCopy) {
+        let gap = verdict::asked_gap(&copy.rules(self.identity.name()), &site.policy);
+        site.scheduler.note_robots_gap(&site.origin, gap);
+        self.cache.remember(&site.origin, state);
+    }
+
     /// The copy that applies, waiting up to `max_wait` for a fetch if there is none. It is for
     /// callers that won't send a request to the site themselves.
     pub async fn obtain(
@@ -117,7 +130,7 @@ impl RobotsFetcher {
         site: &Site,
         max_wait: Duration,
     ) -> Result<Arc<RobotsCopy>, Refusal> {
-        if let Some(copy) = self.current(site) {
+        if let Some(copy) = self.current(site, Duration::ZERO) {
             return Ok(copy);
         }
         // A ticket without timing is never granted a turn. It serves only to apply the queue's

@@ -7,6 +7,7 @@ mod copy;
 mod download;
 mod fetch;
 mod fetcher;
+mod hop;
 mod report;
 pub mod stored;
 

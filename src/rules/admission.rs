@@ -14,6 +14,9 @@ use super::robots_txt::RobotsRules;
 use super::target::Origin;
 use crate::support::time::{Moment, Until};
 
+/// How long a turn may take to come after a fetch, beyond the gap. See [`Admission::grace`].
+const FETCH_GRACE: Duration = Duration::from_secs(10);
+
 /// Refuses a request that robots.txt forbids, or else says when it may go.
 ///
 /// `rules` are those that `response` has for the request's agent. `since_epoch` is the wall clock,
@@ -92,9 +95,20 @@ impl<C> Admission<C> {
         Ok(())
     }
 
+    /// For how long after a fetch the newest copy holds for this request, even if it has expired.
+    ///
+    /// One fetch just before each turn is enough. Otherwise a TTL shorter than the gap would hold a
+    /// request for ever.
+    pub fn grace(&self) -> Duration {
+        let timing = self.timing().filter(|_| self.has_fetched);
+        timing.map_or(Duration::ZERO, |timing| {
+            timing.gap.saturating_add(FETCH_GRACE)
+        })
+    }
+
     /// Decides whether the request may use the turn that it has been granted.
     ///
-    /// `current` is the copy that holds now; none if it has expired. The same copy can give another
+    /// `current` is the copy that holds now, with [`Self::grace`]; none if it has expired. The same copy can give another
     /// verdict after a reload or under Visit-time, and `verdict_may_change` says that one of those applies.
     pub fn take_turn(
         &mut self,
@@ -105,9 +119,7 @@ impl<C> Admission<C> {
         let Some((allowing, old_timing)) = self.allowed.take() else {
             return Ok(TurnDecision::WaitAgain);
         };
-        // One fetch for each turn is enough. Otherwise a TTL shorter than the gap would hold a
-        // request for ever.
-        let Some(current) = current.or_else(|| self.has_fetched.then(|| allowing.clone())) else {
+        let Some(current) = current else {
             return Ok(TurnDecision::WaitAgain);
         };
         let must_judge = verdict_may_change || !Arc::ptr_eq(&current, &allowing);
@@ -186,12 +198,15 @@ mod tests {
     }
 
     #[test]
-    fn a_copy_that_expires_at_once_is_fetched_once_for_each_turn() {
+    fn only_a_fetch_since_the_last_send_gives_grace() {
         let mut admission = allowed_with_gap(1);
         for _attempt in 0..2 {
+            assert_eq!(admission.grace(), Duration::ZERO);
             assert_eq!(admission.take_turn(None, false, by).unwrap(), WaitAgain);
-            admission.fetched(Arc::new(Some(1)), by).unwrap();
-            assert_eq!(admission.take_turn(None, false, by).unwrap(), Send);
+            let copy = Arc::new(Some(1));
+            admission.fetched(copy.clone(), by).unwrap();
+            assert_eq!(admission.grace(), Duration::from_secs(11));
+            assert_eq!(admission.take_turn(Some(copy), false, by).unwrap(), Send);
         }
     }
 

@@ -29,7 +29,8 @@ pub struct SitePolicy {
     pub reason: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// The later variant is the stricter.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum AllowOrDeny {
     Allow,
     Deny,
@@ -190,6 +191,34 @@ impl Default for CachePolicy {
     }
 }
 
+impl RobotsPolicy {
+    fn tightened_by(&self, other: &Self) -> Self {
+        Self {
+            ttl: self.ttl.min(other.ttl),
+            // A fetch serves every listener, so a guest must not make it fail sooner.
+            timeout: self.timeout.max(other.timeout),
+            on_forbidden: self.on_forbidden.max(other.on_forbidden),
+            on_unreachable: self.on_unreachable.max(other.on_unreachable),
+            visit_time: self.visit_time || other.visit_time,
+        }
+    }
+}
+
+impl BackoffPolicy {
+    fn tightened_by(&self, other: &Self) -> Self {
+        Self {
+            initial: self.initial.max(other.initial),
+            pause: self.pause.max(other.pause),
+            max_pause: self.max_pause.max(other.max_pause),
+            breaker_urls: self.breaker_urls.min(other.breaker_urls),
+            breaker_pause: self.breaker_pause.max(other.breaker_pause),
+            // These concern only the guest's own requests.
+            retries: self.retries,
+            replay_post: self.replay_post,
+        }
+    }
+}
+
 impl SitePolicy {
     pub fn check_block(&self, host: &Host) -> Result<(), Refusal> {
         if !self.block {
@@ -200,7 +229,7 @@ impl SitePolicy {
         Err(Reason::SiteBlocked.because(detail))
     }
 
-    /// A guest's policy combined with its owner's, `other`. The stricter pace applies, and the
+    /// A guest's policy combined with its owner's, `other`. The stricter manners apply, and the
     /// owner decides the grouping and the cache's size, and may block the host.
     pub(super) fn tightened_by(&self, other: &Self) -> Self {
         let mut policy = self.clone();
@@ -210,6 +239,8 @@ impl SitePolicy {
         policy.pace.concurrency = self.pace.concurrency.min(other.pace.concurrency);
         policy.pace.latency_factor = self.pace.latency_factor.max(other.pace.latency_factor);
         policy.pace.learn |= other.pace.learn;
+        policy.robots = self.robots.tightened_by(&other.robots);
+        policy.backoff = self.backoff.tightened_by(&other.backoff);
         policy.cache.max_size = other.cache.max_size;
         // The guest and its owner share the host schedulers, so they must group hosts alike.
         policy.pace.group = other.pace.group.clone();

@@ -196,6 +196,11 @@ impl HostScheduler {
         }
     }
 
+    /// The longest gap that any of the host's known robots.txt files asks for.
+    pub fn robots_gap(&self) -> Duration {
+        self.inner.lock().state.history.robots_gap.length
+    }
+
     pub fn paused_until(&self) -> Moment {
         self.inner.lock().state.paused_until()
     }
@@ -205,17 +210,11 @@ impl HostScheduler {
         self.inner.lock().state.closed_until()
     }
 
-    /// Reports the response to a request that took no turn here, such as a redirected robots.txt
-    /// fetch.
-    pub fn record_without_lease(self: &Arc<Self>, signals: ResponseSignals, policy: &SitePolicy) {
-        self.record(None, signals, true, policy);
-    }
-
     /// Updates the host's state with an attempt's result, and logs what follows from it. Returns
     /// the end of the pause, if the result began one.
     pub(super) fn record(
         self: &Arc<Self>,
-        lease: Option<LeaseId>,
+        lease: LeaseId,
         signals: ResponseSignals,
         may_pause: bool,
         policy: &SitePolicy,

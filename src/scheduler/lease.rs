@@ -8,9 +8,10 @@ use crate::rules::pace::state::{LeaseId, Share};
 use crate::rules::policy::SitePolicy;
 use crate::support::clock;
 use crate::support::time::Moment;
+use crate::upstream::{Connection, Failure, Route, Upstream};
 
 /// One turn on a host: the right to make one attempt. Dropping it starts the host's gap, unless the
-/// attempt never got as far as [`Self::dial`].
+/// attempt never got as far as [`Self::connect`].
 pub struct Lease {
     pub(super) scheduler: Arc<HostScheduler>,
     pub(super) id: LeaseId,
@@ -21,9 +22,25 @@ pub struct Lease {
 }
 
 impl Lease {
+    /// Gets a connection for this turn's attempt. Every request to a crawled site comes through
+    /// here. Returns None if nothing may be sent after all, because the host has closed meanwhile.
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "this is the call that holds a turn"
+    )]
+    pub async fn connect(
+        &self,
+        upstream: &Upstream,
+        route: Route<'_>,
+    ) -> Result<Option<Connection>, Failure> {
+        self.mark_dialling().await;
+        let connection = upstream.connect(route).await?;
+        Ok(self.confirm().then_some(connection))
+    }
+
     /// Marks the attempt as connecting. From here on the site may see the request, so if the host's
     /// gap is long, this first waits until that is on disk.
-    pub async fn mark_dialling(&self) {
+    pub(super) async fn mark_dialling(&self) {
         self.scheduler
             .change(|inner, _| inner.state.mark_dialling(self.id));
         self.wait_until_persisted().await;
@@ -36,7 +53,7 @@ impl Lease {
 
     /// Whether the host is still open and, in a fleet, the other replicas still respect this turn.
     /// Call it just before writing the request.
-    pub fn confirm(&self) -> bool {
+    pub(super) fn confirm(&self) -> bool {
         self.scheduler.inspect(|inner| {
             let now = clock::now();
             let leases_are_valid = matches!(inner.state.share, Share::Split(_))
@@ -69,7 +86,7 @@ impl Lease {
     /// Reports the attempt's result to the host. Returns the end of the pause, if it began one.
     pub fn report(&self, signals: ResponseSignals) -> Option<Moment> {
         self.scheduler
-            .record(Some(self.id), signals, self.may_pause, &self.policy)
+            .record(self.id, signals, self.may_pause, &self.policy)
     }
 }
 

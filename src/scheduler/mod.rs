@@ -41,6 +41,8 @@ use crate::telemetry::Usage;
 const SWEEP_INTERVAL: Duration = Duration::from_mins(5);
 /// After a sweep has failed to free a place in a full table, the next one waits this long.
 const FULL_TABLE_SWEEP_INTERVAL: Duration = Duration::from_millis(100);
+/// How often a shutdown checks whether the last answers have come.
+const ANSWER_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The table of all hosts' schedulers, which every listener shares.
 pub struct Pacer {
@@ -108,6 +110,19 @@ impl Pacer {
 
     pub fn take_evicted_usage(&self) -> Usage {
         std::mem::take(&mut self.forgotten_usage.lock())
+    }
+
+    /// Waits until every request that has been sent has the head of its answer, which may call for
+    /// a pause. It is for shutdown, and the caller limits the time.
+    pub async fn wait_for_answers(&self) {
+        let awaits_answer =
+            |scheduler: &Arc<HostScheduler>| scheduler.inspect(|inner| inner.state.awaits_answer());
+        let schedulers = self.schedulers.iter().map(|scheduler| scheduler.clone());
+        let mut waiting: Vec<_> = schedulers.filter(awaits_answer).collect();
+        while !waiting.is_empty() {
+            tokio::time::sleep(ANSWER_POLL_INTERVAL).await;
+            waiting.retain(awaits_answer);
+        }
     }
 
     /// Saves the gaps that are still running at shutdown, so that the next start need not guess

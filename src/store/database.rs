@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::Duration;
 
-use rusqlite::{Connection, ErrorCode, ffi};
+use rusqlite::{Connection, ErrorCode, OpenFlags, ffi};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -68,21 +68,29 @@ struct Job {
     durability: Durability,
     /// Dropping it completes the job's [`Commit`], whether the job succeeded, failed or never ran.
     done: DropGuard,
+    has_succeeded: Arc<AtomicBool>,
 }
 
 /// A handle for waiting on a queued write.
 #[derive(Debug, Clone)]
-pub struct Commit(CancellationToken);
+pub struct Commit {
+    done: CancellationToken,
+    has_succeeded: Arc<AtomicBool>,
+}
 
 impl Commit {
     /// Whether the write has been committed or has failed.
     pub fn is_finished(&self) -> bool {
-        self.0.is_cancelled()
+        self.done.is_cancelled()
+    }
+
+    pub fn has_succeeded(&self) -> bool {
+        self.has_succeeded.load(Ordering::Relaxed)
     }
 
     /// Waits until the write has been committed or has failed, but at most [`DISK_TIMEOUT`].
     pub async fn wait(&self) {
-        timeout(DISK_TIMEOUT, self.0.cancelled()).await.ok();
+        timeout(DISK_TIMEOUT, self.done.cancelled()).await.ok();
     }
 }
 
@@ -153,11 +161,15 @@ impl Database {
         durability: Durability,
         work: impl FnOnce(&Connection) -> rusqlite::Result<()> + Send + 'static,
     ) -> Commit {
-        let commit = Commit(CancellationToken::new());
+        let commit = Commit {
+            done: CancellationToken::new(),
+            has_succeeded: Arc::default(),
+        };
         let job = Job {
             work: Box::new(work),
             durability,
-            done: commit.0.clone().drop_guard(),
+            done: commit.done.clone().drop_guard(),
+            has_succeeded: commit.has_succeeded.clone(),
         };
         if self.jobs.try_send(job).is_err() {
             METRICS.store_errors.inc();
@@ -176,6 +188,35 @@ impl Database {
             move |connection: &Connection| work(connection).map(|value| drop(sender.send(value)));
         self.write(Durability::ProcessCrash, work).wait().await;
         answer.try_recv().ok()
+    }
+}
+
+/// Reads from a file that another process may be using, and changes nothing in it. None if there
+/// is no such file.
+pub fn read_only<T>(
+    path: &Path,
+    format: &Format,
+    read: impl FnOnce(&Connection) -> rusqlite::Result<T>,
+) -> Result<Option<T>, DatabaseError> {
+    if !path.exists() {
+        return Ok(None);
+    }
+    let unusable = |error: rusqlite::Error| DatabaseError::Unusable {
+        path: path.to_owned(),
+        cause: error.to_string(),
+    };
+    let connection =
+        Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY).map_err(unusable)?;
+    match connection
+        .query_row("PRAGMA user_version", [], |row| row.get(0))
+        .map_err(unusable)?
+    {
+        0 => Ok(None),
+        found if found > format.version => Err(DatabaseError::Newer {
+            path: path.to_owned(),
+            found,
+        }),
+        _ => read(&connection).map(Some).map_err(unusable),
     }
 }
 
@@ -286,13 +327,16 @@ fn run_jobs(connection: &Connection, inbox: &Receiver<Job>, path: &Path, is_heal
         let mut done = Vec::new();
         for job in batch {
             check((job.work)(connection));
-            done.push(job.done);
+            done.push((job.has_succeeded, job.done));
         }
         if !connection.is_autocommit() {
             check(run("COMMIT").inspect_err(|_| drop(run("ROLLBACK"))));
         }
         if must_sync {
             check(connection.execute_batch("PRAGMA synchronous = NORMAL"));
+        }
+        for (has_succeeded, _) in &done {
+            has_succeeded.store(!has_failed.get(), Ordering::Relaxed);
         }
         // A batch that only reads doesn't show that the database is healthy: a full disk allows
         // reads.

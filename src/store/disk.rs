@@ -1,14 +1,16 @@
 //! The embedded store: `state.db` in the state folder. Its times are milliseconds since the Unix
 //! epoch, on the wall clock.
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, params};
 
 use super::StoredValue;
-use super::database::{Commit, Database, DatabaseError, Durability, Format};
+use super::database::{self, Commit, Database, DatabaseError, Durability, Format};
 use crate::rules::robots::state::MAX_ROBOTS_AGE;
 use crate::support::clock;
 use crate::support::duration::HOUR;
@@ -26,10 +28,23 @@ const FORMAT: Format = Format {
         CREATE INDEX robots_by_age ON robots (written);",
 };
 
+const FILE_NAME: &str = "state.db";
+/// How often a host's state is written again while its write keeps failing, as on a full disk.
+const RETRY_INTERVAL: Duration = Duration::from_millis(500);
+
+/// A row of `hosts`.
+struct HostRow {
+    pace_key: String,
+    value: Vec<u8>,
+    expires: i64,
+}
+
 pub struct Disk {
     database: Database,
     /// How many copies of robots.txt are kept. The oldest beyond that are pruned.
     max_copies: i64,
+    /// The latest write of each host, until it is known to have succeeded or has expired.
+    unconfirmed: Mutex<HashMap<String, (Arc<HostRow>, Commit)>>,
 }
 
 /// What earlier processes left behind.
@@ -47,31 +62,64 @@ impl Disk {
         max_hosts: usize,
     ) -> Result<(Arc<Self>, RestoredState), DatabaseError> {
         let (database, restored) =
-            Database::open(&folder.join("state.db"), &FORMAT, start_and_restore)?;
+            Database::open(&folder.join(FILE_NAME), &FORMAT, start_and_restore)?;
         let disk = Arc::new(Self {
             database,
             max_copies: max_hosts.try_into().unwrap_or(i64::MAX),
+            unconfirmed: Mutex::default(),
         });
         disk.prune();
         spawn_periodic(HOUR, &disk, Self::prune);
+        spawn_periodic(RETRY_INTERVAL, &disk, Self::retry_failed_writes);
         Ok((disk, restored))
+    }
+
+    /// Reads the saved hosts without taking over the folder, which another process may own.
+    pub fn peek(folder: &Path) -> Result<RestoredState, DatabaseError> {
+        let hosts = database::read_only(&folder.join(FILE_NAME), &FORMAT, saved_hosts)?;
+        Ok(RestoredState {
+            unclean_start: None,
+            hosts: hosts.unwrap_or_default(),
+        })
     }
 
     pub fn is_healthy(&self) -> bool {
         self.database.is_healthy()
     }
 
-    /// Queues a write of a host's state, which expires after `keep`.
+    /// Queues a write of a host's state, which expires after `keep`. If it fails, it is made again.
     pub fn save_host(&self, pace_key: String, value: Vec<u8>, keep: Duration) -> Commit {
+        let row = Arc::new(HostRow {
+            pace_key: pace_key.clone(),
+            value,
+            expires: now().saturating_add(millis(keep)),
+        });
+        // The lock is held while the write is queued, so that a retry can't overtake it.
+        let unconfirmed = &mut *self.unconfirmed.lock();
+        let commit = self.write_host(row.clone());
+        unconfirmed.insert(pace_key, (row, commit.clone()));
+        commit
+    }
+
+    fn write_host(&self, row: Arc<HostRow>) -> Commit {
         self.database
             .write(Durability::PowerLoss, move |connection| {
-                let expires = now().saturating_add(millis(keep));
-                let sql = "REPLACE INTO hosts VALUES (?, ?, ?)";
                 connection
-                    .prepare_cached(sql)?
-                    .execute(params![pace_key, value, expires])
+                    .prepare_cached("REPLACE INTO hosts VALUES (?, ?, ?)")?
+                    .execute(params![row.pace_key, row.value, row.expires])
                     .map(drop)
             })
+    }
+
+    fn retry_failed_writes(&self) {
+        let now = now();
+        self.unconfirmed.lock().retain(|_, (row, commit)| {
+            let has_failed = commit.is_finished() && !commit.has_succeeded();
+            if has_failed {
+                *commit = self.write_host(row.clone());
+            }
+            !commit.has_succeeded() && now <= row.expires
+        });
     }
 
     /// Queues a write of a copy of robots.txt. `value` is called on the database's thread.
@@ -138,12 +186,17 @@ fn start_and_restore(connection: &Connection) -> rusqlite::Result<RestoredState>
         RETURNING last_unclean_start";
     // The time is rounded up, because a gap is counted from it and must not end early.
     let unclean_start: i64 = connection.query_row(sql, [now() + 1], |row| row.get(0))?;
-    let mut hosts = connection.prepare("SELECT unit, value FROM hosts WHERE expires >= ?")?;
-    let hosts = hosts.query_map([now()], |row| Ok((row.get(0)?, row.get(1)?)))?;
     Ok(RestoredState {
         unclean_start: (unclean_start > 0).then(|| age_of(unclean_start)),
-        hosts: hosts.collect::<Result<_, _>>()?,
+        hosts: saved_hosts(connection)?,
     })
+}
+
+fn saved_hosts(connection: &Connection) -> rusqlite::Result<Vec<(String, Vec<u8>)>> {
+    let mut hosts = connection.prepare("SELECT unit, value FROM hosts WHERE expires >= ?")?;
+    hosts
+        .query_map([now()], |row| Ok((row.get(0)?, row.get(1)?)))?
+        .collect()
 }
 
 fn now() -> i64 {

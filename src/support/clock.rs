@@ -23,7 +23,7 @@ pub fn now() -> Moment {
 
 /// The moment that lies `age` in the past.
 pub fn ago(age: Duration) -> Moment {
-    Moment::EPOCH + (now() - Moment::EPOCH).saturating_sub(age)
+    now().before(age)
 }
 
 pub async fn sleep_until(moment: Moment) {

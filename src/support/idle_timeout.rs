@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use tokio::time::{Instant, Sleep, sleep};
 
+use super::io_timeout::READ_GRACE;
+
 /// Fails a stream that makes no progress for `limit`. Any progress restarts the count.
 pub struct IdleTimeout {
     limit: Duration,
@@ -13,6 +15,8 @@ pub struct IdleTimeout {
     timer: Option<Pin<Box<Sleep>>>,
     /// Whether the last poll was pending.
     is_stalled: bool,
+    /// Whether the limit has passed, and the timer is running for [`READ_GRACE`].
+    is_overdue: bool,
 }
 
 impl IdleTimeout {
@@ -21,6 +25,7 @@ impl IdleTimeout {
             limit,
             timer: None,
             is_stalled: false,
+            is_overdue: false,
         }
     }
 
@@ -40,7 +45,14 @@ impl IdleTimeout {
             .get_or_insert_with(|| Box::pin(sleep(self.limit)));
         if !was_stalled {
             timer.as_mut().reset(Instant::now() + self.limit);
+            self.is_overdue = false;
         }
-        timer.as_mut().poll(context).map(|()| Err(self.limit))
+        while timer.as_mut().poll(context).is_ready() {
+            if std::mem::replace(&mut self.is_overdue, true) {
+                return Poll::Ready(Err(self.limit));
+            }
+            timer.as_mut().reset(Instant::now() + READ_GRACE);
+        }
+        Poll::Pending
     }
 }

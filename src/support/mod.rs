@@ -6,6 +6,7 @@ pub mod duration;
 pub mod files;
 pub mod http;
 pub mod idle_timeout;
+pub mod io_timeout;
 pub mod log_throttle;
 pub mod net;
 pub mod periodic;

@@ -28,6 +28,11 @@ impl Moment {
         }
     }
 
+    /// The moment that lies `earlier` before this one.
+    pub fn before(self, earlier: Duration) -> Self {
+        Self::EPOCH + (self - Self::EPOCH).saturating_sub(earlier)
+    }
+
     /// This moment as a date, to the microsecond, given the offset of the wall clock.
     pub fn date(self, wall_offset: ClockOffset) -> Timestamp {
         let micros = (self.shifted(wall_offset).0 / 1000).cast_signed();
@@ -60,6 +65,11 @@ impl ClockOffset {
     /// The offset of a clock that read `theirs` when ours read `ours`.
     pub fn between(ours: Moment, theirs: Moment) -> Self {
         Self(theirs.0.wrapping_sub(ours.0).cast_signed())
+    }
+
+    /// By how much this offset exceeds `other`. Zero if it doesn't.
+    pub fn beyond(self, other: Self) -> Duration {
+        Duration::from_nanos(self.0.saturating_sub(other.0).try_into().unwrap_or(0))
     }
 
     pub fn distance(self, other: Self) -> Duration {

@@ -25,6 +25,7 @@ use crate::rules::policy::UpstreamPolicy;
 use crate::rules::target::Origin;
 use crate::support::clock;
 use crate::support::http::body::{Body, BodyError};
+use crate::support::io_timeout::READ_GRACE;
 use crate::support::time::Moment;
 
 /// How long a failed HTTP/2 connection's task gets to report why the site ended it.
@@ -129,6 +130,7 @@ impl Connection {
             let mut since = clock::now();
             loop {
                 clock::sleep_until(since + limit).await;
+                tokio::time::sleep(READ_GRACE).await;
                 match last_progress.as_ref().map(|moment| *moment.lock()) {
                     Some(progress) if progress > since => since = progress,
                     _ => return Err(Failure::ReadTimeout(limit)),

@@ -236,11 +236,9 @@ fn a_waiting_retry_gets_its_last_answer_when_another_pause_outlasts_it() {
 
 #[test]
 fn other_answers_are_passed_on_and_never_retried() {
-    let site = Site::with_rules("", |hit| {
-        Reply::status(hit.path()[1..].parse().unwrap()).header("Retry-After", "3600")
-    });
+    let site = Site::with_rules("", |hit| Reply::status(hit.path()[1..].parse().unwrap()));
     let proxy = Courtesy::start("");
-    let statuses = [200, 204, 301, 304, 400, 401, 403, 404, 408, 410, 501, 505];
+    let statuses = [200, 204, 301, 304, 400, 401, 403, 404, 410, 501, 505];
     for status in statuses {
         proxy
             .get(&site.url(&format!("/{status}")))

@@ -7,6 +7,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod admin;
+mod answers;
 mod assets;
 mod audit;
 mod backoff;
@@ -32,6 +33,7 @@ mod matrix;
 mod metrics;
 mod pace;
 mod parent;
+mod promise;
 mod protocols;
 mod refusals;
 mod reload;

@@ -110,6 +110,8 @@ impl CachedHead {
             || is_event_stream
             || (rules.is_shared && self.is_personal())
             || is_challenge(&self.headers)
+            || (self.status.is_client_error() && self.headers.contains_key(header::RETRY_AFTER))
+            || self.headers.contains_key("mediawiki-api-error")
         {
             return false;
         }

@@ -7,7 +7,7 @@ use http::StatusCode;
 
 use super::UrlKey;
 use super::history::{History, PauseCause};
-use super::outcome::{Jitter, Outcome, ResponseSignals};
+use super::outcome::{Jitter, Outcome, ResponseSignals, is_rate_limit};
 use super::quota::{Allowance, QuotaObservation};
 use crate::rules::policy::{BackoffPolicy, SitePolicy};
 use crate::support::duration;
@@ -77,13 +77,7 @@ impl History {
             };
             let observation = QuotaObservation {
                 allowance: allowance.map(bounded),
-                is_429: matches!(
-                    outcome,
-                    Outcome::Throttled {
-                        status: StatusCode::TOO_MANY_REQUESTS,
-                        ..
-                    }
-                ),
+                is_429: matches!(outcome, Outcome::Throttled { status, .. } if is_rate_limit(status)),
                 sent: attempt.sent.unwrap_or(now),
                 in_flight: attempt.unanswered,
             };
@@ -141,12 +135,17 @@ impl History {
             retry_after,
         } = outcome
         else {
+            self.failures.was_told_to_retry_at_once = false;
             // Any other response pauses the host only if it says that the quota is used up.
             feedback.signals.allowance?.pause()?;
             let until_reset = self.adaptive_gaps.as_ref()?.quota.resets_at() - now;
             return Some((PauseCause::RateLimit, until_reset));
         };
-        let length = match retry_after {
+        // A site that says "retry at once" twice running has named no time that works.
+        let is_at_once = retry_after.is_some_and(|asked| asked.is_zero()) && is_rate_limit(status);
+        let was_at_once =
+            std::mem::replace(&mut self.failures.was_told_to_retry_at_once, is_at_once);
+        let length = match retry_after.filter(|_| !(is_at_once && was_at_once)) {
             Some(asked) => asked.min(policy.max_pause),
             None if feedback.may_pause => {
                 let is_503 = status == StatusCode::SERVICE_UNAVAILABLE;
@@ -193,9 +192,9 @@ impl History {
         let latency_gap = attempt
             .sent
             .and_then(|sent| duration::scale(now - sent, policy.pace.latency_factor));
-        let rate_limited = requested_pause.filter(|(cause, _)| {
-            *cause == PauseCause::Status(429) && policy.pace.learn && !attempt.predates_pause
-        });
+        let is_rate_limited = matches!(outcome.as_throttled(), Outcome::Throttled { status, .. } if is_rate_limit(status));
+        let rate_limited = requested_pause
+            .filter(|_| is_rate_limited && policy.pace.learn && !attempt.predates_pause);
         if rate_limited.is_some() || latency_gap.is_some_and(|gap| !gap.is_zero()) {
             self.adaptive_gaps.get_or_insert_default();
         }

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::IDLE_RETENTION;
 use super::adaptive_gaps::AdaptiveGaps;
 use super::breaker::Breaker;
+use super::{IDLE_RETENTION, UrlKey};
+use crate::support::duration::MINUTE;
 use crate::support::time::{ClockOffset, Moment};
 
 /// Requests at a gap up to this are not written to disk, which saves a write for each. To make up
@@ -27,6 +28,9 @@ pub struct History {
     /// When the last attempt for an [exempt asset](super::assets) ended.
     #[serde(rename = "last_asset_end")]
     pub last_asset_end: Moment,
+    /// The last attempt to fetch a robots.txt.
+    #[serde(rename = "last_robots")]
+    pub last_robots: RobotsAttempt,
     /// The base gap of the last page. An idle host must be remembered at least that long.
     #[serde(rename = "last_gap")]
     pub last_gap: Duration,
@@ -50,6 +54,38 @@ pub struct History {
     pub adaptive_gaps: Option<Box<AdaptiveGaps>>,
 }
 
+/// An attempt to fetch a robots.txt that has ended.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RobotsAttempt {
+    #[serde(rename = "end")]
+    pub end: Moment,
+    /// The robots.txt that was sought, before any redirect.
+    #[serde(rename = "url")]
+    pub url: UrlKey,
+    /// The base gap that it kept.
+    #[serde(rename = "gap")]
+    pub gap: Duration,
+    /// Whether the next page waits a gap after it. The next fetch of a robots.txt always does.
+    #[serde(rename = "delays_pages")]
+    pub delays_pages: bool,
+}
+
+impl RobotsAttempt {
+    /// The attempt that follows this one. It lets a page follow at once, unless it is one of a run
+    /// of fetches for different origins, as when a crawl comes to the hosts of a group.
+    pub fn followed_by(self, end: Moment, url: UrlKey, gap: Duration) -> Self {
+        let is_recent =
+            self.end != Moment::EPOCH && end < self.end + gap.saturating_mul(3) + MINUTE;
+        Self {
+            end,
+            url,
+            gap,
+            delays_pages: is_recent && (url != self.url || self.delays_pages),
+        }
+    }
+}
+
 /// The counts of a host's recent failures and pauses.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -65,6 +101,9 @@ pub struct FailureState {
     /// after 429s, and at index 1 after 503s. Each one doubles the next pause of its kind.
     #[serde(rename = "strikes")]
     pub strikes: [u32; 2],
+    /// Whether the last answer was a 429 with `Retry-After: 0`.
+    #[serde(rename = "retry_at_once")]
+    pub was_told_to_retry_at_once: bool,
     /// How many pages in a row got a 403.
     #[serde(rename = "forbidden_streak")]
     pub forbidden_streak: u32,
@@ -88,7 +127,7 @@ pub enum PauseCause {
     #[default]
     #[serde(rename = "operator")]
     Operator,
-    /// The host answered with this status, a 429 or a 503.
+    /// The host answered with this status, such as 429 or 503.
     #[serde(rename = "status")]
     Status(u16),
     /// The host's rate-limit headers say that the quota is used up.
@@ -153,7 +192,11 @@ impl History {
     pub fn obligations_end(&self) -> Moment {
         let gap_ends = self.last_end + self.running_gap();
         let gap_after_assets_ends = self.last_asset_end + self.last_gap;
-        self.closed_until().max(gap_ends).max(gap_after_assets_ends)
+        let gap_after_robots_ends = self.last_robots.end + self.last_robots.gap;
+        self.closed_until()
+            .max(gap_ends)
+            .max(gap_after_assets_ends)
+            .max(gap_after_robots_ends)
     }
 
     /// Like [`Self::obligations_end`], but also waits for the learned gap to expire.
@@ -211,6 +254,9 @@ impl History {
         }
         self.last_start = self.last_start.max(other.last_start);
         self.last_asset_end = self.last_asset_end.max(other.last_asset_end);
+        if other.last_robots.end > self.last_robots.end {
+            self.last_robots = other.last_robots;
+        }
         self.unrecorded_until = self.unrecorded_until.max(other.unrecorded_until);
         self.resumed = self.resumed.max(other.resumed);
 
@@ -247,6 +293,7 @@ impl History {
             &mut self.last_start,
             &mut self.last_end,
             &mut self.last_asset_end,
+            &mut self.last_robots.end,
             &mut self.unrecorded_until,
             &mut self.pause.since,
             &mut self.pause.until,

@@ -48,9 +48,9 @@ impl From<Outcome> for ResponseSignals {
 /// The kind of result that an attempt had.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Outcome {
-    /// Any response but a 429, a 5xx or a challenge. A 404 is a success: the host is working.
+    /// Any response that is none of the others. A 404 is a success: the host is working.
     Success(StatusCode),
-    /// A 429 or 503: the site asks us to back off.
+    /// A 429, a 503, their like, or any error with `Retry-After`: the site asks us to back off.
     Throttled {
         status: StatusCode,
         retry_after: Option<Duration>,
@@ -60,37 +60,47 @@ pub enum Outcome {
         status: StatusCode,
         retry_after: Option<Duration>,
     },
-    /// A failure that may be temporary: a 500, 502 or 504, or a failed or lost connection.
+    /// A failure that may be temporary: a 408, 500, 502, 504 or 520 to 524, or a failed or lost connection.
     Transient,
-    /// A failure that a retry would only repeat: a timeout, a bad certificate, or any other 5xx.
+    /// A failure that a retry would only repeat: a timeout, a bad certificate, or any other status from 500 up.
     Permanent,
 }
 
 impl Outcome {
     fn of(status: StatusCode, headers: &HeaderMap, now: SystemTime) -> Self {
+        let is_error = status.as_u16() >= 400;
+        // MediaWiki says that its replicas lag in a 200. No other success asks us to wait.
+        let is_maxlag = || {
+            headers
+                .get("mediawiki-api-error")
+                .is_some_and(|code| code == "maxlag")
+        };
+        let retry_after = (is_error || is_maxlag())
+            .then(|| retry_after::parse(headers, now))
+            .flatten();
         match status.as_u16() {
             _ if is_challenge(headers) => Self::Challenge {
                 status,
-                retry_after: retry_after::parse(headers, now),
+                retry_after,
             },
-            429 | 503 => Self::Throttled {
+            _ if retry_after.is_some() || asks_for_rest(status) => Self::Throttled {
                 status,
-                retry_after: retry_after::parse(headers, now),
+                retry_after,
             },
-            500 | 502 | 504 => Self::Transient,
-            500..600 => Self::Permanent,
+            408 | 500 | 502 | 504 | 520..=524 => Self::Transient,
+            500.. => Self::Permanent,
             _ => Self::Success(status),
         }
     }
 
-    /// Converts a challenge with status 429 or 503 to [`Self::Throttled`], because it also pauses
-    /// the host. Any other outcome is returned as it is.
+    /// Converts a challenge that also asks us to wait to [`Self::Throttled`], because it pauses the
+    /// host. Any other outcome is returned as it is.
     pub fn as_throttled(self) -> Self {
         match self {
             Self::Challenge {
                 status,
                 retry_after,
-            } if matches!(status.as_u16(), 429 | 503) => Self::Throttled {
+            } if retry_after.is_some() || asks_for_rest(status) => Self::Throttled {
                 status,
                 retry_after,
             },
@@ -121,6 +131,17 @@ impl Outcome {
         };
         wait.min(policy.max_pause)
     }
+}
+
+/// Whether `status` says that we are over a rate limit. Beside 429, X has used 420, Shopify 430,
+/// and shared hosts 509.
+pub fn is_rate_limit(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 420 | 429 | 430 | 509)
+}
+
+/// Whether `status` pauses the host even without `Retry-After`.
+fn asks_for_rest(status: StatusCode) -> bool {
+    is_rate_limit(status) || status == StatusCode::SERVICE_UNAVAILABLE
 }
 
 /// Lengthens a wait by up to a tenth, so that requests that failed together don't retry together.

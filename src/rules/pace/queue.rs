@@ -61,8 +61,9 @@ impl Waiter {
                 RequestKind::Asset(_) => {
                     GapExemption::of_asset(self.policy.pace.assets, self.is_gap_named)
                 }
-                RequestKind::Robots | RequestKind::Page(_) => GapExemption::Never,
+                RequestKind::Robots(_) | RequestKind::Page(_) => GapExemption::Never,
             },
+            is_robots: self.kind.is_robots(),
             arrived: self.arrived,
         }
     }
@@ -301,7 +302,15 @@ impl Queue {
             .breaker()
             .is_tripped()
             .then(|| first_where(&is_good_probe));
-        let id = probe.flatten().or_else(|| first_where(&|_| true))?;
+        // Fetches of robots.txt take turns with pages, so that the many hosts of a group can't
+        // keep all its pages waiting.
+        let is_pages_turn = host.history.last_robots.end > host.history.last_end;
+        let page =
+            || is_pages_turn.then(|| first_where(&|id| !self.waiters[&id].kind.is_robots()))?;
+        let id = probe
+            .flatten()
+            .or_else(page)
+            .or_else(|| first_where(&|_| true))?;
         Some((id, &self.waiters[&id]))
     }
 

@@ -66,7 +66,7 @@ impl PacedRequest {
             kind: request.kind,
             policy: request.policy,
             rank: match request.kind {
-                RequestKind::Robots => Rank::Robots,
+                RequestKind::Robots(_) => Rank::Robots,
                 RequestKind::Page(_) | RequestKind::Asset(_) => Rank::InTurn,
             },
             gap: request.timing.map(|timing| timing.gap),
@@ -152,7 +152,7 @@ impl PacedRequest {
         };
         self.waiter.not_before = now + backoff;
         self.waiter.deadline = now + self.time_left();
-        if self.waiter.kind != RequestKind::Robots {
+        if !self.waiter.kind.is_robots() {
             self.waiter.rank = rank;
             self.waiter.has_fallback = true;
         }

@@ -28,6 +28,7 @@ pub struct Pace {
     pub gap: Duration,
     pub concurrency: usize,
     pub exemption: GapExemption,
+    pub is_robots: bool,
     /// When the request arrived. The delay that assets cause it counts from no earlier than this.
     pub arrived: Moment,
 }
@@ -35,18 +36,23 @@ pub struct Pace {
 /// What a turn is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum RequestKind {
-    /// A fetch of robots.txt. It waits for the gap but starts none, so a page can follow at once.
-    Robots,
+    /// A fetch of the robots.txt with this key, or a redirect of that fetch. A page can usually
+    /// follow it at once: see [`RobotsAttempt`](super::history::RobotsAttempt).
+    Robots(UrlKey),
     Page(UrlKey),
     /// A browser's asset. It is paced as a page unless it is [exempt](super::assets).
     Asset(UrlKey),
 }
 
 impl RequestKind {
+    pub fn is_robots(self) -> bool {
+        matches!(self, Self::Robots(_))
+    }
+
     /// None for a fetch of robots.txt.
     pub fn url(self) -> Option<UrlKey> {
         match self {
-            Self::Robots => None,
+            Self::Robots(_) => None,
             Self::Page(url) | Self::Asset(url) => Some(url),
         }
     }
@@ -91,7 +97,7 @@ struct LeaseState {
 impl LeaseState {
     /// Whether the next page's gap runs from this attempt.
     fn starts_gap(&self) -> bool {
-        self.kind != RequestKind::Robots && !self.is_exempt
+        !self.kind.is_robots() && !self.is_exempt
     }
 }
 
@@ -196,9 +202,12 @@ impl HostState {
             .saturating_mul(self.share_count())
     }
 
-    /// When a page may follow the exempt assets, leaving aside the limit on that delay.
-    fn gap_after_assets_ends(&self, pace: Pace) -> Moment {
-        let last = self.history.last_asset_end;
+    /// When a gap ends that runs from `last`, the end of a request that was not a page. If there
+    /// has been none, that is [`Moment::EPOCH`].
+    fn end_of_gap_after(&self, last: Moment, pace: Pace) -> Moment {
+        if last == Moment::EPOCH {
+            return last;
+        }
         let adaptive_gaps = self.history.adaptive_gaps.as_ref();
         let adaptive = adaptive_gaps.map(|gaps| gaps.gap(last, last).length);
         let gap = pace.gap.max(adaptive.unwrap_or_default());
@@ -220,15 +229,18 @@ impl HostState {
         };
         // After a crash or a store outage, wait one gap in case a request was sent unrecorded.
         let unrecorded_gap_ends = self.history.unrecorded_until + gap.min(BRIEF_GAP);
-        let start = self.closed_until().max(gap_ends).max(unrecorded_gap_ends);
+        let mut start = self.closed_until().max(gap_ends).max(unrecorded_gap_ends);
+        let robots = self.history.last_robots;
+        if pace.is_robots || robots.delays_pages {
+            start = start.max(self.end_of_gap_after(robots.end, pace));
+        }
 
         let latest = start.max(pace.arrived) + MAX_PAGE_DELAY;
         if self.assets_in_flight() > 0 {
             latest
-        } else if self.history.last_asset_end == Moment::EPOCH {
-            start
         } else {
-            self.gap_after_assets_ends(pace).clamp(start, latest)
+            self.end_of_gap_after(self.history.last_asset_end, pace)
+                .clamp(start, latest)
         }
     }
 
@@ -272,10 +284,12 @@ impl HostState {
         }
         // The gap must hold as the site sees it, so it can't start until the previous request has
         // really been sent.
-        let is_start_pending = || ahead > 0 || peer_load.has_unwritten || self.load().has_unwritten;
+        // The gap after a fetch of robots.txt runs from its end, whatever the concurrency.
+        let is_pending = |load: Load| load.has_unwritten || load.has_robots;
+        let is_start_pending = || ahead > 0 || is_pending(peer_load) || is_pending(self.load());
         let keeps_gap = self.gap(pace).is_zero() || !is_start_pending();
         // Another replica may be fetching the same robots.txt, and will share its copy.
-        let is_duplicate_fetch = kind == RequestKind::Robots && peer_load.has_robots;
+        let is_duplicate_fetch = kind.is_robots() && peer_load.has_robots;
         keeps_gap && !is_duplicate_fetch
     }
 
@@ -307,7 +321,7 @@ impl HostState {
                 assets: lease.is_exempt.into(),
                 has_unwritten: lease.starts_gap() && lease.stage < Stage::Written,
                 has_probe: lease.is_probe,
-                has_robots: lease.kind == RequestKind::Robots,
+                has_robots: lease.kind.is_robots(),
             };
         }
         load
@@ -322,14 +336,14 @@ impl HostState {
         }
         self.leases_granted += 1;
         let id = LeaseId(self.leases_granted);
-        if kind != RequestKind::Robots {
+        if !kind.is_robots() {
             self.history.last_gap = pace.gap;
         }
         self.leases.push(LeaseState {
             id,
             kind,
             stage: Stage::Granted,
-            is_probe: self.breaker().is_tripped() && kind != RequestKind::Robots,
+            is_probe: self.breaker().is_tripped() && !kind.is_robots(),
             is_exempt: self.is_exempt(pace),
             incidents_at_send: self.history.failures.incidents,
             sent: None,
@@ -364,7 +378,7 @@ impl HostState {
             .filter(|lease| lease.stage < Stage::Written)
         {
             lease.stage = Stage::Written;
-            let uses_quota = lease.kind != RequestKind::Robots;
+            let uses_quota = !lease.kind.is_robots();
             if lease.starts_gap() {
                 self.history.last_start = self.history.last_start.max(now);
             }
@@ -375,36 +389,33 @@ impl HostState {
     }
 
     /// Applies the result of an attempt to the host's history. The lease stays out.
-    ///
-    /// `id` is None for a request that took no turn: a hop of a robots.txt redirect.
     pub fn record(
         &mut self,
         now: Moment,
-        id: Option<LeaseId>,
+        id: LeaseId,
         feedback: Feedback,
         policy: &SitePolicy,
     ) -> HostEvents {
         let mut attempt = AttemptContext::default();
-        if let Some(id) = id {
-            // If the caller didn't report the write, use the time at which the request was handed
-            // to its connection.
-            let sent = self.lease_mut(id).and_then(|lease| lease.sent);
-            self.written(sent.unwrap_or(now), id);
-            let incidents = self.history.failures.incidents;
-            if let Some(lease) = self.lease_mut(id) {
-                lease.stage = Stage::Streaming {
-                    expires: now + STREAMING_LIMIT,
-                };
-                attempt = AttemptContext {
-                    page: lease.kind.url(),
-                    is_probe: lease.is_probe,
-                    predates_pause: lease.incidents_at_send < incidents,
-                    sent: lease.sent,
-                    base_gap: lease.base_gap,
-                    unanswered: 0,
-                };
-            }
+        // If the caller didn't report the write, use the time at which the request was handed
+        // to its connection.
+        let sent = self.lease_mut(id).and_then(|lease| lease.sent);
+        self.written(sent.unwrap_or(now), id);
+        let incidents = self.history.failures.incidents;
+        if let Some(lease) = self.lease_mut(id) {
+            lease.stage = Stage::Streaming {
+                expires: now + STREAMING_LIMIT,
+            };
+            attempt = AttemptContext {
+                page: lease.kind.url(),
+                is_probe: lease.is_probe,
+                predates_pause: lease.incidents_at_send < incidents,
+                sent: lease.sent,
+                base_gap: lease.base_gap,
+                unanswered: 0,
+            };
         }
+
         let is_unanswered = |lease: &&LeaseState| lease.stage == Stage::Written;
         if feedback.signals.allowance.is_some() {
             attempt.unanswered = self
@@ -429,7 +440,12 @@ impl HostState {
         }
         if lease.is_exempt {
             self.history.last_asset_end = self.history.last_asset_end.max(now);
-        } else if lease.starts_gap() {
+        } else if let RequestKind::Robots(url) = lease.kind {
+            self.history.last_robots =
+                self.history
+                    .last_robots
+                    .followed_by(now, url, lease.base_gap);
+        } else {
             self.history.last_end = self.history.last_end.max(now);
             if lease.stage < Stage::Written {
                 self.history.last_start = now;
@@ -472,6 +488,13 @@ impl HostState {
 
     pub fn in_flight(&self) -> usize {
         self.leases.len()
+    }
+
+    /// Whether a request has been sent whose answer has yet to be recorded.
+    pub fn awaits_answer(&self) -> bool {
+        let is_unanswered =
+            |lease: &LeaseState| lease.sent.is_some() && lease.stage <= Stage::Written;
+        self.leases.iter().any(is_unanswered)
     }
 
     /// Whether the site may be working on a page for us.

@@ -8,7 +8,16 @@ use crate::rules::target::{Scheme, Target};
 
 /// Keys are stored and shared between replicas, so a URL's key must never change.
 #[derive(
-    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    serde::Serialize,
+    serde::Deserialize,
 )]
 pub struct UrlKey(pub u64);
 

@@ -6,7 +6,7 @@ use http::{HeaderMap, StatusCode, header};
 
 use super::RobotsResponse;
 use crate::rules::challenge::is_challenge;
-use crate::rules::pace::{Outcome, ResponseSignals};
+use crate::rules::pace::Outcome;
 use crate::rules::policy::{AllowOrDeny, SitePolicy};
 use crate::rules::refusal::{Citation, Reason, Refusal};
 use crate::rules::target::{Origin, Target};
@@ -23,14 +23,15 @@ pub enum FetchAnswer {
     NotModified,
     /// The file is elsewhere. None if the Location is missing or is not an HTTP URL.
     Redirect(Option<Target>),
-    /// A 429 or 5xx, so the site's rules are unknown. The outcome decides the retry.
+    /// A request to wait, a 408, or a status from 500 up, so the site's rules are unknown. The outcome decides the retry.
     Unreachable(Outcome),
 }
 
 impl FetchAnswer {
-    /// Reads the head of the response to a GET of `url`. `outcome` is from its [`ResponseSignals`].
+    /// Reads the head of the response to a GET of `url`. `outcome` is what it means for the pace.
     pub fn of(url: &Target, status: StatusCode, headers: &HeaderMap, outcome: Outcome) -> Self {
-        if status == StatusCode::TOO_MANY_REQUESTS || status.is_server_error() {
+        let is_throttled = matches!(outcome.as_throttled(), Outcome::Throttled { .. });
+        if is_throttled || outcome == Outcome::Transient || status.as_u16() >= 500 {
             // Every 5xx is worth retrying here, since nothing can be crawled without the file.
             Self::Unreachable(match outcome {
                 Outcome::Permanent => Outcome::Transient,
@@ -48,12 +49,6 @@ impl FetchAnswer {
         } else {
             Self::Final(status)
         }
-    }
-
-    /// Whether this response must be recorded in the host's pacing state. An ordinary one is not,
-    /// because it says nothing about how the host copes with pages.
-    pub fn affects_pace(&self, signals: ResponseSignals) -> bool {
-        matches!(self, Self::Unreachable(_)) || signals.allowance.is_some()
     }
 }
 
@@ -112,6 +107,7 @@ mod tests {
     use std::time::SystemTime;
 
     use super::*;
+    use crate::rules::pace::ResponseSignals;
     use crate::support::testing::headers;
 
     fn url(path: &str) -> Target {

@@ -8,7 +8,7 @@ use crate::rules::robots_txt;
 use crate::rules::target::{Origin, Target};
 
 /// The final response of a robots.txt fetch. It may be an error, such as a 404.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct RobotsResponse {
     /// Where it was found, after any redirects.
     pub url: Target,

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use super::RobotsResponse;
 use crate::rules::pace::Outcome;
-use crate::rules::policy::SitePolicy;
+use crate::rules::policy::{AllowOrDeny, SitePolicy};
 use crate::support::duration::{DAY, doubled};
-use crate::support::time::Moment;
+use crate::support::time::{ClockOffset, Moment};
 
 /// How long a copy of robots.txt may be used while fetches fail (RFC 9309, section 2.3.1.4).
 pub const MAX_ROBOTS_AGE: Duration = DAY.saturating_mul(30);
@@ -21,6 +21,10 @@ pub struct RobotsState<C> {
     copy: Option<Arc<C>>,
     /// When the copy was last fetched or revalidated.
     confirmed: Moment,
+    /// When a fetch last gave waiting requests a copy, even if only an old one.
+    last_fetch: Moment,
+    /// How far the wall clock was ahead of the monotonic one when those two were last adjusted.
+    wall_offset: Option<ClockOffset>,
     /// How many fetches have failed since the last one that succeeded.
     failures: u32,
     /// After a failure, the earliest time for the next fetch.
@@ -49,6 +53,8 @@ impl<C> Default for RobotsState<C> {
         Self {
             copy: None,
             confirmed: Moment::EPOCH,
+            last_fetch: Moment::EPOCH,
+            wall_offset: None,
             failures: 0,
             next_attempt: Moment::EPOCH,
         }
@@ -65,6 +71,32 @@ impl<C> Clone for RobotsState<C> {
 }
 
 impl<C: Deref<Target = RobotsResponse>> RobotsState<C> {
+    /// The state as it holds under `policy`, with the wall clock at `wall_offset`.
+    ///
+    /// The monotonic clock stands still while a laptop sleeps, so the copy also ages by any forward
+    /// jump of the wall clock. A stand-in that was made under other settings is dropped.
+    pub fn seen_with(mut self, wall_offset: ClockOffset, policy: &SitePolicy) -> Self {
+        let earlier = self.wall_offset.replace(wall_offset);
+        let jump = earlier
+            .map(|earlier| wall_offset.beyond(earlier))
+            .unwrap_or_default();
+        self.confirmed = self.confirmed.before(jump);
+        self.last_fetch = self.last_fetch.before(jump);
+        let allows_stand_in = policy.robots.on_unreachable == AllowOrDeny::Allow;
+        self.copy
+            .take_if(|copy| copy.status.is_server_error() && !allows_stand_in);
+        self
+    }
+
+    /// The copy, even if it has expired, as long as a fetch ended less than `grace` ago.
+    pub fn just_fetched(&self, now: Moment, grace: Duration) -> Option<&Arc<C>> {
+        self.copy.as_ref().filter(|_| now < self.last_fetch + grace)
+    }
+
+    pub fn note_fetch(&mut self, now: Moment) {
+        self.last_fetch = now;
+    }
+
     pub fn freshness(&self, now: Moment, policy: &SitePolicy) -> Freshness<'_, C> {
         match self.fallback(now) {
             Some(copy) if self.is_failing() => Freshness::Stale {
@@ -102,6 +134,7 @@ impl<C: Deref<Target = RobotsResponse>> RobotsState<C> {
         *self = Self {
             copy: Some(copy.clone()),
             confirmed: now,
+            wall_offset: self.wall_offset,
             ..Self::default()
         };
         copy
@@ -134,12 +167,6 @@ impl<C: Deref<Target = RobotsResponse>> RobotsState<C> {
     /// There is no retry if the site gave no answer, or if there is an older copy for requests to go by.
     pub fn outcome_to_retry(&self, now: Moment, outcome: Option<Outcome>) -> Option<Outcome> {
         outcome.filter(|_| self.fallback(now).is_none())
-    }
-
-    /// Whether a fetch that is redirected to a paused host waits for it. It gives up only if the
-    /// pause outlasts its `deadline` and there is an older copy for requests to go by.
-    pub fn waits_for_pause(&self, now: Moment, paused_until: Moment, deadline: Moment) -> bool {
-        paused_until <= deadline || self.fallback(now).is_none()
     }
 
     /// Records a failed fetch, and sets the time of the next.

@@ -37,23 +37,47 @@ pub enum Verdict<'a> {
 impl<'a> Verdict<'a> {
     /// `rules` are those that `response` has for the request's agent.
     pub fn of(page: PageRequest<'a>, response: &RobotsResponse, rules: &'a RobotsRules) -> Self {
-        let PageRequest {
-            target,
-            purposes,
-            policy,
-            ..
-        } = page;
-        if target.is_robots_txt() {
+        if page.target.is_robots_txt() {
             return Self::Allowed(None);
         }
-        let path = MatchPath::new(target.path.as_str());
+        let verdicts = MatchPath::readings(page.target.path.as_str())
+            .map(|path| Self::of_reading(&path, page, response, rules));
+        // Of equally strict verdicts, that of the path as it was sent is kept.
+        let stricter = |one: Self, other: Self| {
+            if other.strictness() > one.strictness() {
+                other
+            } else {
+                one
+            }
+        };
+        verdicts.reduce(stricter).unwrap_or(Self::Allowed(None))
+    }
+
+    fn strictness(self) -> u8 {
+        match self {
+            Self::Allowed(_) => 0,
+            Self::Permitted => 1,
+            Self::Disallowed(_) | Self::PurposeRefused(..) | Self::Forbidden => 2,
+        }
+    }
+
+    /// The verdict on one way to read the request's path.
+    fn of_reading(
+        path: &MatchPath<'_>,
+        page: PageRequest<'a>,
+        response: &RobotsResponse,
+        rules: &'a RobotsRules,
+    ) -> Self {
+        let PageRequest {
+            purposes, policy, ..
+        } = page;
         let refused_purpose = |purpose: &'a String| {
             Some(Self::PurposeRefused(
-                rules.refusing_signal(&path, purpose)?,
+                rules.refusing_signal(path, purpose)?,
                 purpose,
             ))
         };
-        let denial = match rules.deciding_rule(&path) {
+        let denial = match rules.deciding_rule(path) {
             Some(rule) if !rule.allows() => Self::Disallowed(rule),
             _ if response.is_forbidden() && policy.robots.on_forbidden == AllowOrDeny::Deny => {
                 Self::Forbidden
@@ -63,7 +87,7 @@ impl<'a> Verdict<'a> {
                 None => return Self::Allowed(rule),
             },
         };
-        let is_permitted = policy.permit.iter().any(|pattern| pattern.matches(&path));
+        let is_permitted = policy.permit.iter().any(|pattern| pattern.matches(path));
         if is_permitted {
             Self::Permitted
         } else {

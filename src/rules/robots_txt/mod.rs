@@ -6,6 +6,7 @@
 mod index;
 mod lines;
 mod pattern;
+mod readings;
 mod signal;
 #[cfg(test)]
 mod tests;
@@ -48,6 +49,12 @@ impl RobotsRules {
     /// The rule that decides a path. Where there is none, the path is allowed.
     pub fn deciding_rule(&self, path: &MatchPath<'_>) -> Option<Rule<'_>> {
         self.index.strongest_match(path).map(Rule)
+    }
+
+    /// Whether the rules allow a path, however it is [read](MatchPath::readings).
+    pub fn allows(&self, path_and_query: &str) -> bool {
+        MatchPath::readings(path_and_query)
+            .all(|path| self.deciding_rule(&path).is_none_or(|rule| rule.allows()))
     }
 
     /// The Content-Signal line that refuses the use of a path for `purpose`, if one does.
@@ -127,11 +134,7 @@ pub fn annotated(file: &Bytes, agent: &str) -> Vec<(String, bool)> {
 /// Returns a function that says whether `file` allows `agent` to fetch a path.
 pub fn matcher(file: &[u8], agent: &str) -> impl Fn(&str) -> bool + use<> {
     let rules = RobotsRules::parse(&Bytes::copy_from_slice(file), agent);
-    move |path| {
-        rules
-            .deciding_rule(&MatchPath::new(path))
-            .is_none_or(|rule| rule.allows())
-    }
+    move |path| rules.allows(path)
 }
 
 /// The URLs in a file's Sitemap lines, whichever group they are in.

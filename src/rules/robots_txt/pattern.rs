@@ -26,10 +26,11 @@ impl<'a> MatchPath<'a> {
             normalise(bytes, &mut normal);
             Cow::Owned(normal)
         };
-        if normal.windows(2).any(|pair| pair == b"/.") {
-            return Self(resolve_dot_segments(&normal).into());
-        }
         Self(normal)
+    }
+
+    pub(super) fn from_normal(normal: Vec<u8>) -> Self {
+        Self(normal.into())
     }
 
     pub(super) fn as_bytes(&self) -> &[u8] {
@@ -146,25 +147,4 @@ fn decode_escape(text: &[u8]) -> Option<(u8, &[u8])> {
     };
     let digit = |byte: &u8| char::from(*byte).to_digit(16);
     Some((u8::try_from(digit(high)? * 16 + digit(low)?).ok()?, rest))
-}
-
-/// Removes the `.` and `..` segments of a path (RFC 3986, section 5.2.4). The query is left alone.
-fn resolve_dot_segments(target: &[u8]) -> Vec<u8> {
-    let query_start = memchr::memchr(b'?', target).unwrap_or(target.len());
-    let (path, query) = target.split_at(query_start);
-    let mut resolved = Vec::with_capacity(target.len());
-    let mut segments = path.split(|byte| *byte == b'/').skip(1).peekable();
-    while let Some(segment) = segments.next() {
-        if segment == b".." {
-            resolved.truncate(memchr::memrchr(b'/', &resolved).unwrap_or(0));
-        }
-        if segment != b"." && segment != b".." {
-            resolved.push(b'/');
-            resolved.extend(segment);
-        } else if segments.peek().is_none() {
-            resolved.push(b'/');
-        }
-    }
-    resolved.extend(query);
-    resolved
 }

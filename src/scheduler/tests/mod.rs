@@ -291,7 +291,7 @@ async fn only_idle_hosts_make_room_for_new_ones() {
     let scheduler = |name| pacer.scheduler(PaceKey::named(name));
     scheduler("a.test")
         .unwrap()
-        .record_without_lease(throttled(429, Some(MINUTE)).into(), &SitePolicy::default());
+        .pause(Duration::from_millis(MINUTE));
     assert_eq!(
         scheduler("b.test").err().unwrap().reason,
         Reason::Overloaded

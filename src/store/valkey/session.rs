@@ -5,10 +5,10 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, RedisResult, Script};
+use redis::{AsyncConnectionConfig, InfoDict, RedisResult, Script};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
-use tracing::{error, info};
+use tracing::{error, info, warn};
 
 use super::locator::ServerLocator;
 use super::{Time, Valkey};
@@ -112,6 +112,9 @@ impl Valkey {
         let mut connection =
             with_timeout(client.get_multiplexed_async_connection_with_config(&config)).await?;
         let (store_epoch, emptied_at) = self.store_epoch(&mut connection).await?;
+        if !was_ever_up {
+            self.warn_of_eviction(&mut connection).await;
+        }
         let unrecorded_until = if was_ever_up {
             clock::now()
         } else {
@@ -150,6 +153,22 @@ impl Valkey {
             Some(cause) = failure.recv() => Err(cause),
             result = pinging => result,
             () = master_changed => Err("Sentinel has chosen another master".into()),
+        }
+    }
+
+    /// Warns if the store may evict keys. A store that won't say is left alone.
+    async fn warn_of_eviction(&self, connection: &mut MultiplexedConnection) {
+        let memory = with_timeout(redis::cmd("INFO").arg("memory").query_async(connection)).await;
+        let policy = memory
+            .ok()
+            .and_then(|memory: InfoDict| memory.get::<String>("maxmemory_policy"));
+        if let Some(policy) = policy.filter(|policy| policy != "noeviction") {
+            warn!(
+                "the store {} has maxmemory-policy {}, so it may evict a host's pause; \
+                 set that to noeviction",
+                self.url,
+                printable(&policy)
+            );
         }
     }
 

@@ -11,6 +11,8 @@ use crate::support::time::Moment;
 /// While any request is held or in flight, our state is published at least this often, so that the
 /// peers know that we are alive.
 const PUBLISH_INTERVAL: Duration = Duration::from_secs(1);
+/// While a host is closed, our state is published this often, in case the store has evicted it.
+const REFILE_INTERVAL: Duration = Duration::from_secs(2);
 /// The least time between polls of the store while we wait behind a peer.
 const SHORTEST_POLL: Duration = Duration::from_millis(2);
 
@@ -139,7 +141,7 @@ impl FleetMember {
     }
 
     /// When to make the next exchange if nothing changes here: a heartbeat, or a poll while we wait
-    /// behind a peer. None if no request is held or in flight.
+    /// behind a peer. None if the host is open, and no request is held or in flight.
     pub fn next_exchange(&self, state: &HostState, queue: &Queue) -> Option<Moment> {
         let heartbeat = self.published_at + PUBLISH_INTERVAL;
         let next = queue.first_exempt(state).or(queue.first_in_turn(state));
@@ -154,7 +156,10 @@ impl FleetMember {
                 let poll_from = self.published_at.max(state.earliest_start(pace));
                 Some(heartbeat.min(poll_from + poll_interval))
             }
-            _ => (!queue.is_empty() || state.in_flight() > 0).then_some(heartbeat),
+            _ if !queue.is_empty() || state.in_flight() > 0 => Some(heartbeat),
+            _ => {
+                Some(self.published_at + REFILE_INTERVAL).filter(|due| *due < state.closed_until())
+            }
         }
     }
 

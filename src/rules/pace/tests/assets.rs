@@ -55,7 +55,7 @@ fn starts(case: &Case, scripts: &[Script]) -> Vec<u64> {
         let mut must_dispatch = wake_at.is_some_and(|wake_at| wake_at <= now);
         for (_, lease) in in_flight.extract_if(.., |(end, _)| *end == millis) {
             let (status, headers) = first_answer.take().unwrap_or((200, ""));
-            host.record(now, Some(lease), feedback(status, headers), &policy);
+            host.record(now, lease, feedback(status, headers), &policy);
             host.release(now, lease);
             must_dispatch = true;
         }

@@ -51,6 +51,7 @@ impl Crawl {
             gap: self.policy.pace.delay,
             concurrency: self.policy.pace.concurrency,
             exemption: GapExemption::Never,
+            is_robots: false,
             arrived: self.now,
         }
     }
@@ -70,8 +71,7 @@ impl Crawl {
             may_pause: request.may_pause_host(),
             jitter,
         };
-        self.host
-            .record(self.now, Some(lease), feedback, &self.policy);
+        self.host.record(self.now, lease, feedback, &self.policy);
         let retry = request.next_retry(AttemptEnd::Answered(signals.outcome), Replay::GET, jitter);
         if retry.is_some_and(|retry| {
             request.hold_for_retry(self.now, retry, &self.host, &mut self.queue)

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
-use super::{allows, rules};
+use super::rules;
 use crate::rules::target::Target;
 
 fn cases(name: &str) -> (PathBuf, Vec<Value>) {
@@ -32,7 +32,7 @@ fn the_specification_cases_pass() {
         let file = BASE64_STANDARD.decode(text(case, "robots_b64")).unwrap();
         let target = Target::parse(text(case, "url")).unwrap();
         let rules = rules(file, text(case, "agent"));
-        (target.is_robots_txt() || allows(&rules, target.path.as_str())) != case["allowed"]
+        (target.is_robots_txt() || rules.allows(target.path.as_str())) != case["allowed"]
     });
     assert!(cases.is_empty(), "wrong verdicts: {cases:#?}");
 }
@@ -53,7 +53,7 @@ fn real_files_get_the_reference_verdicts() {
             let paths = case[verdict].as_array().unwrap().iter();
             wrong.extend(
                 paths
-                    .filter(|path| allows(&rules, path.as_str().unwrap()) != (verdict == "allow"))
+                    .filter(|path| rules.allows(path.as_str().unwrap()) != (verdict == "allow"))
                     .map(|path| format!("{site} should {verdict} {path} for {agent}")),
             );
         }

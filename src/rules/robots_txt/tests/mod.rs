@@ -7,20 +7,15 @@ fn rules(file: impl AsRef<[u8]>, agent: &str) -> RobotsRules {
     RobotsRules::parse(&Bytes::copy_from_slice(file.as_ref()), agent)
 }
 
-fn allows(rules: &RobotsRules, path: &str) -> bool {
-    let rule = rules.deciding_rule(&MatchPath::new(path));
-    rule.is_none_or(|rule| rule.allows())
-}
-
 #[track_caller]
 fn assert_verdicts(file: impl AsRef<[u8]>, agent: &str, allowed: &[&str], denied: &[&str]) {
     let shown = String::from_utf8_lossy(file.as_ref()).into_owned();
     let rules = rules(file, agent);
     for path in allowed {
-        assert!(allows(&rules, path), "{shown:?} should allow {path}");
+        assert!(rules.allows(path), "{shown:?} should allow {path}");
     }
     for path in denied {
-        assert!(!allows(&rules, path), "{shown:?} should deny {path}");
+        assert!(!rules.allows(path), "{shown:?} should deny {path}");
     }
 }
 
@@ -78,9 +73,19 @@ fn no_spelling_of_a_path_escapes_its_rule() {
         "/../private",
         "/x/%2e%2E/private/a",
         "/private/x/..",
+        "/private/../public",
+        "//private/x",
+        "/a//../private/x",
+        "/x%2F..%2Fprivate",
+        "/%2fprivate",
+        "/x\\..\\private",
+        "/x/..;/private",
+        "/;x/private",
     ];
     let others = [
-        "/x%2F..%2Fprivate",
+        "/x//private",
+        "/x%2Fprivate;a=b",
+        "/x?//private",
         "/x?/../private",
         "/.private",
         "/Private",
@@ -180,8 +185,7 @@ fn a_line_cut_by_the_size_limit_is_dropped() {
         let padding = "x".repeat(rule_ends_at - head.len() - rule.len());
         format!("{head}{padding}{rule}\nAllow: /later\n")
     };
-    let allowed =
-        |file: &[u8]| ["/public", "/publi", "/later"].map(|p| allows(&rules(file, "b"), p));
+    let allowed = |file: &[u8]| ["/public", "/publi", "/later"].map(|p| rules(file, "b").allows(p));
     let utf16 = |file: String| -> Vec<u8> {
         format!("\u{FEFF}{file}")
             .encode_utf16()
@@ -281,6 +285,6 @@ fn a_file_full_of_stars_is_no_trap() {
     let file = format!("User-agent: *\n{}", rule.repeat(500 * 1024 / rule.len()));
     let path = format!("/{}", "a".repeat(2000));
     let rules = rules(file, "Bot");
-    assert!(allows(&rules, &path));
-    assert!(!allows(&rules, &format!("{path}b")));
+    assert!(rules.allows(&path));
+    assert!(!rules.allows(&format!("{path}b")));
 }

@@ -3,7 +3,7 @@ use std::time::Duration;
 use proptest::collection::vec;
 use proptest::prelude::*;
 
-use super::{allows, rules};
+use super::{MatchPath, rules};
 use crate::support::testing::seeded;
 
 /// A slow but plainly correct implementation of RFC 9309's matching, to compare the index with.
@@ -61,7 +61,9 @@ proptest! {
             .filter(|(_, pattern)| naive_match(pattern.as_bytes(), path.as_bytes()))
             .max_by_key(|(allow, pattern)| (pattern.len(), *allow))
             .is_none_or(|(allow, _)| *allow);
-        prop_assert_eq!(allows(&rules(file, "Bot"), &path), expected);
+        let rules = rules(file, "Bot");
+        let rule = rules.deciding_rule(&MatchPath::new(&path));
+        prop_assert_eq!(rule.is_none_or(|rule| rule.allows()), expected);
     }
 
     #[test]
@@ -72,8 +74,8 @@ proptest! {
         let secret = format!("/{}", "s".repeat(1000));
         let head = format!("User-agent: *\nDisallow: {secret}\n");
         let rules = rules([head.into_bytes(), rubbish.concat()].concat(), "Bot");
-        allows(&rules, &path);
+        rules.allows(&path);
         prop_assert!(rules.opens_in(Duration::from_secs(1)) < Duration::from_hours(24));
-        prop_assert!(!allows(&rules, &secret));
+        prop_assert!(!rules.allows(&secret));
     }
 }

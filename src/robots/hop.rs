@@ -1,0 +1,179 @@
+//! One GET in a fetch of robots.txt, and what its answer means.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use http::{Response, StatusCode};
+use tracing::debug;
+
+use super::{RobotsCopy, RobotsFetcher, download};
+use crate::rules::pace::{Outcome, ResponseSignals};
+use crate::rules::refusal::{Reason, Refusal};
+use crate::rules::robots::fetch::{self, FetchAnswer};
+use crate::rules::target::Target;
+use crate::scheduler::{Lease, Site};
+use crate::support::clock;
+use crate::support::duration::Human;
+use crate::support::http::body::Body;
+use crate::support::io_timeout::io_timeout;
+use crate::upstream::{ConnectionKind, Failure, MaybeFromParent, Route};
+
+/// A URL in a fetch's chain of redirects.
+pub struct Hop {
+    pub url: Target,
+    /// The site of `url`, which need not be the one whose robots.txt is sought.
+    pub site: Site,
+    pub connection_kind: ConnectionKind,
+}
+
+pub enum HopResult {
+    Arrived(Arc<RobotsCopy>),
+    /// The redirect's target. None if the Location is missing or is not an HTTP URL.
+    Redirected(Option<Target>),
+    /// The GET needs another turn: its connection was at fault, or the host closed before it went out.
+    Repeat,
+}
+
+/// Why an attempt produced no copy.
+pub enum FetchError {
+    /// The site answered 429 or 5xx, or declined the request. The outcome decides the retry.
+    Retryable(Refusal, Outcome),
+    /// The parent proxy failed. That says nothing about the site, so this is not a failed fetch.
+    Parent(Refusal),
+    /// There was no complete answer, or a redirect led to a host that we may not ask.
+    Failure(Refusal),
+    /// The fetch was denied a turn, or its host is blocked. The site was not asked, so this is not a failed fetch.
+    NoTurn(Refusal),
+    /// Every request that waited has left, and the fetch has been removed from the cache's list.
+    Abandoned,
+}
+
+impl Hop {
+    /// Sends the GET with the turn `lease`, for the robots.txt of `sought`. `last_copy` is the copy
+    /// that we have of that, which makes the GET conditional.
+    pub async fn get(
+        &self,
+        fetcher: &RobotsFetcher,
+        lease: &Lease,
+        sought: &Site,
+        last_copy: Option<&Arc<RobotsCopy>>,
+    ) -> Result<HopResult, FetchError> {
+        let cached = last_copy.filter(|copy| copy.url == self.url);
+        let exchange = async {
+            match self.send(fetcher, lease, cached).await {
+                Ok(Some(response)) => self.read(response, lease, sought, cached).await,
+                Ok(None) | Err(Failure::Stale { .. } | Failure::Http2 { .. }) => {
+                    Ok(HopResult::Repeat)
+                }
+                Err(failure) => Err(self.failed(&failure, lease)),
+            }
+        };
+        let limit = sought.policy.robots.timeout;
+        io_timeout(limit, exchange).await.unwrap_or_else(|| {
+            Err(FetchError::Failure(Reason::UpstreamTimeout.because(
+                format!(
+                    "{} did not arrive within {}. Try again later, or raise robots.timeout.",
+                    sought.origin.robots_txt(),
+                    Human(limit)
+                ),
+            )))
+        })
+    }
+
+    /// Returns None, with nothing sent, if the host closed while we were connecting.
+    async fn send(
+        &self,
+        fetcher: &RobotsFetcher,
+        lease: &Lease,
+        cached: Option<&Arc<RobotsCopy>>,
+    ) -> Result<Option<Response<Body>>, Failure> {
+        let route = Route {
+            origin: &self.url.origin,
+            policy: &self.site.policy.upstream,
+            kind: self.connection_kind,
+            dedicated: None,
+        };
+        let Some(connection) = lease.connect(&fetcher.upstream, route).await? else {
+            return Ok(None);
+        };
+        let request = download::request(&self.url, &fetcher.identity, cached.map(Arc::as_ref));
+        fetcher
+            .upstream
+            .send(connection, request, None::<fn()>)
+            .await
+            .map(Some)
+    }
+
+    async fn read(
+        &self,
+        response: Response<Body>,
+        lease: &Lease,
+        sought: &Site,
+        cached: Option<&Arc<RobotsCopy>>,
+    ) -> Result<HopResult, FetchError> {
+        let status = response.status();
+        debug!("{} answered {}", self.url.origin, status.as_u16());
+        let outcome = ResponseSignals::of(status, response.headers(), SystemTime::now()).outcome;
+        let answer = FetchAnswer::of(&self.url, status, response.headers(), outcome);
+        // Any other answer says nothing about how the host copes with pages. Nor do its quota
+        // headers, since they are those of a request without credentials.
+        if let FetchAnswer::Unreachable(_) = answer {
+            lease.report(outcome.into());
+        }
+        let unreachable =
+            |more: &str| unreachable(sought, &format!("it answers {}{more}", status.as_u16()));
+        let is_unmarked = response.extensions().get::<MaybeFromParent>().is_some();
+        match answer {
+            FetchAnswer::Unreachable(outcome) => {
+                Err(FetchError::Retryable(unreachable(""), outcome))
+            }
+            FetchAnswer::Final(StatusCode::FORBIDDEN) if is_unmarked => {
+                Err(FetchError::Failure(unreachable(
+                    " with no Via header, so that may be the parent proxy's own answer \
+                 (if it is the site's, set robots.on_unreachable = \"allow\" for the site)",
+                )))
+            }
+            FetchAnswer::NotModified => {
+                let unasked = || {
+                    self.failed(
+                        &Failure::Protocol("it is a 304 to a plain request".into()),
+                        lease,
+                    )
+                };
+                cached.cloned().map(HopResult::Arrived).ok_or_else(unasked)
+            }
+            FetchAnswer::Redirect(next) => {
+                // The body is read only so that the connection can be used again.
+                download::read(self.url.clone(), status, response)
+                    .await
+                    .ok();
+                Ok(HopResult::Redirected(next))
+            }
+            FetchAnswer::Final(status) => {
+                match download::read(self.url.clone(), status, response).await {
+                    Ok(response) => Ok(HopResult::Arrived(RobotsCopy::new(response))),
+                    Err(failure) => Err(self.failed(&failure, lease)),
+                }
+            }
+        }
+    }
+
+    /// What a failure means for the fetch. One that asks us to wait is reported to the host too.
+    fn failed(&self, failure: &Failure, lease: &Lease) -> FetchError {
+        let refusal = failure.refusal(&self.url.origin);
+        match (failure, failure.outcome()) {
+            _ if failure.is_parents() => FetchError::Parent(refusal),
+            (Failure::Declined | Failure::SlowDown { .. }, Some(outcome)) => {
+                lease.report(outcome.into());
+                FetchError::Retryable(refusal, outcome)
+            }
+            _ => FetchError::Failure(refusal),
+        }
+    }
+}
+
+/// The `robots_unreachable` refusal for `site`, with `cause` in its text.
+pub fn unreachable(site: &Site, cause: &str) -> Refusal {
+    let paused_for = site.scheduler.paused_until() - clock::now();
+    fetch::unreachable(&site.origin, cause, paused_for, &site.policy)
+}

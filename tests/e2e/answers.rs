@@ -1,0 +1,105 @@
+//! What a site's answer means for its host, and for the request.
+
+use crate::support::*;
+
+/// A site whose first page is `first`, and whose later ones are fine.
+fn site_that_first_says(status: u16, headers: &'static [(&str, &str)]) -> Site {
+    Site::with_rules("", move |hit| match hit.repeat {
+        0 => headers
+            .iter()
+            .fold(Reply::status(status), |reply, (name, value)| {
+                reply.header(name, value)
+            }),
+        _ => Reply::ok(),
+    })
+}
+
+const WAIT: (&str, &str) = ("Retry-After", "1");
+
+#[test]
+fn these_answers_pause_the_host_and_are_retried_and_never_stored() {
+    let cases: [(u16, &[_]); 8] = [
+        (403, &[WAIT]),
+        (404, &[WAIT]),
+        (500, &[WAIT]),
+        (999, &[WAIT]),
+        (200, &[WAIT, ("MediaWiki-API-Error", "maxlag")]),
+        (420, &[]),
+        (430, &[]),
+        (509, &[]),
+    ];
+    each(&cases, |&(status, headers)| {
+        let site = site_that_first_says(status, headers);
+        let proxy = Courtesy::start("backoff.pause = '1s'\nbackoff.retries = 0\ncache.keep = '1d'");
+        proxy.get(&site.url("/")).assert_forwarded(status, 1);
+        proxy.get(&site.url("/")).assert_forwarded(200, 1);
+        assert_spaced(&site.pages(), ms(1000));
+
+        let site = site_that_first_says(status, headers);
+        Courtesy::start("backoff.pause = '1s'")
+            .get(&site.url("/"))
+            .assert_forwarded(200, 2);
+        assert_spaced(&site.pages(), ms(1000));
+    });
+}
+
+#[test]
+fn retry_after_on_a_success_or_a_redirect_pauses_nothing() {
+    let proxy = Courtesy::start("");
+    for status in [200, 202, 302] {
+        let site = site_that_first_says(status, &[("Retry-After", "3600")]);
+        proxy.get(&site.url("/")).assert_forwarded(status, 1);
+        proxy
+            .get_with(&site.url("/"), "Courtesy-Max-Wait: 5\r\n")
+            .assert_forwarded(200, 1);
+    }
+}
+
+#[test]
+fn a_408_and_a_cdns_520_to_524_are_retried() {
+    let proxy = Courtesy::start("");
+    for status in [408, 520, 524] {
+        proxy
+            .get(&site_that_first_says(status, &[]).url("/"))
+            .assert_forwarded(200, 2);
+    }
+}
+
+#[test]
+fn a_999_counts_toward_the_breaker_and_never_means_no_rules() {
+    let proxy = Courtesy::start("backoff.breaker_urls = 1\nbackoff.retries = 1");
+    let site = Site::with_robots(|_| Reply::status(999));
+    proxy
+        .get(&site.url_at("https://other.test", "/"))
+        .assert_refused(503, "robots_unreachable");
+    assert!(site.pages().is_empty());
+
+    let site = site_that_first_says(999, &[]);
+    proxy.get(&site.url("/")).assert_forwarded(999, 1);
+    proxy
+        .get_with(&site.url("/"), AT_ONCE)
+        .assert_refused(503, "host_failing");
+}
+
+#[test]
+fn a_second_retry_after_of_zero_counts_as_no_time() {
+    let site = Site::with_rules("", |hit| match hit.repeat {
+        0 | 1 => Reply::status(429).header("Retry-After", "0"),
+        _ => Reply::ok(),
+    });
+    let proxy = Courtesy::start("backoff.pause = '1s'\npace.learn = false");
+    proxy.get(&site.url("/")).assert_forwarded(200, 3);
+    assert_spaced(&site.pages()[1..], ms(1000));
+}
+
+#[test]
+fn quota_headers_on_robots_txt_are_ignored() {
+    let site = Site::with_robots(|_| {
+        Reply::rules("")
+            .header("X-RateLimit-Remaining", "0")
+            .header("X-RateLimit-Reset", "3600")
+    });
+    Courtesy::start("")
+        .get_with(&site.url("/"), "Courtesy-Max-Wait: 10\r\n")
+        .assert_forwarded(200, 1);
+}
