@@ -29,7 +29,7 @@ use crate::support::io_timeout::READ_GRACE;
 use crate::support::time::Moment;
 
 /// How long a failed HTTP/2 connection's task gets to report why the site ended it.
-const GOAWAY_TIMEOUT: Duration = Duration::from_millis(100);
+const GOAWAY_TIMEOUT: Duration = Duration::from_secs(1);
 
 enum Sender {
     Http1(conn::http1::SendRequest<Body>),
@@ -206,7 +206,9 @@ impl Connection {
         }
         let description = cause.map_or_else(|| error.to_string(), ToString::to_string);
         if let Sender::Http2(_) = self.sender {
-            timeout(GOAWAY_TIMEOUT, &mut self.task).await.ok();
+            if !http2::is_stream_reset(&error) {
+                timeout(GOAWAY_TIMEOUT, &mut self.task).await.ok();
+            }
             match http2::classify(&error, was_sent, self.is_reused) {
                 failure @ Failure::SlowDown { .. } => failure,
                 _ if self.was_told_to_slow_down() => Failure::SlowDown {

@@ -81,6 +81,11 @@ pub fn classify(error: &hyper::Error, was_sent: bool, is_reused: bool) -> Failur
     }
 }
 
+/// Whether only the request's stream has failed, and its connection goes on.
+pub fn is_stream_reset(error: &hyper::Error) -> bool {
+    cause_of(error).is_some_and(h2::Error::is_reset)
+}
+
 fn asks_to_slow_down(error: &hyper::Error) -> bool {
     cause_of(error)
         .is_some_and(|cause| cause.is_remote() && cause.reason() == Some(Reason::ENHANCE_YOUR_CALM))

@@ -2,7 +2,7 @@
 //! since an HTTP/2 library refuses to send most of this.
 
 use std::io::{self, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Instant;
@@ -151,7 +151,11 @@ fn serve(mut tcp: TcpStream, log: &Log, script: &[Frames]) -> io::Result<()> {
                 .checked_sub(14)
                 .is_some_and(|kind| answer[kind] == GOAWAY)
             {
-                return stream.get_mut().flush();
+                stream.get_mut().flush()?;
+                // To close with bytes unread would send a reset, which can overtake the GOAWAY.
+                let tcp = &mut stream.get_mut().sock;
+                tcp.shutdown(Shutdown::Write)?;
+                return io::copy(tcp, &mut io::sink()).map(drop);
             }
         }
     }

@@ -1,10 +1,12 @@
 //! The ways in which servers read a path. robots.txt must allow a request under all of them, or a
 //! forbidden page could be fetched by another spelling, like `//private` or `/a%2F../private`.
 
+use memchr::memmem;
+
 use super::pattern::MatchPath;
 
 impl<'a> MatchPath<'a> {
-    /// The path as it was sent, and then each other way to read it. The query is left alone.
+    /// The path as it was sent, and then each other way to read it.
     pub fn readings(path_and_query: &'a str) -> impl Iterator<Item = Self> {
         let sent = Self::new(path_and_query);
         let others = other_readings(sent.as_bytes());
@@ -18,32 +20,39 @@ impl<'a> MatchPath<'a> {
 fn other_readings(sent: &[u8]) -> Vec<Vec<u8>> {
     let (path, query) = sent.split_at(memchr::memchr(b'?', sent).unwrap_or(sent.len()));
     let is_odd = |pair: &[u8]| matches!(pair, [b'/', b'/' | b'.'] | [_, b'%' | b';' | b'\\']);
-    if !path.windows(2).any(is_odd) {
+    if !path.windows(2).any(is_odd) && memmem::find(query, b"%22").is_none() {
         return Vec::new();
     }
     // nginx decodes `%2F` first. IIS takes a backslash for a slash, and Tomcat drops parameters.
-    let decoded = replaced(path, b"%2F");
-    let on_windows = replaced(&replaced(&decoded, b"%5C"), b"\\");
+    let decoded = replaced(path, b"%2F", b'/');
+    let on_windows = replaced(&replaced(&decoded, b"%5C", b'/'), b"\\", b'/');
     let merged = [path, &decoded, &on_windows, &without_parameters(path)].map(merge_slashes);
+    let resolved = [path]
+        .into_iter()
+        .chain(merged.iter().map(Vec::as_slice))
+        .map(resolve_dot_segments);
     let mut readings = Vec::new();
-    for path in [path].into_iter().chain(merged.iter().map(Vec::as_slice)) {
-        let reading = [&resolve_dot_segments(path), query].concat();
-        if reading != sent && !readings.contains(&reading) {
-            readings.push(reading);
+    for path in [path.to_vec()].into_iter().chain(resolved) {
+        // A client may have sent these two characters raw. They were then encoded on their way here.
+        let raw = [replaced(&path, b"%60", b'`'), replaced(query, b"%22", b'"')];
+        for reading in [[&path, query].concat(), raw.concat()] {
+            if reading != sent && !readings.contains(&reading) {
+                readings.push(reading);
+            }
         }
     }
     readings
 }
 
-/// `path` with a slash in place of each `separator`.
-fn replaced(mut path: &[u8], separator: &[u8]) -> Vec<u8> {
-    let mut output = Vec::with_capacity(path.len());
-    while let Some(at) = memchr::memmem::find(path, separator) {
-        output.extend(&path[..at]);
-        output.push(b'/');
-        path = &path[at + separator.len()..];
+/// `text` with `byte` in place of each `spelling`.
+fn replaced(mut text: &[u8], spelling: &[u8], byte: u8) -> Vec<u8> {
+    let mut output = Vec::with_capacity(text.len());
+    while let Some(at) = memmem::find(text, spelling) {
+        output.extend(&text[..at]);
+        output.push(byte);
+        text = &text[at + spelling.len()..];
     }
-    output.extend(path);
+    output.extend(text);
     output
 }
 

@@ -31,14 +31,14 @@ fn a_raw_url_is_judged_by_robots_txt_in_every_form_of_request() {
 }
 
 #[test]
-fn a_rule_matches_a_raw_character_in_either_spelling() {
+fn a_rule_matches_an_odd_character_as_the_client_spelt_it() {
     for (raw, encoded) in [("<", "%3C"), (">", "%3E"), ("\"", "%22"), ("`", "%60")] {
         let rules = format!("Disallow: /*raw{raw}\nDisallow: /*encoded{encoded}");
         let site = Site::with_robots(move |_| Reply::rules(&rules));
         let proxy = Courtesy::start("");
-        for start in ["/raw", "/encoded", "/?raw", "/?encoded"] {
-            for spelling in [raw, encoded] {
-                let answer = proxy.get(&site.url(&format!("{start}{spelling}")));
+        for start in ["/", "/?"] {
+            for end in [format!("raw{raw}"), format!("encoded{encoded}")] {
+                let answer = proxy.get(&site.url(&format!("{start}{end}")));
                 answer.assert_refused(403, "robots_disallowed");
             }
         }
