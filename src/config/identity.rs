@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use super::table::Table;
 use super::values::{self, choice, many, one};
 use super::{ConfigError, Flags, flags};
+use crate::rules::purpose::SYNONYMS;
 use crate::rules::robots_txt::is_name_char;
 use crate::rules::target::{Scheme, Target};
 
@@ -134,7 +135,8 @@ fn purpose(text: &str) -> Result<String, String> {
         word != **known
             && (word.starts_with(**known) || strsim::damerau_levenshtein(&word, known) <= 2)
     };
-    if let Some(known) = PURPOSES.iter().find(is_near) {
+    let is_synonym = SYNONYMS.as_flattened().contains(&&*word);
+    if let Some(known) = PURPOSES.iter().find(is_near).filter(|_| !is_synonym) {
         return Err(format!("no site speaks of {text:?}; did you mean {known}?"));
     }
     if word.is_empty() || !word.chars().all(is_name_char) {

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Poll;
 use std::time::Duration;
 
+use http::Response;
 use tracing::{debug, warn};
 
 use super::client::Client;
@@ -16,6 +17,7 @@ use crate::robots::RobotsCopy;
 use crate::rules::admission;
 use crate::rules::assets::BrowserRequest;
 use crate::rules::pace::RobotsTiming;
+use crate::rules::purpose;
 use crate::rules::refusal::Refusal;
 use crate::rules::robots::verdict::PageRequest;
 use crate::rules::target::Target;
@@ -71,17 +73,29 @@ impl RequestContext {
             .await
     }
 
-    /// Checks the request against `copy` of robots.txt, and returns the timing that it must keep.
-    /// See [`admission::judge`].
-    pub fn judge(&self, copy: &RobotsCopy) -> Result<RobotsTiming, Refusal> {
-        let Site { origin, policy, .. } = &self.site;
+    fn page(&self) -> PageRequest<'_> {
         let identity = &self.client.identity;
-        let page = PageRequest {
+        PageRequest {
             target: &self.target,
             agent: identity.name(),
             purposes: &identity.purposes,
-            policy,
-        };
+            policy: &self.site.policy,
+        }
+    }
+
+    /// The last step before a response goes to the client, whether from the site or the cache. It
+    /// refuses one that says no to the crawl's purpose.
+    pub fn approve<B>(&self, response: Response<B>) -> Result<Response<B>, Refusal> {
+        purpose::check_response(self.page(), response.headers())?;
+        self.note_page_sent(response.status());
+        Ok(response)
+    }
+
+    /// Checks the request against `copy` of robots.txt, and returns the timing that it must keep.
+    /// See [`admission::judge`].
+    pub fn judge(&self, copy: &RobotsCopy) -> Result<RobotsTiming, Refusal> {
+        let origin = &self.site.origin;
+        let page = self.page();
         let rules = copy.rules(page.agent);
         let now = clock::now();
         let mut timing = admission::judge(page, copy, &rules, now, clock::since_epoch())

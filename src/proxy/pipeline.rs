@@ -113,10 +113,7 @@ impl Proxy {
 
         // Look in the cache.
         let miss = match cached::look_up(&context, &mut outgoing).await? {
-            Lookup::Hit(response) => {
-                context.note_page_sent(response.status());
-                return Ok(response);
-            }
+            Lookup::Hit(response) => return context.approve(response),
             Lookup::Miss(miss) => Some(miss),
             Lookup::Disabled => None,
         };
@@ -129,9 +126,8 @@ impl Proxy {
         if let Some(miss) = miss {
             response = Box::pin(miss.update_cache(response)).await?;
         }
-        context.note_page_sent(response.status());
         Ok(AuthorizedTarget::attach_if_upgraded(
-            response,
+            context.approve(response)?,
             context.credentials,
             context.target.origin,
         ))

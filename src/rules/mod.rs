@@ -12,6 +12,7 @@ pub mod http_cache;
 pub mod pace;
 pub mod pace_key;
 pub mod policy;
+pub mod purpose;
 pub mod refusal;
 pub mod robots;
 pub mod robots_txt;

@@ -221,6 +221,43 @@ fn a_content_signal_refuses_only_the_purposes_that_it_says_no_to() {
         .assert_complains(2, &["identity.purposes", "did you mean ai-train"]);
 }
 
+#[test]
+fn content_usage_and_the_headers_against_training_bind_only_a_crawl_with_that_purpose() {
+    let site = Site::with_rules("Content-Usage: /listed train-ai=n", |hit| {
+        match hit.path() {
+            "/usage" | "/agreed" => Reply::ok().header("Content-Usage", "train-ai=n"),
+            "/reserved" => Reply::ok().header("tdm-reservation", "1"),
+            "/noai" => Reply::ok().header("X-Robots-Tag", "noai"),
+            _ => Reply::ok(),
+        }
+    });
+    let paths = [
+        "/listed",
+        "/usage",
+        "/reserved",
+        "/noai",
+        "/agreed",
+        "/plain",
+    ];
+    let leave = "[[site]]\nhosts = ['shop.test']\npermit = ['/agreed']\nreason = 'A licence'";
+    let proxy = Courtesy::start(&format!("cache.keep = '1d'\n{leave}"));
+    let statuses = || paths.map(|path| proxy.get(&site.url(path)).status);
+    assert_eq!(statuses(), [200; 6]);
+
+    // These answers come from the cache, and the next ones from the site.
+    for cache in ["cache.keep = '1d'", ""] {
+        proxy.reload(&format!(
+            "identity.purposes = ['train-ai']\n{cache}\n{leave}"
+        ));
+        assert_eq!(statuses(), [403, 403, 403, 403, 200, 200]);
+    }
+    assert_eq!(site.pages().len(), 6 + 5);
+    let detail = proxy
+        .get(&site.url("/noai"))
+        .assert_refused(403, "purpose_disallowed");
+    assert!(detail.contains("X-Robots-Tag"), "{detail}");
+}
+
 test_on_both_runtimes!(after_a_reset_one_request_finds_out_the_next_quota);
 fn after_a_reset_one_request_finds_out_the_next_quota(threads: Threads) {
     // The site is slow, so that requests which the proxy let go together would overlap.

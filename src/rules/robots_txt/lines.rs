@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
+use super::signal::SignalKey;
 use crate::support::text;
 
 /// How much of a file is read. RFC 9309, section 2.5 asks for at least 500 KiB.
@@ -16,7 +17,7 @@ pub enum DirectiveKind {
     CrawlDelay,
     RequestRate,
     VisitTime,
-    ContentSignal,
+    Signal(SignalKey),
     Sitemap,
     Unknown,
 }
@@ -31,7 +32,14 @@ const SPELLINGS: &[(&str, DirectiveKind)] = &[
     ("crawl-delay", DirectiveKind::CrawlDelay),
     ("request-rate", DirectiveKind::RequestRate),
     ("visit-time", DirectiveKind::VisitTime),
-    ("content-signal", DirectiveKind::ContentSignal),
+    (
+        "content-signal",
+        DirectiveKind::Signal(SignalKey::ContentSignal),
+    ),
+    (
+        "content-usage",
+        DirectiveKind::Signal(SignalKey::ContentUsage),
+    ),
     ("useragent", DirectiveKind::UserAgent),
     ("user agent", DirectiveKind::UserAgent),
     ("dissallow", DirectiveKind::Disallow),

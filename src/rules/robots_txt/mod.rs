@@ -255,8 +255,8 @@ impl<'a> Parser<'a> {
                 group.windows.extend(Window::parse(&text()));
                 group.windows.truncate(MAX_WINDOWS);
             }),
-            DirectiveKind::ContentSignal => self.update(self.rule_audience, |group| {
-                group.signals.push(ContentSignal::new(line, value));
+            DirectiveKind::Signal(key) => self.update(self.rule_audience, |group| {
+                group.signals.push(ContentSignal::new(line, key, value));
             }),
             DirectiveKind::Sitemap | DirectiveKind::Unknown => {}
         }

@@ -1,14 +1,24 @@
 //! `Content-Signal: [/path] search=yes, ai-train=no`: what a site's content may be used for.
+//! `Content-Usage: [/path] train-ai=n` is the IETF's form of the same (draft-ietf-aipref-attach).
 
 use std::cmp::Reverse;
 use std::fmt;
 
 use super::pattern::{MatchPath, Pattern};
+use crate::rules::purpose;
 
-/// One Content-Signal line. It displays as it was written.
+/// The key of a line. Each key makes a statement of its own, and a no in either holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum SignalKey {
+    ContentSignal,
+    ContentUsage,
+}
+
+/// One Content-Signal or Content-Usage line. It displays as it was written.
 #[derive(Debug)]
 pub struct ContentSignal {
     pub line: u32,
+    key: SignalKey,
     text: Box<str>,
     /// The path pattern that the line is limited to, with its length as written. None if the line
     /// applies to every path.
@@ -16,7 +26,7 @@ pub struct ContentSignal {
 }
 
 impl ContentSignal {
-    pub fn new(line: u32, value: &[u8]) -> Self {
+    pub fn new(line: u32, key: SignalKey, value: &[u8]) -> Self {
         let text = String::from_utf8_lossy(value);
         let path = text
             .split_whitespace()
@@ -24,29 +34,15 @@ impl ContentSignal {
             .filter(|word| word.starts_with(['/', '*']));
         Self {
             line,
+            key,
             scope: path.map(|path| (path.len(), Pattern::new(path))),
             text: text.into(),
         }
     }
 
-    /// Whether the line says no to `purpose`. None if it gives neither a yes nor a no for it, and
-    /// true if it gives both.
+    /// See [`purpose::says_no`].
     fn refuses(&self, purpose: &str) -> Option<bool> {
-        let preferences = self.text.get(self.scope_length()..)?;
-        let is_separator = |c: char| c.is_whitespace() || ",;=\"".contains(c);
-        let words: Vec<&str> = preferences
-            .split(is_separator)
-            .filter(|word| !word.is_empty())
-            .collect();
-        let values = words
-            .windows(2)
-            .filter(|pair| pair[0].eq_ignore_ascii_case(purpose))
-            .map(|pair| pair[1]);
-        let refusals = values.filter_map(|value| {
-            let is_no = value.eq_ignore_ascii_case("no");
-            (is_no || value.eq_ignore_ascii_case("yes")).then_some(is_no)
-        });
-        refusals.max()
+        purpose::says_no(self.text.get(self.scope_length()..)?, purpose)
     }
 
     fn scope_length(&self) -> usize {
@@ -56,12 +52,16 @@ impl ContentSignal {
 
 impl fmt::Display for ContentSignal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Content-Signal: {}", self.text)
+        let key = match self.key {
+            SignalKey::ContentSignal => "Content-Signal",
+            SignalKey::ContentUsage => "Content-Usage",
+        };
+        write!(f, "{key}: {}", self.text)
     }
 }
 
-/// The line that refuses `purpose` on `path`, if any. The line with the longest matching pattern
-/// decides, and a "no" wins a tie.
+/// The line that refuses `purpose` on `path`, if any. For each key, the line with the longest
+/// matching pattern decides, and a "no" wins a tie.
 pub fn refusal<'a>(
     signals: &'a [ContentSignal],
     path: &MatchPath<'_>,
@@ -73,13 +73,19 @@ pub fn refusal<'a>(
             .as_ref()
             .is_none_or(|(_, pattern)| pattern.matches(path))
     };
-    let answers = signals
-        .iter()
-        .filter(covers_path)
-        .filter_map(|signal| Some((signal, signal.refuses(purpose)?)));
-    let (signal, refuses) = answers
-        .max_by_key(|(signal, refuses)| (signal.scope_length(), *refuses, Reverse(signal.line)))?;
-    refuses.then_some(signal)
+    [SignalKey::ContentSignal, SignalKey::ContentUsage]
+        .into_iter()
+        .find_map(|key| {
+            let answers = signals
+                .iter()
+                .filter(|signal| signal.key == key)
+                .filter(covers_path)
+                .filter_map(|signal| Some((signal, signal.refuses(purpose)?)));
+            let (signal, refuses) = answers.max_by_key(|(signal, refuses)| {
+                (signal.scope_length(), *refuses, Reverse(signal.line))
+            })?;
+            refuses.then_some(signal)
+        })
 }
 
 #[cfg(test)]
@@ -135,6 +141,21 @@ mod tests {
                 None,
             ),
             ("Content-Signal: ai-train=no\nUser-agent: *", "/", None),
+            (
+                "User-agent: *\nContent-Usage: train-ai=n\nContent-Usage: /ok/ train-ai=y",
+                "/a",
+                Some(2),
+            ),
+            (
+                "User-agent: *\nContent-Usage: train-ai=n\nContent-Usage: /ok/ train-ai=y",
+                "/ok/a",
+                None,
+            ),
+            (
+                "User-agent: *\nContent-Usage: train-ai=n\nContent-Signal: /ok/ ai-train=yes",
+                "/ok/a",
+                Some(2),
+            ),
         ] {
             let rules = RobotsRules::parse(&file.into(), "bot");
             assert_eq!(
