@@ -36,7 +36,7 @@ impl Default for PagesByBrowser {
 
 /// Reads what a browser says that a request is for. Refuses the browser's own background requests,
 /// and the kinds of asset that are skipped.
-pub fn screen(
+pub fn classify(
     target: &Target,
     headers: &HeaderMap,
     policy: &SitePolicy,

@@ -65,7 +65,7 @@ impl Proxy {
         // Apply the client's policy, then the site's. Looking the site up refuses a blocked one.
         client.check_host(&target.origin.host)?;
         let policy = settings.sites.policy(&target.origin.host);
-        let browser_request = browser::screen(&target, &head.headers, &policy)?;
+        let browser_request = browser::classify(&target, &head.headers, &policy)?;
         client.check_rate()?;
         let dedicated = connection.dedicated_for(&target.origin, &head.headers);
         if policy.passthrough {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::assets::AssetKind;
 use super::pace_key::PaceKey;
 use super::refusal::{Reason, Refusal};
-use super::robots_txt::Pattern;
+use super::robots_txt::{MatchPath, Pattern};
 use super::target::Host;
 use crate::support::duration::{DAY, HOUR, MINUTE};
 
@@ -220,6 +220,11 @@ impl BackoffPolicy {
 }
 
 impl SitePolicy {
+    /// Whether `permit` lists the path.
+    pub fn permits(&self, path: &MatchPath<'_>) -> bool {
+        self.permit.iter().any(|pattern| pattern.matches(path))
+    }
+
     pub fn check_block(&self, host: &Host) -> Result<(), Refusal> {
         if !self.block {
             return Ok(());

@@ -51,13 +51,7 @@ pub fn check_response(page: PageRequest<'_>, headers: &HeaderMap) -> Result<(), 
     else {
         return Ok(());
     };
-    let is_permitted = |path: MatchPath<'_>| {
-        page.policy
-            .permit
-            .iter()
-            .any(|pattern| pattern.matches(&path))
-    };
-    if MatchPath::readings(page.target.path.as_str()).all(is_permitted) {
+    if MatchPath::readings(page.target.path.as_str()).all(|path| page.policy.permits(&path)) {
         return Ok(());
     }
     Err(Reason::PurposeDisallowed.because(format!(

@@ -159,7 +159,7 @@ impl Connection {
                 self.origin.authority().as_bytes(),
                 request.uri(),
             )?;
-            parent::authorize(parent, &mut request);
+            parent::authorize(parent, request.headers_mut());
         }
         let result = match &mut self.sender {
             Sender::Http1(sender) => {

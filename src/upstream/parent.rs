@@ -1,15 +1,13 @@
 //! Tunnels through a parent proxy, and tells its faults from a site's.
 
-use http::{HeaderName, Request, Response, StatusCode, header};
-use hyper::client::conn::http1;
-use hyper_util::rt::TokioIo;
+use http::{HeaderMap, HeaderName, Response, StatusCode, header};
 use tokio::net::TcpStream;
 
 use super::{Failure, Stream};
 use crate::config::ParentProxy;
 use crate::rules::target::Origin;
-use crate::support::http::body::{self, Body};
 use crate::support::http::header_list;
+use crate::support::net::connect::{self, TunnelError};
 
 /// A response extension. It marks an answer that came from a forwarding parent with no sign of
 /// who made it, the parent or the site.
@@ -17,11 +15,9 @@ use crate::support::http::header_list;
 pub struct MaybeFromParent;
 
 /// Adds the parent's `Proxy-Authorization` header, if it needs one.
-pub fn authorize(parent: &ParentProxy, request: &mut Request<Body>) {
+pub fn authorize(parent: &ParentProxy, headers: &mut HeaderMap) {
     if let Some(value) = &parent.authorization {
-        request
-            .headers_mut()
-            .insert(header::PROXY_AUTHORIZATION, value.clone());
+        headers.insert(header::PROXY_AUTHORIZATION, value.clone());
     }
 }
 
@@ -33,32 +29,13 @@ pub async fn tunnel(
     parent: &ParentProxy,
     origin: &Origin,
 ) -> Result<Box<dyn Stream>, Failure> {
-    let broken =
-        |cause: &dyn std::fmt::Display| Failure::ParentDown(format!("opened no tunnel: {cause}"));
     let authority = format!("{}:{}", origin.host, origin.port);
-    let request = Request::connect(&authority)
-        .header(header::HOST, &authority)
-        .body(body::full(""));
-    let mut request = request.map_err(|error| broken(&error))?;
-    authorize(parent, &mut request);
-
-    let handshake = http1::Builder::new()
-        .title_case_headers(true)
-        .handshake(TokioIo::new(tcp));
-    let (mut sender, driver) = handshake.await.map_err(|error| broken(&error))?;
-    tokio::spawn(driver.with_upgrades());
-    let response = sender
-        .send_request(request)
-        .await
-        .map_err(|error| broken(&error))?;
-    match response.status() {
-        status if status.is_success() => {
-            let upgraded = hyper::upgrade::on(response)
-                .await
-                .map_err(|error| broken(&error))?;
-            Ok(Box::new(TokioIo::new(upgraded)))
-        }
-        status => Err(refused_with(status)),
+    let mut headers = HeaderMap::new();
+    authorize(parent, &mut headers);
+    match connect::tunnel(tcp, &authority, headers).await {
+        Ok(tunnel) => Ok(Box::new(tunnel)),
+        Err(TunnelError::Refused(status)) => Err(refused_with(status)),
+        Err(error) => Err(Failure::ParentDown(format!("opened no tunnel: {error}"))),
     }
 }
 

@@ -87,8 +87,7 @@ impl<'a> Verdict<'a> {
                 None => return Self::Allowed(rule),
             },
         };
-        let is_permitted = policy.permit.iter().any(|pattern| pattern.matches(path));
-        if is_permitted {
+        if policy.permits(path) {
             Self::Permitted
         } else {
             denial

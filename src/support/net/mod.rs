@@ -1,7 +1,6 @@
 //! Helpers for sockets and TLS.
 
 pub mod adapter;
-#[cfg(target_os = "linux")]
 pub mod connect;
 pub mod listener;
 pub mod open_files;
