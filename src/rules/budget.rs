@@ -79,6 +79,14 @@ impl Amount {
             bytes: self.bytes.saturating_add(other.bytes),
         }
     }
+
+    /// The greater count of requests, and the greater of bytes.
+    pub fn max(self, other: Self) -> Self {
+        Self {
+            requests: self.requests.max(other.requests),
+            bytes: self.bytes.max(other.bytes),
+        }
+    }
 }
 
 impl Spending {
@@ -182,10 +190,7 @@ pub fn charge(
         let [stored, known] = [*spending, charge.known].map(|it| it.at(now, charge.budget.per));
         let ends = [stored.ends, known.ends];
         *spending = Spending {
-            used: Amount {
-                requests: stored.used.requests.max(known.used.requests),
-                bytes: stored.used.bytes.max(known.used.bytes),
-            },
+            used: stored.used.max(known.used),
             // The replica may have shortened the period.
             ends: (ends.into_iter().filter(|end| !end.is_zero()).min()).unwrap_or_default(),
         };

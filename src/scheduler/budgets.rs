@@ -47,6 +47,19 @@ struct Account {
     unsynced: Amount,
 }
 
+impl Account {
+    /// Takes in the store's count for the current period. That never lowers ours, since the replies
+    /// to calls that are out together may be handled in any order.
+    fn learn(&mut self, fleets: Spending) {
+        self.synced = self.synced.max(fleets.used);
+        // More may have been used here while the call was out.
+        self.spending = Spending {
+            used: self.synced.plus(self.unsynced),
+            ends: fleets.ends,
+        };
+    }
+}
+
 impl Budgets {
     pub fn new(max_hosts: usize, store: Arc<Store>, restored: &RestoredState) -> Self {
         let account = |(key, spending): &(String, Spending)| {
@@ -225,14 +238,9 @@ impl Budgets {
         let mut commit = None;
         for ((spender, budget), fleets) in drawn.iter().zip(spendings) {
             table.behind.remove(spender);
-            if fleets.used != Amount::default() {
+            if fleets.at(now, budget.per).used != Amount::default() {
                 let account = table.account(spender, budget, now);
-                account.synced = fleets.used;
-                // More may have been used here while the call was out.
-                account.spending = Spending {
-                    used: fleets.used.plus(account.unsynced),
-                    ends: fleets.ends,
-                };
+                account.learn(fleets);
                 commit = self.save(spender, account.spending, now);
             }
         }
@@ -284,5 +292,24 @@ impl Table {
             }
         };
         drawn.iter().map(charge).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reply_that_is_handled_late_gives_nothing_back() {
+        let mut account = Account::default();
+        for (requests, bytes) in [(20, 70), (19, 76)] {
+            account.learn(Spending {
+                used: Amount { requests, bytes },
+                ends: LONGEST,
+            });
+        }
+        let (requests, bytes) = (20, 76);
+        assert_eq!(account.synced, Amount { requests, bytes });
+        assert_eq!(account.spending.used, account.synced);
     }
 }
