@@ -39,6 +39,8 @@ pub struct Gateway {
     pub link: Arc<GatewayLink>,
     /// The hosts that a forwarder reaches without the proxy.
     pub no_proxy: Vec<NoProxyEntry>,
+    /// Whether it is the proxy that our own settings describe, and not one named by `--proxy`.
+    pub is_local: bool,
 }
 
 /// How this process reaches the proxy.
@@ -84,6 +86,7 @@ impl Gateway {
             certificates,
             link: link.into(),
             no_proxy: Vec::new(),
+            is_local: false,
         })
     }
 
@@ -99,7 +102,10 @@ impl Gateway {
             port: listener.port(),
         };
         let certificates = pem::read_certificates(authority.certificate_path())?;
-        Ok(Self::new(url, origin, certificates)?)
+        Ok(Self {
+            is_local: true,
+            ..Self::new(url, origin, certificates)?
+        })
     }
 }
 

@@ -36,7 +36,7 @@ const FIRST_MESSAGE_TIMEOUT: Duration = Duration::from_mins(2);
 const SILENCE: Duration = Duration::from_secs(2);
 /// How long the proxy may take to open a tunnel. For a passthrough host, it dials the site first.
 const TUNNEL_TIMEOUT: Duration = Duration::from_mins(1);
-/// How long a TLS server may take to say whether it speaks HTTP.
+/// How long a server may take to refuse a connection to its web port, or to say whether it speaks HTTP.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 /// The scraper's own probes reach only us, so we have to notice a server that has vanished.
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_mins(1));
@@ -86,11 +86,43 @@ impl Bridge {
         }
     }
 
-    /// Whether the scraper's `connect` is to succeed only if our own does. A site's web ports are
-    /// spared that connection, which a parent proxy or a pause may rule out.
+    /// Whether the scraper's `connect` is to fail if our own does. A site's web port is spared that
+    /// connection once it has not refused one, and always if the site is not to see our address.
     pub fn dials_first(&self, destination: SocketAddr) -> bool {
-        !self.scope.is_web_port(destination.port())
-            || (destination.ip().is_loopback() && !self.scope.is_strict)
+        let scope = &self.scope;
+        !self.is_sites_web_port(destination)
+            || (scope.dials_sites && !scope.is_strict && scope.learned.get(destination).is_none())
+    }
+
+    fn is_sites_web_port(&self, destination: SocketAddr) -> bool {
+        self.scope.is_web_port(destination.port())
+            && (self.scope.is_strict || !destination.ip().is_loopback())
+    }
+
+    /// Reports that our own connection has failed, if pages may have been lost with it. The scraper
+    /// never gets to name them.
+    pub fn count_failed_dial(&self, destination: SocketAddr, kind: Destination) {
+        if kind == Destination::MaybeSite && self.is_sites_web_port(destination) {
+            (self.direct).count(&self.scope, destination, Destination::NoSite, None);
+        }
+    }
+
+    /// Waits for our own connection. A site that is silent is left to the proxy, which can name the
+    /// pages that are lost.
+    async fn reach(
+        &self,
+        connecting: Socket,
+        destination: SocketAddr,
+        kind: Destination,
+    ) -> io::Result<Option<TcpStream>> {
+        if kind != Destination::MaybeSite || !self.is_sites_web_port(destination) {
+            return established(connecting).await.map(Some);
+        }
+        let answer = timeout(PROBE_TIMEOUT, established(connecting)).await.ok();
+        let server =
+            (answer.transpose()).inspect_err(|_| self.count_failed_dial(destination, kind))?;
+        self.scope.learned.insert(destination, kind);
+        Ok(server)
     }
 
     /// Serves one connection to its end.
@@ -98,7 +130,7 @@ impl Bridge {
         let destination = connection.destination;
         let served = async {
             let server = match connection.server {
-                Some(connecting) => Some(established(connecting).await?),
+                Some(connecting) => self.reach(connecting, destination, connection.kind).await?,
                 None => None,
             };
             let mut ends = Ends {
@@ -156,7 +188,7 @@ impl Bridge {
     }
 
     /// Whether TLS that offers no protocol is meant for a web server.
-    async fn is_web_server(&self, ends: &mut Ends, host: &Host) -> bool {
+    async fn is_web_server(&self, ends: &Ends, host: &Host) -> bool {
         let (scope, address) = (&self.scope, ends.destination);
         if scope.is_web_port(address.port()) {
             return true;
@@ -168,12 +200,13 @@ impl Bridge {
         if let Some(kind) = scope.learned.get(address) {
             return kind == Destination::MaybeSite;
         }
-        // A server may take one connection at a time, so the one that we have is used up.
-        let Some(server) = ends.server.take() else {
-            return false;
+        // The connection that we have is kept for the scraper, since a server may take only one, as
+        // FTP's does for each file.
+        let probe = async {
+            let server = established(dial(address, ends.source)?).await?;
+            alpn_probe::speaks_http(server, host).await
         };
-        let is_web = timeout(PROBE_TIMEOUT, alpn_probe::speaks_http(server, host)).await;
-        let is_web = matches!(is_web, Ok(Ok(true)));
+        let is_web = matches!(timeout(PROBE_TIMEOUT, probe).await, Ok(Ok(true)));
         let kind = if is_web {
             Destination::MaybeSite
         } else {

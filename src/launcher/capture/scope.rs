@@ -113,6 +113,8 @@ pub struct Scope {
     own_addresses: Vec<SocketAddr>,
     /// Where its parent proxies are. A scraper that goes there itself has gone around.
     parents: Vec<SocketAddr>,
+    /// Whether sites are dialled from this machine, with no gateway or parent in between.
+    pub dials_sites: bool,
     pub learned: Learned,
 }
 
@@ -129,6 +131,7 @@ impl Scope {
             no_proxy: settings.no_proxy.clone(),
             own_addresses: addresses_of(own, settings).await,
             parents: addresses_of(parents, settings).await,
+            dials_sites: gateway.is_local && settings.upstream.parents.each().next().is_none(),
             learned: Learned::default(),
         }
     }

@@ -272,6 +272,7 @@ impl Supervisor {
                 // This leaves the socket as a failed `connect` does.
                 socket.shutdown(Shutdown::Both).ok();
                 socket.take_error().ok();
+                self.bridge.count_failed_dial(destination, kind);
             })?;
             io::Result::Ok(Some((handshake, server)))
         };
