@@ -18,6 +18,9 @@ use crate::support::text::printable;
 
 /// How soon a sync with the fleet's store is tried again after it has failed.
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
+/// How long a replica that dies in the middle of a change keeps the others from making theirs.
+const LEASE_LENGTH: Duration = Duration::from_secs(5);
+const LEASE_RETRY_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Why a directive was not made or lifted in full.
 #[derive(Debug, thiserror::Error)]
@@ -55,11 +58,46 @@ pub struct Directives {
     warned_of: DashSet<String>,
 }
 
-/// The right to change the list, which nothing else in this process does meanwhile.
+/// The right to change the list, which nothing else in the fleet does meanwhile.
 pub struct Revision<'a> {
     directives: &'a Directives,
     synced: MutexGuard<'a, Option<String>>,
     is_current: bool,
+    _lease: Option<ChangeLease>,
+}
+
+/// Keeps the other replicas from changing the list between our check of an entry and our change.
+struct ChangeLease {
+    store: Arc<Store>,
+    holder: u64,
+}
+
+impl ChangeLease {
+    /// None if the store fails, or if others keep the lease for longer than one that has died would.
+    async fn take(store: &Arc<Store>) -> Option<Self> {
+        let (fleet, holder) = (store.fleet()?, fastrand::u64(..));
+        let deadline = clock::now() + LEASE_LENGTH + RETRY_INTERVAL;
+        while !fleet.lease_directives(holder, LEASE_LENGTH).await? {
+            if clock::now() > deadline {
+                return None;
+            }
+            tokio::time::sleep(LEASE_RETRY_INTERVAL).await;
+        }
+        let store = store.clone();
+        Some(Self { store, holder })
+    }
+}
+
+impl Drop for ChangeLease {
+    fn drop(&mut self) {
+        let (store, holder) = (self.store.clone(), self.holder);
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            runtime.spawn(async move {
+                let fleet = store.fleet()?;
+                fleet.lease_directives(holder, Duration::ZERO).await
+            });
+        }
+    }
 }
 
 impl Revision<'_> {
@@ -198,14 +236,16 @@ impl Directives {
     /// Reads what other replicas have changed, and keeps the list as it is then.
     pub async fn begin_revision(&self) -> Revision<'_> {
         let mut synced = self.synced.lock().await;
-        let is_current = match self.store.fleet_with_peers(clock::now()) {
-            Some(fleet) => self.sync(fleet, &mut synced).await.is_some(),
-            None => true,
-        };
+        let (mut lease, mut is_current) = (None, true);
+        if let Some(fleet) = self.store.fleet_with_peers(clock::now()) {
+            lease = ChangeLease::take(&self.store).await;
+            is_current = self.sync(fleet, &mut synced).await.is_some() && lease.is_some();
+        }
         Revision {
             directives: self,
             synced,
             is_current,
+            _lease: lease,
         }
     }
 

@@ -149,6 +149,7 @@ impl Disk {
     pub const DIRECTIVES: &str = "blocks/1";
     pub const GROUPS: &str = "groups.v1";
     /// How far the wall clock is ahead of the clock of `peer_hosts_v1`.
+    pub(super) const LEASE: &str = "directives-lease/1";
     pub(super) const PEERS_CLOCK: &str = "peers-clock/1";
 
     /// If this process `is_first` on the folder, it also tries to [take that over](Self::take_over).
@@ -443,7 +444,7 @@ pub(super) fn put_document(
     (connection.execute(PUT_DOCUMENT, params![name, to_json(value)])).map(drop)
 }
 
-fn document<T: DeserializeOwned>(
+pub(super) fn document<T: DeserializeOwned>(
     connection: &Connection,
     name: &str,
 ) -> rusqlite::Result<Option<T>> {

@@ -63,6 +63,10 @@ pub trait FleetStore: Send + Sync {
 
     /// Merges `list` into the store's, prunes that, and changes its revision.
     fn merge_directives(&self, list: DirectiveList) -> BoxFuture<'_, Option<()>>;
+
+    /// Gives `holder` the sole right to change the directives for `length`, unless another has it.
+    /// Returns whether it did. A length of zero gives the right back.
+    fn lease_directives(&self, holder: u64, length: Duration) -> BoxFuture<'_, Option<bool>>;
 }
 
 /// This process, as one of the replicas that share a store.

@@ -2,6 +2,7 @@
 //!
 //! Peers' states are on the [machine's clock](clock::machine_offset), since the wall clock may be set.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use rusqlite::{Connection, OptionalExtension, params};
@@ -156,6 +157,19 @@ impl FleetStore for FolderStore {
             disk::put_document(connection, Disk::DIRECTIVES, &list)
         };
         Box::pin(self.disk.database.update(Durability::PowerLoss, merge))
+    }
+
+    fn lease_directives(&self, holder: u64, length: Duration) -> BoxFuture<'_, Option<bool>> {
+        let lease = move |connection: &Connection| {
+            let now = disk::machine_time();
+            let held: Option<(u64, Range<i64>)> = disk::document(connection, Disk::LEASE)?;
+            if held.is_some_and(|(other, term)| other != holder && term.contains(&now)) {
+                return Ok(false);
+            }
+            let term = now..now.saturating_add(millis(length));
+            disk::put_document(connection, Disk::LEASE, &(holder, term)).map(|()| true)
+        };
+        Box::pin(self.disk.database.update(Durability::ProcessCrash, lease))
     }
 }
 

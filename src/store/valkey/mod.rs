@@ -351,6 +351,13 @@ impl FleetStore for Valkey {
     fn merge_directives(&self, list: DirectiveList) -> BoxFuture<'_, Option<()>> {
         Box::pin(self.run_directives_script(list))
     }
+
+    fn lease_directives(&self, holder: u64, length: Duration) -> BoxFuture<'_, Option<bool>> {
+        let mut script = scripts::LEASE.key(self.key("lease:", directives::KEY));
+        script.arg(holder).arg(millis(length));
+        let lease = async move |mut connection, _| script.invoke_async(&mut connection).await;
+        Box::pin(self.query(lease))
+    }
 }
 
 /// See [`Link::Down`].

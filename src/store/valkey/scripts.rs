@@ -13,10 +13,11 @@ pub static DIRECTIVES: LazyLock<Script> =
     LazyLock::new(|| Script::new(include_str!("directives.lua")));
 pub static EPOCH: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("epoch.lua")));
 pub static EXCHANGE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("exchange.lua")));
+pub static LEASE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lease.lua")));
 pub static POST: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("post.lua")));
 
 pub async fn load_all(node: &mut MultiplexedConnection) -> RedisResult<()> {
-    for script in [&BUDGETS, &DIRECTIVES, &EPOCH, &EXCHANGE, &POST] {
+    for script in [&BUDGETS, &DIRECTIVES, &EPOCH, &EXCHANGE, &LEASE, &POST] {
         script.load_async(node).await?;
     }
     Ok(())

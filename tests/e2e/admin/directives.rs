@@ -308,6 +308,20 @@ fn assert_undo_spares_a_colleague(ours: &Courtesy, theirs: &Courtesy) {
     }
 }
 
+/// Two replicas get a change with the same tag at the same moment.
+fn assert_only_one_of_two_changes_is_made(replicas: [&Courtesy; 2]) {
+    let route = "hosts/cdn.test/block";
+    let mut etag = act(replicas[0], route, &json!({"reason": "First"}));
+    for _ in 0..4 {
+        let mut answers = in_parallel(2, |n| {
+            post_if(replicas[n], route, &etag, &json!({"reason": n.to_string()}))
+        });
+        answers.sort_by_key(|answer| answer.status);
+        assert_eq!([answers[0].status, answers[1].status], [200, 412]);
+        etag = answers[0].header("etag").unwrap().to_owned();
+    }
+}
+
 /// What `ours` sets binds `theirs`, which is then returned after a crash.
 fn assert_shared_and_kept(ours: Courtesy, theirs: Courtesy) {
     let site = Site::plain();
@@ -340,6 +354,7 @@ fn every_kind_reaches_a_fleet_and_an_old_undo_gets_412() {
     let valkey = Valkey::start();
     let [ours, theirs] = valkey.replicas("");
     assert_undo_spares_a_colleague(&ours, &theirs);
+    assert_only_one_of_two_changes_is_made([&ours, &theirs]);
     assert_shared_and_kept(ours, theirs);
 }
 
@@ -348,6 +363,7 @@ fn every_kind_reaches_the_peers_on_a_state_folder_and_an_old_undo_gets_412() {
     let setup = Setup::new("");
     let [ours, theirs] = [(); 2].map(|()| setup.clone().serve());
     assert_undo_spares_a_colleague(&ours, &theirs);
+    assert_only_one_of_two_changes_is_made([&ours, &theirs]);
     assert_shared_and_kept(ours, theirs);
 }
 
