@@ -22,10 +22,10 @@ SITES = 16
 RULES = "".join(f"Disallow: /area{number}/*.pdf\nDisallow: /old{number}/\n" for number in range(50))
 PAGE = b"<!doctype html><title>A page</title>" + b"<p>Some words.</p>" * 100
 BODIES = {
-    "/robots.txt": (b"text/plain", f"User-agent: *\n{RULES}".encode()),
-    "/data": (b"application/json", b"[" + b"1," * 500 + b"1]"),
-    "/gzip": (b"text/html\r\nContent-Encoding: gzip", gzip.compress(PAGE)),
-    "/large": (b"application/octet-stream", bytes(1 << 20)),
+    "/robots.txt": (b"Content-Type: text/plain", f"User-agent: *\n{RULES}".encode()),
+    "/data": (b"Content-Type: application/json", b"[" + b"1," * 500 + b"1]"),
+    "/gzip": (b"Content-Type: text/html\r\nContent-Encoding: gzip", gzip.compress(PAGE)),
+    "/large": (b"Content-Type: application/octet-stream", bytes(1 << 20)),
 }
 PATHS = ["/shop/shoes/item-1.html?colour=red", "/data", "/gzip"] * 33 + ["/large", "/old1/page"]
 
@@ -33,9 +33,9 @@ PATHS = ["/shop/shoes/item-1.html?colour=red", "/data", "/gzip"] * 33 + ["/large
 async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     with suppress(asyncio.IncompleteReadError, asyncio.CancelledError, OSError):
         while head := await reader.readuntil(b"\r\n\r\n"):
-            kind, body = BODIES.get(head.split()[1].decode(), (b"text/html", PAGE))
-            start = b"HTTP/1.1 200 OK\r\nContent-Type: %s\r\nContent-Length: %d\r\n\r\n"
-            writer.write(start % (kind, len(body)) + body)
+            headers, body = BODIES.get(head.split()[1].decode(), (b"Content-Type: text/html", PAGE))
+            start = b"HTTP/1.1 200 OK\r\n%s\r\nContent-Length: %d\r\n\r\n"
+            writer.write(start % (headers, len(body)) + body)
 
 
 async def crawl(proxy: int, site: str, tls: ssl.SSLContext | None) -> None:

@@ -53,14 +53,22 @@ const WORDS: [&str; 12] = [
     "feed", "review",
 ];
 
+const PLAIN_TEXT: &str = "Content-Type: text/plain\r\n";
+/// Each page's path, headers and body. The first serves for any other path too.
+static PAGES: LazyLock<[(&str, &str, &[u8]); 4]> = LazyLock::new(|| {
+    let gzip = "Content-Type: text/html\r\nContent-Encoding: gzip\r\n";
+    [
+        ("/", PLAIN_TEXT, &RANDOM_BYTES[..PAGE]),
+        ("/bulk", PLAIN_TEXT, &RANDOM_BYTES[..]),
+        ("/html", "Content-Type: text/html\r\n", HTML.as_bytes()),
+        ("/gzip", gzip, &GZIPPED_HTML[..]),
+    ]
+});
+
 /// The body that the site sends for `path`.
 pub fn body_of(path: &str) -> &'static [u8] {
-    match path {
-        "/bulk" => &RANDOM_BYTES,
-        "/html" => HTML.as_bytes(),
-        "/gzip" => &GZIPPED_HTML,
-        _ => &RANDOM_BYTES[..PAGE],
-    }
+    let page = PAGES.iter().find(|page| page.0 == path);
+    page.unwrap_or(&PAGES[0]).2
 }
 
 /// The CA that signs the site's certificates, and that the proxies intercept with.
@@ -115,8 +123,8 @@ pub struct Origin {
     pub stalled: Cell<u32>,
     /// The times at which each host was asked for `/timed`, which is answered at once.
     log: RefCell<HashMap<IpAddr, Vec<Instant>>>,
-    /// The whole responses for robots.txt, any other path, `/bulk`, `/html` and `/gzip`, in that order.
-    responses: [Vec<u8>; 5],
+    /// The path and the whole response of each of [`PAGES`], and of robots.txt.
+    responses: Vec<(&'static str, Vec<u8>)>,
     /// The TLS configuration of host 0, which is made once since most requests go there.
     first_host: Arc<ServerConfig>,
 }
@@ -124,26 +132,25 @@ pub struct Origin {
 impl Origin {
     pub fn start(robots_txt: &str) -> Rc<Self> {
         let listener = listen_everywhere();
-        let respond = |(kind, body): (&str, &[u8])| {
+        let respond = |(path, headers, body): (&'static str, &str, &[u8])| {
             let head = format!(
                 "HTTP/1.1 200 OK\r\nServer: bench\r\nDate: Thu, 01 Jan 2026 00:00:00 GMT\r\n\
-                 Content-Type: {kind}\r\nContent-Length: {}\r\n\r\n",
+                 {headers}Content-Length: {}\r\n\r\n",
                 body.len()
             );
-            [head.as_bytes(), body].concat()
+            (path, [head.as_bytes(), body].concat())
         };
         let origin = Rc::new(Self {
             port: listener.local_addr().unwrap().port(),
             stalled: Cell::new(0),
             log: RefCell::default(),
-            responses: [
-                ("text/plain", robots_txt.as_bytes()),
-                ("text/plain", body_of("/")),
-                ("text/plain", body_of("/bulk")),
-                ("text/html", body_of("/html")),
-                ("text/html\r\nContent-Encoding: gzip", body_of("/gzip")),
-            ]
-            .map(respond),
+            responses: (PAGES.into_iter().chain([(
+                "/robots.txt",
+                PLAIN_TEXT,
+                robots_txt.as_bytes(),
+            )]))
+            .map(respond)
+            .collect(),
             first_host: tls_config(host(0)),
         });
         let serving = origin.clone();
@@ -206,26 +213,17 @@ impl Origin {
             if !head.ends_with(b"\r\n\r\n") {
                 continue;
             }
-            let response = match head.split(|byte| *byte == b' ').nth(1).unwrap() {
-                b"/robots.txt" => 0,
-                b"/bulk" => 2,
-                b"/html" => 3,
-                b"/gzip" => 4,
-                b"/stall" => {
-                    self.stalled.update(|count| count + 1);
-                    return stream.read_u8().await.map(drop);
-                }
-                b"/timed" => {
-                    self.log
-                        .borrow_mut()
-                        .entry(own)
-                        .or_default()
-                        .push(Instant::now());
-                    1
-                }
-                _ => 1,
-            };
-            stream.write_all(&self.responses[response]).await?;
+            let path = head.split(|byte| *byte == b' ').nth(1).unwrap();
+            if path == b"/stall" {
+                self.stalled.update(|count| count + 1);
+                return stream.read_u8().await.map(drop);
+            } else if path == b"/timed" {
+                let mut log = self.log.borrow_mut();
+                log.entry(own).or_default().push(Instant::now());
+            }
+            let found = self.responses.iter().find(|it| it.0.as_bytes() == path);
+            let (_, response) = found.unwrap_or(&self.responses[0]);
+            stream.write_all(response).await?;
             stream.flush().await?;
             head.clear();
         }
