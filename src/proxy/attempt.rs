@@ -96,6 +96,7 @@ pub async fn make(
     context: &RequestContext,
     connection_kind: ConnectionKind,
     outgoing: &mut Outgoing,
+    requester: Requester,
     turn: Lease,
 ) -> Attempt {
     let upstream = context.proxy.settings.load().upstream.clone();
@@ -126,7 +127,6 @@ pub async fn make(
         }
         Err(failure) => return finish(report_failure(failure, &lease), lease).await,
     };
-    let requester = context.requester(&outgoing.head);
     let is_stack_exchange = body_signals::is_stack_exchange(&context.target);
     let holder = context.holder.clone();
     let directives = context.proxy.pacer.directives.clone();

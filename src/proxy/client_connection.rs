@@ -8,7 +8,7 @@ use http::HeaderMap;
 use tokio_util::sync::CancellationToken;
 
 use super::client::Client;
-use super::{AuthorizedTarget, Credentials};
+use super::{AuthorizedTarget, Credentials, HoldState};
 use crate::rules::target::{Host, Origin, Scheme};
 use crate::support::fair_share::Holder;
 use crate::support::secret::Sha256;
@@ -21,8 +21,7 @@ pub struct ClientConnection {
     pub mode: ConnectionMode,
     /// The `run --proxy` that the connection's first request named, if any.
     pub run: OnceLock<Option<Sha256>>,
-    /// Set while a request is held, which tells the server to keep the client waiting.
-    pub wants_heartbeat: Arc<AtomicBool>,
+    pub hold: Arc<HoldState>,
     /// Set by the server if the connection breaks before a request has had its whole response.
     /// For a stream, it is set when that ends.
     pub has_left: Arc<AtomicBool>,

@@ -2,7 +2,6 @@
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use http::Response;
@@ -10,7 +9,7 @@ use http::request::Parts;
 use tracing::{debug, warn};
 
 use super::client::Client;
-use super::hold::Hold;
+use super::hold::{Hold, HoldState};
 use super::peek::meta_tags::Withheld;
 use super::{Credentials, Proxy};
 use crate::robots::{RobotsCopy, Wait, Wanted};
@@ -50,8 +49,7 @@ pub struct RequestContext {
     /// See [`Admitted::asked_wait`](super::hold::Admitted::asked_wait).
     pub asked_wait: Duration,
     pub record: Arc<OpenRecord>,
-    /// Set while the request is held, to make its connection send heartbeats.
-    pub wants_heartbeat: Arc<AtomicBool>,
+    pub hold: Arc<HoldState>,
     /// Set if the client's connection is signed in to the site. What it is sent is for it alone.
     pub dedicated: Option<Arc<DedicatedConnections>>,
     /// In whose name the request takes buffers.
@@ -206,7 +204,7 @@ impl RequestContext {
             proxy: &self.proxy,
             record: &self.record,
             host: &self.target.origin.host,
-            heartbeat: Some(&self.wants_heartbeat),
+            state: Some(&self.hold),
             displaced: &self.holder.displaced,
         }
     }

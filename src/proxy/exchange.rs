@@ -189,10 +189,13 @@ impl<'a> Exchange<'a> {
 
     /// Sends the request, and reads the head of the answer for what it says about the host's pace.
     pub fn send_and_read_answer(&mut self, lease: Lease) -> impl Future<Output = Attempt> {
+        let requester = (self.ticket.requester().cloned())
+            .unwrap_or_else(|| self.context.requester(&self.outgoing.head));
         attempt::make(
             self.context,
             self.connection_kind,
             &mut self.outgoing,
+            requester,
             lease,
         )
     }

@@ -20,14 +20,31 @@ use crate::rules::target::{Host, Target};
 use crate::support::clock;
 use crate::telemetry::{HoldCause, OpenRecord};
 
+/// Shows a client's connection that its request is held.
+#[derive(Default)]
+pub struct HoldState {
+    is_held: AtomicBool,
+    wants_heartbeat: AtomicBool,
+}
+
+impl HoldState {
+    pub fn is_held(&self) -> bool {
+        self.is_held.load(Ordering::Relaxed)
+    }
+
+    pub fn wants_heartbeat(&self) -> bool {
+        self.wants_heartbeat.load(Ordering::Relaxed)
+    }
+}
+
 /// A request, as far as holding it is concerned.
 #[derive(Clone, Copy)]
 pub struct Hold<'a> {
     pub proxy: &'a Proxy,
     pub record: &'a OpenRecord,
     pub host: &'a Host,
-    /// The flag that makes its connection send heartbeats. None if it can get none.
-    pub heartbeat: Option<&'a AtomicBool>,
+    /// That of its connection. None for a CONNECT, which can get no heartbeats.
+    pub state: Option<&'a HoldState>,
     pub displaced: &'a CancellationToken,
 }
 
@@ -57,11 +74,7 @@ impl Hold<'_> {
             return result.map(Some);
         }
         let _held = self.record.hold(cause);
-        let set_heartbeat = |is_on| {
-            self.heartbeat
-                .inspect(|flag| flag.store(is_on, Ordering::Relaxed))
-        };
-        set_heartbeat(self.proxy.settings.load().configured.server.heartbeat);
+        self.show(true);
         let result = tokio::select! {
             biased;
             () = self.proxy.stopping.cancelled() => Err(Refusal::shutting_down()),
@@ -70,8 +83,16 @@ impl Hold<'_> {
             () = self.proxy.reloaded(version) => Ok(None),
             result = wait => result.map(Some),
         };
-        set_heartbeat(false);
+        self.show(false);
         result
+    }
+
+    fn show(self, is_held: bool) {
+        if let Some(state) = self.state {
+            let beats = is_held && self.proxy.settings.load().configured.server.heartbeat;
+            state.is_held.store(is_held, Ordering::Relaxed);
+            state.wants_heartbeat.store(beats, Ordering::Relaxed);
+        }
     }
 
     /// Checks the request against its client's `allow_hosts`, and its host's policy with `check`.

@@ -41,6 +41,7 @@ pub use self::client_connection::{ClientConnection, ConnectionMode};
 pub use self::credentials::Credentials;
 pub use self::destination::{of_connect as target_of_connect, resolve as resolve_target};
 pub use self::headers::clean_response_trailers;
+pub use self::hold::HoldState;
 pub use self::settings::{AuthorizedTarget, SettingsSnapshot};
 use self::trap::DeepPaths;
 pub use self::tunnel::Tunnel;

@@ -97,7 +97,7 @@ impl Proxy {
             proxy: self,
             record,
             host,
-            heartbeat: Some(&connection.wants_heartbeat),
+            state: Some(&connection.hold),
             displaced: &connection.displaced,
         };
         let admitted = hold
@@ -134,7 +134,7 @@ impl Proxy {
             browser_request,
             site,
             record: record.clone(),
-            wants_heartbeat: connection.wants_heartbeat.clone(),
+            hold: connection.hold.clone(),
             dedicated,
             holder,
         });

@@ -79,7 +79,7 @@ impl Proxy {
             proxy: self,
             record,
             host: &origin.host,
-            heartbeat: None,
+            state: None,
             displaced,
         };
         let check = |policy: &SitePolicy| policy.check_block(&origin.host);

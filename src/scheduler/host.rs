@@ -167,7 +167,7 @@ impl HostScheduler {
 
     /// See [`HostState::book_bytes`].
     pub fn book_bytes(&self, bytes: usize, rate: u64) -> Moment {
-        self.inspect(|inner| inner.state.book_bytes(clock::now(), bytes, rate))
+        self.inspect(|inner| inner.state.book_bytes(clock::exact_now(), bytes, rate))
     }
 
     /// Pauses the host for an operator, or for the answer to a request that had no turn.
@@ -285,7 +285,7 @@ impl HostScheduler {
     /// that are due, starts a fleet sync and a disk write if they are needed, and sets the timer.
     pub(super) fn change<T>(self: &Arc<Self>, change: impl FnOnce(&mut Inner, Moment) -> T) -> T {
         let inner = &mut *self.inner.lock();
-        let now = clock::now();
+        let now = clock::exact_now();
         inner.unavailable_time.advance(now, &inner.state);
         let fleet = self.store.fleet_with_peers(now);
         inner.follow_fleet(fleet.is_some());

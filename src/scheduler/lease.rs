@@ -84,7 +84,7 @@ impl Lease {
     /// Call it just before writing the request.
     pub(super) fn confirm(&self) -> bool {
         self.scheduler.inspect(|inner| {
-            let now = clock::now();
+            let now = clock::exact_now();
             let leases_are_valid = self.scheduler.store.fleet_with_peers(now).is_none()
                 || inner.fleet_sync.as_ref().is_some_and(|fleet_sync| {
                     matches!(inner.state.share, Share::Split(_))

@@ -11,6 +11,7 @@ use super::regrouping::Handover;
 use super::{Directives, Pacer, random_jitter};
 use crate::rules::directives::Restrictions;
 use crate::rules::pace::lease::LeaseId;
+use crate::rules::pace::quota::Requester;
 use crate::rules::pace::request::PacedRequest;
 use crate::rules::pace::retry::{AttemptEnd, Replay, Retry};
 use crate::rules::pace::{Denial, QueueRequest, RequestKind, RobotsTiming, UrlKey};
@@ -218,6 +219,11 @@ impl Ticket {
     /// See [`PacedRequest::was_held`].
     pub fn was_held(&self) -> bool {
         self.request.was_held()
+    }
+
+    /// See [`PacedRequest::requester`].
+    pub fn requester(&self) -> Option<&Requester> {
+        self.request.requester()
     }
 
     pub fn kind(&self) -> RequestKind {

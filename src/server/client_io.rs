@@ -16,6 +16,7 @@ use tokio::time::{Instant, Sleep, sleep};
 use super::heartbeat::{self, HeartbeatStyle};
 use super::read_ahead::ReadAhead;
 use super::socket::Transport;
+use crate::proxy::HoldState;
 use crate::support::net::adapter::Adapter;
 use crate::wire::http1::RequestRules;
 use crate::wire::rewriter::{Rewriter, poll_read_capped};
@@ -24,6 +25,8 @@ use crate::wire::rewriter::{Rewriter, poll_read_capped};
 pub const HEAD_TIMEOUT: Duration = Duration::from_secs(20);
 /// How long a connection may lie idle between requests.
 pub const IDLE_TIMEOUT: Duration = Duration::from_mins(2);
+/// A client that is busy sends its next request sooner than this.
+const REST_AFTER: Duration = Duration::from_secs(1);
 
 /// Where a connection is in its current request.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -55,8 +58,12 @@ impl Phase {
 #[derive(Default)]
 pub struct ConnectionState {
     phase: Mutex<Phase>,
-    /// Set by the pipeline while the request is held.
-    pub wants_heartbeat: Arc<AtomicBool>,
+    pub hold: Arc<HoldState>,
+    /// See [`RequestRules::has_odd_case`].
+    has_odd_case: AtomicBool,
+    /// Set when hyper has nothing left to write, and only waits: for a held request, or in a
+    /// connection that has been idle for [`REST_AFTER`].
+    pub is_at_rest: AtomicBool,
     pub read_ahead: Mutex<ReadAhead>,
 }
 
@@ -68,6 +75,11 @@ impl ConnectionState {
     pub fn set(&self, phase: Phase) {
         *self.phase.lock() = phase;
     }
+
+    /// Whether the client has written every header name so far in Title-Case.
+    pub fn has_only_title_case(&self) -> bool {
+        !self.has_odd_case.load(Ordering::Relaxed)
+    }
 }
 
 /// Adapts the client's stream for hyper.
@@ -78,6 +90,8 @@ pub struct ClientIo {
     timer: Pin<Box<Sleep>>,
     /// Whether `timer` has yet to be set for the head that is being read. Most heads come whole.
     is_head_untimed: bool,
+    /// When the connection will have been idle for too long, while `timer` is set for [`REST_AFTER`].
+    idle_ends: Option<Instant>,
     /// A byte that [`Self::check_is_there`] has read.
     pub early_byte: Option<u8>,
     /// Whether the session has to send a refusal, because a request's head timed out or hyper could
@@ -100,6 +114,7 @@ impl ClientIo {
             state,
             timer: Box::pin(sleep(HEAD_TIMEOUT)),
             is_head_untimed: false,
+            idle_ends: None,
             early_byte: None,
             needs_refusal: false,
             has_broken_off: false,
@@ -162,7 +177,7 @@ impl ClientIo {
                     since,
                     heartbeat: Some(style),
                 },
-            ) if self.state.wants_heartbeat.load(Ordering::Relaxed) => {
+            ) if self.state.hold.wants_heartbeat() => {
                 if self.timer.deadline() != since + heartbeat::INTERVAL {
                     self.timer.as_mut().reset(since + heartbeat::INTERVAL);
                 }
@@ -208,6 +223,9 @@ impl<T: Transport> Adapter<T> for ClientIo {
                 has_read |= buffer.filled().len() > before;
                 polled
             });
+        if self.rewriter.rules.has_odd_case {
+            self.state.has_odd_case.store(true, Ordering::Relaxed);
+        }
         if has_read && self.state.get() == Phase::Idle {
             self.state.set(Phase::ReadingHead);
             self.is_head_untimed = true;
@@ -219,6 +237,11 @@ impl<T: Transport> Adapter<T> for ClientIo {
                 self.timer.as_mut().reset(Instant::now() + HEAD_TIMEOUT);
             }
             ready!(self.timer.as_mut().poll(context));
+            if let Some(idle_ends) = self.idle_ends.take().filter(|_| phase == Phase::Idle) {
+                self.state.is_at_rest.store(true, Ordering::Relaxed);
+                self.timer.as_mut().reset(idle_ends);
+                ready!(self.timer.as_mut().poll(context));
+            }
             self.needs_refusal = phase == Phase::ReadingHead;
             return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
         }
@@ -263,15 +286,21 @@ impl<T: Transport> Adapter<T> for ClientIo {
         match self.state.get() {
             Phase::Finishing => {
                 self.state.set(Phase::Idle);
-                self.timer.as_mut().reset(Instant::now() + IDLE_TIMEOUT);
-                // This poll only registers the waker. When the timer fires, `poll_read` fails.
+                let now = Instant::now();
+                self.idle_ends = Some(now + IDLE_TIMEOUT);
+                self.timer.as_mut().reset(now + REST_AFTER);
+                // This poll only registers the waker. When the timer fires, `poll_read` acts on it.
                 let _ = self.timer.as_mut().poll(context);
             }
             Phase::BreakingOff => {
                 self.has_broken_off = true;
                 return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
             }
-            Phase::Serving { .. } => self.check_is_there(transport, context)?,
+            Phase::Serving { .. } => {
+                self.check_is_there(transport, context)?;
+                let is_held = self.state.hold.is_held();
+                self.state.is_at_rest.store(is_held, Ordering::Relaxed);
+            }
             Phase::Idle | Phase::ReadingHead => {}
         }
         Poll::Ready(Ok(()))

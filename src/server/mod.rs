@@ -6,6 +6,7 @@ mod connection_limit;
 mod distrust;
 mod heartbeat;
 mod http2;
+mod parking;
 mod proxy_protocol;
 mod read_ahead;
 mod response_body;

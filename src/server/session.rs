@@ -1,7 +1,5 @@
 //! HTTP/1.1 with one client, on its own connection or inside its tunnel.
 
-use std::convert::Infallible;
-use std::future::poll_fn;
 use std::net::IpAddr;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
@@ -10,8 +8,6 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version, header};
 use hyper::body::Incoming;
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
@@ -22,7 +18,7 @@ use super::Server;
 use super::client_io::{ClientIo, ConnectionState, HEAD_TIMEOUT, Phase};
 use super::connection_limit::{self, ConnectionSlot};
 use super::heartbeat::HeartbeatStyle;
-use super::read_ahead::MAX_READ_AHEAD;
+use super::parking::{Answer, Connection};
 use super::response_body::ResponseBody;
 use super::socket::{Socket, Transport};
 use super::splice::splice;
@@ -100,7 +96,7 @@ pub async fn serve(
         connection: ClientConnection {
             source,
             mode,
-            wants_heartbeat: state.wants_heartbeat.clone(),
+            hold: state.hold.clone(),
             has_left: Arc::default(),
             run: OnceLock::new(),
             dedicated: Arc::default(),
@@ -110,33 +106,33 @@ pub async fn serve(
         state,
         after_response: Mutex::default(),
     });
-    let service = service_fn(|request: Request<Incoming>| {
+    let serving = session.clone();
+    let answer = move |request: Request<Incoming>| -> Answer {
         let since = Instant::now();
         let heartbeat = HeartbeatStyle::for_request(&request, from_connect);
-        session.state.set(Phase::Serving { since, heartbeat });
-        Box::pin(session.clone().answer(request.into()))
-    });
-    let io = Adapted(transport, ClientIo::new(session.state.clone()));
-    let mut connection = hyper_settings().serve_connection(TokioIo::new(io), service);
+        serving.state.set(Phase::Serving { since, heartbeat });
+        Box::pin(serving.clone().answer(request.into()))
+    };
+    let mut connection = Connection::new(transport, session.state.clone(), answer);
     let result = tokio::select! {
         biased;
         () = slot.displaced.cancelled() => {
-            std::pin::Pin::new(&mut connection).graceful_shutdown();
-            let finishing = poll_fn(|context| connection.poll_without_shutdown(context));
-            Box::pin(drain_displaced(&session.state, finishing)).await
+            connection.graceful_shutdown();
+            Box::pin(drain_displaced(&session.state, connection.serve())).await
         }
-        result = poll_fn(|context| connection.poll_without_shutdown(context)) => Some(result),
+        result = connection.serve() => Some(result),
         () = session.time_to_close() => {
-            std::pin::Pin::new(&mut connection).graceful_shutdown();
-            Some(poll_fn(|context| connection.poll_without_shutdown(context)).await)
+            connection.graceful_shutdown();
+            Some(connection.serve().await)
         }
     };
 
     let has_left = !matches!(result, Some(Ok(())));
     (session.connection.has_left).store(has_left, Ordering::Relaxed);
 
-    let http1::Parts { io, read_buf, .. } = connection.into_parts();
-    let Adapted(transport, client_io) = io.into_inner();
+    let Some(Adapted(transport, client_io)) = connection.into_stream() else {
+        return SessionEnd::Closed;
+    };
     let ClientIo {
         rewriter,
         early_byte,
@@ -144,12 +140,7 @@ pub async fn serve(
         has_broken_off,
         ..
     } = client_io;
-    let read_buf = [
-        &read_buf[..],
-        &rewriter.into_unread(),
-        early_byte.as_slice(),
-    ]
-    .concat();
+    let read_buf = [&rewriter.into_unread(), early_byte.as_slice()].concat();
     let after_response = session.after_response.lock().take();
     let Some(result) = result else {
         Box::pin(session.close_displaced(transport, after_response.is_none())).await;
@@ -189,20 +180,6 @@ pub async fn serve(
     SessionEnd::Closed
 }
 
-fn hyper_settings() -> http1::Builder {
-    let mut builder = http1::Builder::new();
-    builder
-        .preserve_header_case(true)
-        .title_case_headers(true)
-        .max_headers(MAX_REQUEST_HEADERS)
-        .max_header_size(MAX_REQUEST_HEAD)
-        .max_buf_size(MAX_READ_AHEAD)
-        // `ClientIo` times a head, and notices that a client has left.
-        .header_read_timeout(None)
-        .half_close(true);
-    builder
-}
-
 /// Gives a displaced connection's request, if it has one, a short time for `finishing`. A request
 /// that is held is refused at once, and so needs none of it.
 async fn drain_displaced<T>(
@@ -232,10 +209,7 @@ impl ClientSession {
         Box::pin(self.server.stopping.run_until_cancelled(lies_idle)).await;
     }
 
-    async fn answer(
-        self: Arc<Self>,
-        request: Box<Request<Incoming>>,
-    ) -> Result<Response<ResponseBody>, Infallible> {
+    async fn answer(self: Arc<Self>, request: Box<Request<Incoming>>) -> Response<ResponseBody> {
         let proxy = &self.server.proxy;
         let is_http10 = request.version() == Version::HTTP_10;
         self.set_after_response(AfterResponse::Http {
@@ -290,7 +264,7 @@ impl ClientSession {
                 hyper::upgrade::on(&mut response),
             ));
         }
-        Ok(response.map(|body| ResponseBody::new(body, self.state.clone())))
+        response.map(|body| ResponseBody::new(body, self.state.clone()))
     }
 
     fn set_after_response(&self, after_response: AfterResponse) {

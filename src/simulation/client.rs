@@ -95,7 +95,7 @@ impl Client {
             let connection = ClientConnection {
                 source: Ipv4Addr::LOCALHOST.into(),
                 mode: ConnectionMode::Proxy,
-                wants_heartbeat: Arc::default(),
+                hold: Arc::default(),
                 has_left: Arc::default(),
                 run: OnceLock::new(),
                 dedicated: Arc::default(),

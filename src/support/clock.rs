@@ -1,5 +1,6 @@
 //! Reads the clocks: the monotonic one for waits, and the wall clock for dates.
 
+use std::cell::Cell;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, SystemTime};
@@ -12,17 +13,68 @@ use super::time::{ClockOffset, Moment, Until};
 /// the system's time never shortens a wait.
 static ANCHOR: LazyLock<(Instant, Moment)> = LazyLock::new(|| {
     let start = Instant::from_std(std::time::Instant::now());
-    (start, Moment::EPOCH + since_epoch())
+    (start, Moment::EPOCH + exact_since_epoch())
 });
 
-/// The time on the monotonic clock.
+/// How far the wall clock may seem to have moved between two kept readings, without having been set.
+const KEPT_READING_ERROR: Duration = Duration::from_millis(1);
+
+/// A clock's reading, as far as [`with_one_reading`] keeps it.
+#[derive(Clone, Copy)]
+enum Reading<T> {
+    NotKept,
+    Untaken,
+    Kept(T),
+}
+
+thread_local! {
+    static MONOTONIC: Cell<Reading<Moment>> = const { Cell::new(Reading::NotKept) };
+    static WALL: Cell<Reading<Duration>> = const { Cell::new(Reading::NotKept) };
+}
+
+/// Runs `work`, within which each clock is read only once. It is for one poll of a client's
+/// connection, where the steps of a request ask for the time a dozen times in a few microseconds.
+pub fn with_one_reading<T>(work: impl FnOnce() -> T) -> T {
+    /// Also ends it after a panic, which would otherwise stop this thread's clocks.
+    struct Scope;
+    impl Drop for Scope {
+        fn drop(&mut self) {
+            MONOTONIC.set(Reading::NotKept);
+            WALL.set(Reading::NotKept);
+        }
+    }
+    MONOTONIC.set(Reading::Untaken);
+    WALL.set(Reading::Untaken);
+    let _scope = Scope;
+    work()
+}
+
+/// Calls `read`, and keeps its result in `reading` if that is being kept.
+fn take<T: Copy>(reading: &Cell<Reading<T>>, read: impl FnOnce() -> T) -> T {
+    let value = read();
+    if !matches!(reading.get(), Reading::NotKept) {
+        reading.set(Reading::Kept(value));
+    }
+    value
+}
+
+/// The time on the monotonic clock. See [`with_one_reading`].
 pub fn now() -> Moment {
+    match MONOTONIC.get() {
+        Reading::Kept(moment) => moment,
+        _ => exact_now(),
+    }
+}
+
+/// The same, always read anew. A host's pace goes by this, since a gap or a pause that is counted
+/// from an old reading would end early.
+pub fn exact_now() -> Moment {
     #[cfg(test)]
     if let Some(simulated) = crate::runtime::simulated::SURROUNDINGS.get() {
         return Moment::EPOCH + simulated.monotonic_clock();
     }
     let (start, moment) = *ANCHOR;
-    moment + start.elapsed()
+    MONOTONIC.with(|reading| take(reading, || moment + start.elapsed()))
 }
 
 /// The moment that lies `age` in the past.
@@ -40,11 +92,18 @@ pub async fn sleep_until(moment: Moment) {
 
 /// The time on the wall clock, for what others read too: dates, stored times and Visit-time.
 pub fn since_epoch() -> Duration {
+    match WALL.get() {
+        Reading::Kept(time) => time,
+        _ => exact_since_epoch(),
+    }
+}
+
+fn exact_since_epoch() -> Duration {
     #[cfg(test)]
     if let Some(simulated) = crate::runtime::simulated::SURROUNDINGS.get() {
         return simulated.wall_clock();
     }
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+    WALL.with(|it| take(it, || SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()))
 }
 
 /// The same as a [`SystemTime`].
@@ -55,8 +114,18 @@ pub fn system_time() -> SystemTime {
 /// How far the wall clock is ahead of the monotonic one. They drift apart when the system's time
 /// is set, and while a laptop sleeps.
 pub fn wall_offset() -> ClockOffset {
-    static WALL: OffsetEstimate = OffsetEstimate(AtomicI64::new(0));
-    WALL.observe(now(), Moment::EPOCH + since_epoch(), now())
+    static OFFSET: OffsetEstimate = OffsetEstimate(AtomicI64::new(0));
+    if !matches!(WALL.get(), Reading::NotKept) {
+        let seen = ClockOffset::between(now(), Moment::EPOCH + since_epoch());
+        if seen.distance(OFFSET.offset()) < KEPT_READING_ERROR {
+            return OFFSET.offset();
+        }
+    }
+    OFFSET.observe(
+        exact_now(),
+        Moment::EPOCH + exact_since_epoch(),
+        exact_now(),
+    )
 }
 
 /// How far the machine's clock is ahead of this process's. Both are monotonic, but the machine's
@@ -65,7 +134,7 @@ pub fn machine_offset() -> ClockOffset {
     /// What it shows at the machine's start. It leaves room for moments that lie before that.
     const AT_BOOT: Duration = Duration::from_hours(50 * 365 * 24);
     static MACHINE: OffsetEstimate = OffsetEstimate(AtomicI64::new(0));
-    MACHINE.observe(now(), Moment::EPOCH + AT_BOOT + uptime(), now())
+    MACHINE.observe(exact_now(), Moment::EPOCH + AT_BOOT + uptime(), exact_now())
 }
 
 fn uptime() -> Duration {
@@ -103,5 +172,25 @@ impl OffsetEstimate {
             self.0.store(new, Ordering::Relaxed);
         }
         ClockOffset(new)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reading_is_kept_until_an_exact_one_or_the_end_of_the_work() {
+        let pass_time = || std::thread::sleep(Duration::from_millis(2));
+        let (last, wall) = with_one_reading(|| {
+            let (first, wall) = (now(), since_epoch());
+            pass_time();
+            assert_eq!((now(), since_epoch()), (first, wall));
+            let exact = exact_now();
+            assert!(exact > first && now() == exact);
+            (exact, wall)
+        });
+        pass_time();
+        assert!(now() > last && since_epoch() > wall);
     }
 }

@@ -77,6 +77,13 @@ impl<R: Rules> Rewriter<R> {
         Poll::Ready(Ok(()))
     }
 
+    /// Makes `bytes` the next output, as they are.
+    pub fn put_back(&mut self, bytes: &[u8]) {
+        if !bytes.is_empty() {
+            self.output = BytesMut::from(&[bytes, &self.output].concat()[..]);
+        }
+    }
+
     /// The bytes that were taken from the stream and not yet handed on.
     pub fn into_unread(self) -> Vec<u8> {
         [&self.output[..], &self.incomplete].concat()

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use http::{HeaderName, HeaderValue, StatusCode};
+use http::{HeaderValue, StatusCode};
 use serde::Deserialize;
 
 use crate::support::http::page_start::{PageStart, Tag};
@@ -24,10 +24,9 @@ pub struct HeaderMark {
 }
 
 impl HeaderMark {
-    pub fn is(&self, name: &HeaderName, value: &HeaderValue) -> bool {
+    pub fn is(&self, name: &str, value: &HeaderValue) -> bool {
         let is_value = |known: &String| value.as_bytes().eq_ignore_ascii_case(known.as_bytes());
-        name.as_str() == self.name
-            && (self.values.as_ref()).is_none_or(|it| it.iter().any(is_value))
+        name == self.name && (self.values.as_ref()).is_none_or(|it| it.iter().any(is_value))
     }
 }
 

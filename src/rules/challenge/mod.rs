@@ -64,6 +64,7 @@ impl BlockPageMarks {
     /// The vendor that says in `headers` that the response is its block page.
     pub fn in_headers(&self, headers: &HeaderMap) -> Option<&str> {
         headers.iter().find_map(|(name, value)| {
+            let name = name.as_str();
             let mark = self.vendors.header.iter().find(|it| it.is(name, value))?;
             Some(&*mark.vendor)
         })

@@ -68,6 +68,9 @@ pub const DOCUMENTED_ROUTES: &[DocumentedRoutes] = &[
 ];
 
 pub fn is_marked(headers: &HeaderMap, marks: &[HeaderMark]) -> bool {
-    let is_on = |(name, value): &HeaderMark| headers.get(*name).is_some_and(|it| it == value);
-    marks.iter().any(is_on)
+    (headers.iter()).any(|(name, value)| {
+        marks
+            .iter()
+            .any(|it| name.as_str() == it.0 && value == it.1)
+    })
 }

@@ -291,8 +291,9 @@ impl HostState {
     pub fn expire(&mut self, now: Moment) -> Option<Moment> {
         loop {
             let leases = self.leases_in_flight();
-            let leases = leases.map(|lease| (lease.sent.unwrap_or(now) + OPEN_AFTER, lease.id));
-            let (expires, id) = leases.min_by_key(|(expires, _)| *expires)?;
+            let leases = leases.map(|lease| (lease.sent.unwrap_or(now), lease.id));
+            let (sent, id) = leases.min_by_key(|(sent, _)| *sent)?;
+            let expires = sent + OPEN_AFTER;
             if expires > now {
                 return Some(expires);
             }

@@ -1,15 +1,12 @@
 //! Recognises requests whose credentials have a nonce, and which a site therefore accepts only once.
 
-use http::header::{AUTHORIZATION, HeaderName};
+use http::header::AUTHORIZATION;
 use http::request::Parts;
 
 use crate::support::http::header_list::{has_media_type, members};
 
 /// Headers whose every value has a nonce: those of RFC 9449, and of WS-Security.
-const HEADERS: [HeaderName; 2] = [
-    HeaderName::from_static("dpop"),
-    HeaderName::from_static("x-wsse"),
-];
+const HEADERS: [&str; 2] = ["dpop", "x-wsse"];
 /// The nonce of OAuth 1, which may be in `Authorization`, the query or a form (RFC 5849, section 3.5).
 const OAUTH_PARAMETER: &str = "oauth_nonce";
 /// The words of `Authorization` that show a nonce. Hawk and MAC have a parameter called `nonce`.
@@ -19,7 +16,7 @@ pub fn has_nonce(head: &Parts, body: &[u8]) -> bool {
     let headers = &head.headers;
     let is_mark = |word: &str| (AUTHORIZATION_WORDS.iter()).any(|it| it.eq_ignore_ascii_case(word));
     let is_form = || has_media_type(headers, "application/x-www-form-urlencoded");
-    HEADERS.into_iter().any(|name| headers.contains_key(name))
+    headers.keys().any(|name| HEADERS.contains(&name.as_str()))
         || members(headers, &AUTHORIZATION).any(|member| member.split([' ', '=']).any(is_mark))
         || (head.uri.query()).is_some_and(|query| has_oauth_nonce(query.as_bytes()))
         || (!body.is_empty() && is_form() && has_oauth_nonce(body))

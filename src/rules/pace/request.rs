@@ -308,6 +308,11 @@ impl PacedRequest {
         self.waiter.pace()
     }
 
+    /// None for a request of our own, or if its policy ignores quotas.
+    pub fn requester(&self) -> Option<&Requester> {
+        self.waiter.requester.as_ref()
+    }
+
     pub fn kind(&self) -> RequestKind {
         self.waiter.kind
     }

@@ -43,7 +43,7 @@ impl ClientStream {
                 source: session.source,
                 mode: session.mode.clone(),
                 run: OnceLock::new(),
-                wants_heartbeat: Arc::default(),
+                hold: Arc::default(),
                 has_left: Arc::default(),
                 dedicated: Arc::default(),
                 displaced: session.slot.displaced.child_token(),

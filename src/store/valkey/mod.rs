@@ -268,7 +268,7 @@ impl Valkey {
     /// this ends the session, which makes us publish our states again.
     fn observe_clock(&self, before: Moment, (seconds, micros): Time) -> bool {
         let reading = Moment::EPOCH + Duration::from_secs(seconds) + Duration::from_micros(micros);
-        let offset = self.clock.observe(before, reading, clock::now());
+        let offset = self.clock.observe(before, reading, clock::exact_now());
         match self.session.load_full() {
             Some(session) if session.offset.distance(offset) > MAX_CLOCK_STEP => {
                 session

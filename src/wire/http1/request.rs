@@ -13,9 +13,16 @@ pub const MAX_REQUEST_HEAD: usize = 128 * 1024;
 /// The most headers in a request.
 pub const MAX_REQUEST_HEADERS: usize = 200;
 
+#[derive(Default)]
+pub struct RequestRules {
+    next: Part,
+    /// Whether a header's name may have been in anything but Title-Case, like `Accept-Encoding`.
+    pub has_odd_case: bool,
+}
+
 /// What comes next on a client's connection.
 #[derive(Debug, Clone, Copy, Default)]
-pub enum RequestRules {
+enum Part {
     #[default]
     RequestLine,
     /// A header, after those that have said this much about the body.
@@ -35,29 +42,25 @@ pub enum RequestRules {
 
 impl Rules for RequestRules {
     fn step(&mut self, input: &[u8]) -> Step {
-        match self {
-            Self::Unknown => Step::Keep(input.len()),
-            Self::Body(left) | Self::Chunk(left) => {
+        match &mut self.next {
+            Part::Unknown => self.give_up(input),
+            Part::Body(left) | Part::Chunk(left) => {
                 let length = take_data(left, input);
-                match self {
-                    Self::Body(0) => *self = Self::RequestLine,
-                    Self::Chunk(0) => *self = Self::ChunkSize,
+                match self.next {
+                    Part::Body(0) => self.next = Part::RequestLine,
+                    Part::Chunk(0) => self.next = Part::ChunkSize,
                     _ => {}
                 }
                 Step::Keep(length)
             }
             // Something like a TLS handshake must be refused without waiting for a line feed.
-            Self::RequestLine if !is_token_byte(input[0]) && !is_blank(&input[..1]) => {
-                *self = Self::Unknown;
-                Step::Keep(input.len())
+            Part::RequestLine if !is_token_byte(input[0]) && !is_blank(&input[..1]) => {
+                self.give_up(input)
             }
             _ => match first_line(input, MAX_REQUEST_HEAD) {
                 Some(line) => self.read_line(line),
                 None if input.len() < MAX_REQUEST_HEAD => Step::Incomplete,
-                None => {
-                    *self = Self::Unknown;
-                    Step::Keep(input.len())
-                }
+                None => self.give_up(input),
             },
         }
     }
@@ -70,21 +73,32 @@ impl Rules for RequestRules {
 impl RequestRules {
     /// Whether more of a request is known to be coming.
     pub fn is_inside_request(&self) -> bool {
-        !matches!(self, Self::RequestLine | Self::Unknown)
+        !matches!(self.next, Part::RequestLine | Part::Unknown)
+    }
+
+    /// Leaves the rest of the connection unread.
+    fn give_up(&mut self, input: &[u8]) -> Step {
+        (self.next, self.has_odd_case) = (Part::Unknown, true);
+        Step::Keep(input.len())
     }
 
     fn read_line(&mut self, line: &[u8]) -> Step {
-        let is_request_line = matches!(self, Self::RequestLine);
-        *self = self.after(line).unwrap_or(Self::Unknown);
-        if is_request_line
-            && matches!(self, Self::Header { .. })
-            && let Some(encoded) = encode_target(line)
-        {
-            return Step::Replace(line.len(), encoded);
+        let part = self.next;
+        self.next = part.after(line).unwrap_or(Part::Unknown);
+        match (part, self.next) {
+            (Part::Header { .. }, _) => self.has_odd_case |= !is_title_case(line),
+            (Part::RequestLine, Part::Header { .. }) => {
+                if let Some(encoded) = encode_target(line) {
+                    return Step::Replace(line.len(), encoded);
+                }
+            }
+            _ => {}
         }
         Step::Keep(line.len())
     }
+}
 
+impl Part {
     /// What follows `line` (RFC 9112, sections 6.3 and 7.1), or None if that is not known.
     fn after(self, line: &[u8]) -> Option<Self> {
         Some(match self {
@@ -114,6 +128,18 @@ impl RequestRules {
             other => other,
         })
     }
+}
+
+/// Whether the name in a header's line has capitals at its start and after hyphens, and nowhere else.
+fn is_title_case(line: &[u8]) -> bool {
+    let mut starts_word = true;
+    line.iter().take_while(|byte| **byte != b':').all(|byte| {
+        if std::mem::replace(&mut starts_word, *byte == b'-') {
+            !byte.is_ascii_lowercase()
+        } else {
+            !byte.is_ascii_uppercase()
+        }
+    })
 }
 
 /// The value in a header's line, if that starts with `name_and_colon`.
@@ -190,6 +216,21 @@ mod tests {
                 let line = |target: &[u8]| [b"GET ", target, b" HTTP/1.1\r\n"].concat();
                 assert_eq!(rewrite(&line(&target)), line(&expected));
             }
+        }
+    }
+
+    #[test]
+    fn a_header_name_that_is_not_in_title_case_is_noticed() {
+        for (name, is_odd) in [
+            ("Accept-Encoding", false),
+            ("X-2fa_key", false),
+            ("accept", true),
+            ("X-API-Key", true),
+            ("Content-type", true),
+        ] {
+            let mut rewriter = Rewriter::<RequestRules>::default();
+            rewriter.rewrite([format!("GET /A HTTP/1.1\r\n{name}: aB\r\n\r\n").as_bytes()]);
+            assert_eq!(rewriter.rules.has_odd_case, is_odd, "{name}");
         }
     }
 

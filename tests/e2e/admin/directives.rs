@@ -318,7 +318,7 @@ fn assert_only_one_of_two_changes_is_made(replicas: [&Courtesy; 2]) {
         });
         answers.sort_by_key(|answer| answer.status);
         assert_eq!([answers[0].status, answers[1].status], [200, 412]);
-        etag = answers[0].header("etag").unwrap().to_owned();
+        etag = answers[0].header("etag").unwrap().into();
     }
 }
 

@@ -9,6 +9,7 @@ mod http2;
 mod http2_clients;
 mod keep_alive;
 mod parent;
+mod parking;
 mod protocols;
 mod services;
 mod sign_in;

@@ -1,0 +1,320 @@
+//! Runs hyper on a client's connection, except while that lies idle or its request is held.
+//!
+//! hyper keeps 16 KiB of buffers for a connection, which is half the memory of a held request. So
+//! such a connection is *parked*: the stream is taken back from hyper until there is work again.
+//! For a held request, the new hyper then reads a [stand-in](STAND_IN), and sends the answer to that.
+
+use std::convert::Infallible;
+use std::future::{self, poll_fn};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http::uri::{self, Uri};
+use http::{HeaderValue, Method, Request, Response, Version, header};
+use hyper::body::{Body as _, Incoming};
+use hyper::server::conn::http1;
+use hyper::service::Service;
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use super::client_io::{ClientIo, ConnectionState};
+use super::read_ahead::MAX_READ_AHEAD;
+use super::response_body::ResponseBody;
+use super::socket::Transport;
+use crate::support::clock;
+use crate::support::future::BoxFuture;
+use crate::support::http::header_list::has_token;
+use crate::support::net::adapter::Adapted;
+use crate::wire::http1::{MAX_REQUEST_HEAD, MAX_REQUEST_HEADERS};
+
+/// hyper answers this as it would any request that [can be parked](Parking::of).
+const STAND_IN: &[u8] = b"GET / HTTP/1.1\r\n\r\n";
+
+type ClientStream<T> = Adapted<T, ClientIo>;
+pub type Answer = BoxFuture<'static, Response<ResponseBody>>;
+
+/// One client's HTTP/1 connection.
+pub struct Connection<T: Transport> {
+    /// None only while it changes.
+    driver: Option<Driver<T>>,
+    shared: Arc<Shared>,
+    is_closing: bool,
+}
+
+enum Driver<T: Transport> {
+    Hyper(Box<http1::Connection<TokioIo<ClientStream<T>>, Handle>>),
+    Parked(ClientStream<T>),
+}
+
+/// What outlasts each hyper.
+struct Shared {
+    answer: Box<dyn Fn(Request<Incoming>) -> Answer + Send + Sync>,
+    state: Arc<ConnectionState>,
+    latest: Mutex<LatestRequest>,
+}
+
+#[derive(Default)]
+struct LatestRequest {
+    /// None once hyper has the response.
+    answer: Option<Answer>,
+    parking: Parking,
+    /// Whether it has got along without being held. False before the first.
+    went_at_once: bool,
+}
+
+/// Whether a request's connection can be parked, and what hyper has to be told afterwards.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Parking {
+    #[default]
+    Never,
+    KeepAlive,
+    Close,
+}
+
+impl Parking {
+    /// Only a plain GET can be, since hyper's response to any other depends on the request.
+    fn of(request: &Request<Incoming>) -> Self {
+        let is_plain = request.method() == Method::GET
+            && request.version() == Version::HTTP_11
+            && request.body().is_end_stream()
+            && !(request.headers().keys()).any(|it| it == header::TE || it == header::UPGRADE);
+        match is_plain {
+            true if has_token(request.headers(), &header::CONNECTION, "close") => Self::Close,
+            true => Self::KeepAlive,
+            false => Self::Never,
+        }
+    }
+}
+
+impl<T: Transport> Connection<T> {
+    pub fn new(
+        transport: T,
+        state: Arc<ConnectionState>,
+        answer: impl Fn(Request<Incoming>) -> Answer + Send + Sync + 'static,
+    ) -> Self {
+        let stream = Adapted(transport, ClientIo::new(state.clone()));
+        let mut connection = Self {
+            driver: None,
+            shared: Arc::new(Shared {
+                answer: Box::new(answer),
+                state,
+                latest: Mutex::default(),
+            }),
+            is_closing: false,
+        };
+        connection.start_hyper(stream);
+        connection
+    }
+
+    /// Serves requests until the connection is over. It leaves the stream open.
+    pub fn serve(&mut self) -> impl Future<Output = hyper::Result<()>> {
+        poll_fn(|context| clock::with_one_reading(|| self.poll(context)))
+    }
+
+    fn poll(&mut self, context: &mut Context<'_>) -> Poll<hyper::Result<()>> {
+        loop {
+            match &mut self.driver {
+                Some(Driver::Hyper(hyper)) => {
+                    let polled = hyper.poll_without_shutdown(context);
+                    // hyper has just polled all that can wake a parked connection.
+                    if polled.is_pending() && self.can_park() {
+                        self.driver = self.take_stream().map(Driver::Parked);
+                    }
+                    return polled;
+                }
+                Some(Driver::Parked(stream)) => {
+                    ready!(self.shared.poll_parked(stream, context));
+                    self.resume();
+                }
+                None => return Poll::Ready(Ok(())),
+            }
+        }
+    }
+
+    /// Closes the connection after the current response, or at once if it is idle.
+    pub fn graceful_shutdown(&mut self) {
+        self.is_closing = true;
+        if matches!(self.driver, Some(Driver::Parked(_)))
+            && self.shared.latest.lock().answer.is_none()
+        {
+            self.resume();
+        }
+        if let Some(Driver::Hyper(hyper)) = &mut self.driver {
+            Pin::new(&mut **hyper).graceful_shutdown();
+        }
+    }
+
+    /// Gives up any request, and returns the stream with all that no request has used of it.
+    pub fn into_stream(mut self) -> Option<ClientStream<T>> {
+        self.take_stream()
+    }
+
+    fn can_park(&self) -> bool {
+        (self.shared.state.is_at_rest).swap(false, Ordering::Relaxed)
+            && self.shared.latest.lock().parking != Parking::Never
+    }
+
+    fn take_stream(&mut self) -> Option<ClientStream<T>> {
+        Some(match self.driver.take()? {
+            Driver::Hyper(hyper) => {
+                let http1::Parts { io, read_buf, .. } = hyper.into_parts();
+                let mut stream = io.into_inner();
+                stream.1.rewriter.put_back(&read_buf);
+                stream
+            }
+            Driver::Parked(stream) => stream,
+        })
+    }
+
+    fn resume(&mut self) {
+        let Some(mut stream) = self.take_stream() else {
+            return;
+        };
+        let mut latest = self.shared.latest.lock();
+        if latest.answer.is_some() {
+            stream.1.rewriter.put_back(STAND_IN);
+            latest.went_at_once = false;
+            self.is_closing |= latest.parking == Parking::Close;
+        }
+        drop(latest);
+        self.start_hyper(stream);
+    }
+
+    fn start_hyper(&mut self, stream: ClientStream<T>) {
+        let hyper = http1::Builder::new()
+            .keep_alive(!self.is_closing)
+            .preserve_header_case(true)
+            .title_case_headers(true)
+            .max_headers(MAX_REQUEST_HEADERS)
+            .max_header_size(MAX_REQUEST_HEAD)
+            .max_buf_size(MAX_READ_AHEAD)
+            // `ClientIo` times a head, and notices that a client has left.
+            .header_read_timeout(None)
+            .half_close(true)
+            .serve_connection(TokioIo::new(stream), Handle(self.shared.clone()));
+        self.driver = Some(Driver::Hyper(hyper.into()));
+    }
+}
+
+impl Shared {
+    /// Ready once there is work for hyper. An error is such work, and hyper then meets it itself.
+    fn poll_parked(
+        &self,
+        stream: &mut ClientStream<impl Transport>,
+        context: &mut Context<'_>,
+    ) -> Poll<()> {
+        let Some(answer) = &mut self.latest.lock().answer else {
+            let mut start = [0; 1024];
+            let mut start = ReadBuf::new(&mut start);
+            ready!(Pin::new(&mut *stream).poll_read(context, &mut start)).ok();
+            stream.1.rewriter.put_back(start.filled());
+            return Poll::Ready(());
+        };
+        if let Poll::Ready(response) = answer.as_mut().poll(context) {
+            *answer = Box::pin(future::ready(response));
+            return Poll::Ready(());
+        }
+        // A flush sends any heartbeat, and fails if the client has left.
+        match Pin::new(stream).poll_flush(context) {
+            Poll::Ready(Err(_)) => Poll::Ready(()),
+            _ => Poll::Pending,
+        }
+    }
+}
+
+/// hyper's service, and the future of each of its calls.
+struct Handle(Arc<Shared>);
+
+impl Service<Request<Incoming>> for Handle {
+    type Response = Response<ResponseBody>;
+    type Error = Infallible;
+    type Future = Self;
+
+    fn call(&self, mut request: Request<Incoming>) -> Self {
+        self.0.state.is_at_rest.store(false, Ordering::Relaxed);
+        let latest = &mut *self.0.latest.lock();
+        // Otherwise it is a stand-in.
+        if latest.answer.is_none() {
+            latest.parking = Parking::of(&request);
+            // After one that went at once, the next is unlikely to be held, and is spared the copy.
+            let may_be_held = !std::mem::replace(&mut latest.went_at_once, true);
+            if may_be_held && latest.parking != Parking::Never && self.0.state.has_only_title_case()
+            {
+                copy_out_of_buffer(&mut request);
+            }
+            latest.answer = Some((self.0.answer)(request));
+        }
+        Self(self.0.clone())
+    }
+}
+
+impl Future for Handle {
+    type Output = Result<Response<ResponseBody>, Infallible>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let answer = &mut self.0.latest.lock().answer;
+        let polled = (answer.as_mut()).map_or(Poll::Pending, |it| it.as_mut().poll(context));
+        if polled.is_ready() {
+            *answer = None;
+            self.0.state.is_at_rest.store(false, Ordering::Relaxed);
+        }
+        polled.map(Ok)
+    }
+}
+
+/// Gives a request's head memory of its own, so that it doesn't keep hyper's read buffer alive.
+///
+/// hyper's record of how the header names were spelled points into that buffer too, and can't be
+/// copied. So it is dropped, and the site gets the names in Title-Case.
+fn copy_out_of_buffer<B>(request: &mut Request<B>) {
+    request.extensions_mut().clear();
+    let length = request.headers().values().map(HeaderValue::len).sum();
+    let mut values = Vec::with_capacity(length);
+    for value in request.headers().values() {
+        values.extend_from_slice(value.as_bytes());
+    }
+    let mut values = Bytes::from(values);
+    for value in request.headers_mut().values_mut() {
+        if let Ok(copy) = HeaderValue::from_maybe_shared(values.split_to(value.len())) {
+            *value = copy;
+        }
+    }
+    let url = request.uri();
+    let mut parts = uri::Parts::default();
+    parts.scheme = url.scheme().cloned();
+    parts.authority = url.authority().and_then(|it| it.as_str().parse().ok());
+    parts.path_and_query = url.path_and_query().and_then(|it| it.as_str().parse().ok());
+    if let Ok(copy) = Uri::from_parts(parts)
+        && copy == *url
+    {
+        *request.uri_mut() = copy;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copied_head_is_the_same_and_leaves_the_buffer_free() {
+        for url in ["/a?b", "http://shop.test:81/é?%zz", "http://shop.test?a"] {
+            let buffer = Bytes::from(format!("{url}one"));
+            let value = |start| HeaderValue::from_maybe_shared(buffer.slice(start..)).unwrap();
+            let mut request =
+                Request::get(Uri::from_maybe_shared(buffer.slice(..url.len())).unwrap())
+                    .header("a", value(url.len()))
+                    .header("b", value(url.len() + 3))
+                    .header("a", value(url.len() + 1))
+                    .body(())
+                    .unwrap();
+            let before = format!("{request:?}");
+            copy_out_of_buffer(&mut request);
+            assert_eq!(format!("{request:?}"), before);
+            assert!(buffer.is_unique(), "{url}");
+        }
+    }
+}
