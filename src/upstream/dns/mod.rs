@@ -9,14 +9,13 @@
 #[cfg(test)]
 mod tests;
 
-use std::io;
 use std::net::{IpAddr, ToSocketAddrs};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
+use std::{io, thread};
 
 use moka::policy::EvictionPolicy;
-use tokio::runtime::{Builder, Runtime};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::timeout;
 
 use super::Failure;
@@ -48,17 +47,6 @@ const MAX_RESULT_AGE: Duration = Duration::from_mins(5);
 /// How many results are remembered. One with many addresses counts as several.
 const MAX_RESULTS: u64 = 50_000;
 const ADDRESSES_A_RESULT: usize = 16;
-
-/// A runtime that is there only for its pool of blocking threads. Starting a thread for each lookup
-/// would take a tenth of a broad crawl's CPU.
-static POOL: LazyLock<Option<Runtime>> = LazyLock::new(|| {
-    Builder::new_current_thread()
-        .thread_name("dns")
-        .thread_stack_size(STACK_SIZE)
-        .max_blocking_threads(MAX_THREADS)
-        .build()
-        .ok()
-});
 
 /// The blocking call that looks a name up. Tests use their own in place of the system's.
 pub type LookUp = Box<dyn Fn(&str) -> io::Result<Vec<IpAddr>> + Send + Sync>;
@@ -160,17 +148,23 @@ impl Resolver {
         }
     }
 
-    /// Runs one lookup on a thread of its own.
+    /// Runs one lookup on a new thread.
     async fn run(self: &Arc<Self>, host: &Host, last: Option<&LookupResult>) -> LookupResult {
         let permits = self.permits(last).await.ok_or(LookupError::Busy)?;
-        let pool = POOL.as_ref().ok_or(LookupError::Busy)?;
+        let (sender, receiver) = oneshot::channel();
         let resolver = self.clone();
         let host = host.clone();
-        let lookup = pool.spawn_blocking(move || {
-            let _permits = permits;
-            (resolver.look_up)(host.as_str())
+        let thread = thread::Builder::new()
+            .name("dns".into())
+            .stack_size(STACK_SIZE);
+        let spawned = thread.spawn(move || {
+            let result = (resolver.look_up)(host.as_str());
+            drop(permits);
+            sender.send(result).ok();
         });
-        match timeout(LOOKUP_TIMEOUT, lookup).await {
+        // The system may allow fewer threads than we do.
+        spawned.map_err(|_| LookupError::Busy)?;
+        match timeout(LOOKUP_TIMEOUT, receiver).await {
             Ok(Ok(Ok(addresses))) => Ok(addresses.into()),
             Ok(Ok(Err(error))) if system::is_out_of_files(&error) => Err(LookupError::OutOfFiles),
             Ok(Ok(Err(error))) => Err(LookupError::Failed(error.to_string().into())),
