@@ -41,19 +41,18 @@ impl Proxy {
         }: &AuthorizedTarget,
     ) {
         let directives = &self.pacer.directives;
-        let mut seen = directives.list();
         loop {
+            // An operator may have acted while the tunnel was being opened.
+            let seen = directives.list();
+            if !seen.0.is_empty() && self.is_passthrough(origin) {
+                let client = self.client_name(credentials).unwrap_or_default();
+                if directives.restrictions().is_suspended(&client)
+                    || self.operator_pause(&origin.host).await.is_some()
+                {
+                    return;
+                }
+            }
             directives.replaced(&seen).await;
-            seen = directives.list();
-            if !self.is_passthrough(origin) {
-                continue;
-            }
-            let client = self.client_name(credentials).unwrap_or_default();
-            if directives.restrictions().is_suspended(&client)
-                || self.operator_pause(&origin.host).await.is_some()
-            {
-                return;
-            }
         }
     }
 }

@@ -201,7 +201,7 @@ fn a_suspended_client_is_held_while_the_others_go_on() {
     assert_eq!(tunnel.send(connect).head().status, 200);
 
     act(&proxy, "clients/wild/suspend", &json!({"reason": "A loop"}));
-    assert_eq!(tunnel.stream.read(&mut [0]).unwrap_or(0), 0);
+    assert_eq!(tunnel.stream.read(&mut [0]).unwrap(), 0);
     site.release("/first");
     proxy
         .get_with(&site.url("/other"), &tame)
@@ -241,6 +241,27 @@ fn a_suspended_client_is_held_while_the_others_go_on() {
         ])
     );
     proxy.setup.run(&["report", "audit.jsonl"]).assert_exit(0);
+}
+
+#[test]
+fn a_tunnel_that_was_being_opened_is_closed_by_a_suspension_or_a_pause() {
+    let service = Site::plain();
+    let (port, target) = (service.port, format!("cdn.test:{}", service.port));
+    for (route, body) in [
+        ("clients/anonymous/suspend", json!({"reason": "A loop"})),
+        ("hosts/cdn.test/pause", json!({"for": "1h"})),
+    ] {
+        let parent = Site::start(move |_| Reply::tunnel(port).held());
+        let settings = format!("upstream.proxy = 'http://127.0.0.1:{}'", parent.port);
+        let proxy = Courtesy::start(&(settings + SERVICE));
+        let mut tunnel = proxy.connect();
+        tunnel.send(format!("CONNECT {target} HTTP/1.1\r\n\r\n"));
+        parent.wait_for(&target);
+        act(&proxy, route, &body);
+        parent.release(&target);
+        assert_eq!(tunnel.head().status, 200);
+        assert_eq!(tunnel.stream.read(&mut [0]).unwrap(), 0, "{route}");
+    }
 }
 
 /// Each kind's route and body to set it, and then those to lift it.
