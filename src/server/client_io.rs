@@ -25,6 +25,8 @@ use crate::wire::rewriter::{Rewriter, poll_read_capped};
 pub const HEAD_TIMEOUT: Duration = Duration::from_secs(20);
 /// How long a connection may lie idle between requests.
 pub const IDLE_TIMEOUT: Duration = Duration::from_mins(2);
+/// How far a connection is read past its request, to see whether the client has left.
+const MAX_EARLY_BYTES: usize = 4096;
 /// A client that is busy sends its next request sooner than this.
 const REST_AFTER: Duration = Duration::from_secs(1);
 
@@ -92,8 +94,8 @@ pub struct ClientIo {
     is_head_untimed: bool,
     /// When the connection will have been idle for too long, while `timer` is set for [`REST_AFTER`].
     idle_ends: Option<Instant>,
-    /// A byte that [`Self::check_is_there`] has read.
-    pub early_byte: Option<u8>,
+    /// What [`Self::check_is_there`] has read.
+    pub early_bytes: Vec<u8>,
     /// Whether the session has to send a refusal, because a request's head timed out or hyper could
     /// not parse it.
     pub needs_refusal: bool,
@@ -115,7 +117,7 @@ impl ClientIo {
             timer: Box::pin(sleep(HEAD_TIMEOUT)),
             is_head_untimed: false,
             idle_ends: None,
-            early_byte: None,
+            early_bytes: Vec::new(),
             needs_refusal: false,
             has_broken_off: false,
             beats: None,
@@ -131,22 +133,23 @@ impl ClientIo {
         transport: &mut impl Transport,
         context: &mut Context<'_>,
     ) -> io::Result<()> {
-        if self.early_byte.is_some() || self.rewriter.rules.is_inside_request() {
+        if self.rewriter.rules.is_inside_request() && !self.state.hold.is_held() {
             return Ok(());
         }
-        let mut byte = [0];
-        let mut buffer = ReadBuf::new(&mut byte);
-        if Pin::new(transport)
-            .poll_read(context, &mut buffer)?
-            .is_ready()
-        {
-            self.early_byte = Some(
-                *buffer
-                    .filled()
-                    .first()
-                    .ok_or(io::ErrorKind::UnexpectedEof)?,
-            );
-            // hyper may be waiting for it.
+        // The close may come behind a stray line ending, or behind further requests.
+        while self.early_bytes.len() < MAX_EARLY_BYTES {
+            let mut bytes = [0; 128];
+            let mut buffer = ReadBuf::new(&mut bytes);
+            if Pin::new(&mut *transport)
+                .poll_read(context, &mut buffer)?
+                .is_pending()
+            {
+                break;
+            } else if buffer.filled().is_empty() {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+            self.early_bytes.extend_from_slice(buffer.filled());
+            // hyper may be waiting for them.
             context.waker().wake_by_ref();
         }
         Ok(())
@@ -213,12 +216,13 @@ impl<T: Transport> Adapter<T> for ClientIo {
             .rewriter
             .poll_read(context, buffer, |_, context, buffer| {
                 let before = buffer.filled().len();
-                let polled = match self.early_byte.take() {
-                    Some(byte) => {
-                        buffer.put_slice(&[byte]);
-                        Poll::Ready(Ok(()))
-                    }
-                    None => poll_read_capped(transport, context, buffer),
+                let polled = if self.early_bytes.is_empty() {
+                    poll_read_capped(transport, context, buffer)
+                } else {
+                    let length = self.early_bytes.len().min(buffer.remaining());
+                    let rest = self.early_bytes.split_off(length);
+                    buffer.put_slice(&std::mem::replace(&mut self.early_bytes, rest));
+                    Poll::Ready(Ok(()))
                 };
                 has_read |= buffer.filled().len() > before;
                 polled

@@ -135,12 +135,12 @@ pub async fn serve(
     };
     let ClientIo {
         rewriter,
-        early_byte,
+        early_bytes,
         needs_refusal,
         has_broken_off,
         ..
     } = client_io;
-    let read_buf = [&rewriter.into_unread(), early_byte.as_slice()].concat();
+    let read_buf = [rewriter.into_unread(), early_bytes].concat();
     let after_response = session.after_response.lock().take();
     let Some(result) = result else {
         Box::pin(session.close_displaced(transport, after_response.is_none())).await;

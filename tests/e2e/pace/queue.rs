@@ -200,7 +200,13 @@ fn a_client_that_gives_up_while_held_costs_the_site_nothing(threads: Threads) {
         proxy.begin("POST", &site.url("/left"), "Content-Length: 200000\r\n"),
     ];
     leavers[2].send(vec![b'x'; 200_000]);
-    proxy.wait_until_held("shop.test", 3);
+    leavers.push(proxy.connect());
+    leavers[3].send(format!(
+        "GET {0} HTTP/1.1\r\n\r\nGET {0} HTTP/1.1\r\nHo",
+        site.url("/left")
+    ));
+    proxy.wait_until_held("shop.test", 4);
+    leavers[0].send("\r\n");
     drop(leavers);
     proxy.wait_until_held("shop.test", 0);
     proxy.admin_post("/api/v1/hosts/shop.test/resume", "");
