@@ -26,7 +26,7 @@ const LEASE_RETRY_INTERVAL: Duration = Duration::from_millis(10);
 #[derive(Debug, thiserror::Error)]
 pub enum DirectiveError {
     #[error(
-        "The store can't be read, so it is unknown whether someone has changed this since. \
+        "The store is down or busy, so it is unknown whether someone has changed this since. \
          Nothing was changed. Try again, or leave out If-Match."
     )]
     Unchecked,

@@ -148,8 +148,9 @@ impl Disk {
     /// The names of the documents.
     pub const DIRECTIVES: &str = "blocks/1";
     pub const GROUPS: &str = "groups.v1";
-    /// How far the wall clock is ahead of the clock of `peer_hosts_v1`.
+    /// Who may change the directives, and for how long.
     pub(super) const LEASE: &str = "directives-lease/1";
+    /// How far the wall clock is ahead of the clock of `peer_hosts_v1`.
     pub(super) const PEERS_CLOCK: &str = "peers-clock/1";
 
     /// If this process `is_first` on the folder, it also tries to [take that over](Self::take_over).

@@ -33,7 +33,8 @@ pub fn lines(record: &RunRecord) -> Vec<String> {
             largest(&total.went_around, MAX_NAMED)
         ));
         lines.push(
-            "  Name the job's own services with --passthrough. For the rest, see docs/capture.md."
+            "  Name the job's own services with --passthrough. For the rest, such as a site that \
+             refused the connection, see docs/capture.md."
                 .into(),
         );
     }

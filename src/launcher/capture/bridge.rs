@@ -18,7 +18,7 @@ use tracing::{debug, warn};
 
 use super::direct::DirectConnections;
 use super::handshake::{Handshake, dial, established};
-use super::scope::{Destination, Scope};
+use super::scope::{Destination, FTP_PORTS, Scope};
 use super::{Capture, alpn_probe};
 use crate::launcher::gateway::GatewayLink;
 use crate::rules::target::{self, Host, Origin};
@@ -197,11 +197,15 @@ impl Bridge {
         if scope.is_passthrough(host) {
             return false;
         }
+        // An FTP server opens a new port for each file, and a probe would delay every one.
+        let is_in_use = |port| scope.learned.get((address.ip(), port).into()).is_some();
+        if FTP_PORTS.into_iter().any(is_in_use) {
+            return false;
+        }
         if let Some(kind) = scope.learned.get(address) {
             return kind == Destination::MaybeSite;
         }
-        // The connection that we have is kept for the scraper, since a server may take only one, as
-        // FTP's does for each file.
+        // The connection that we have is kept for the scraper, since a server may take only one.
         let probe = async {
             let server = established(dial(address, ends.source)?).await?;
             alpn_probe::speaks_http(server, host).await

@@ -21,6 +21,7 @@ use crate::rules::target::Host;
 
 const WEB_PORTS: [u16; 4] = [80, 443, 8080, 8443];
 const DNS_PORT: u16 = 53;
+pub const FTP_PORTS: [u16; 2] = [21, 990];
 /// The usual ports of Squid, SOCKS, Privoxy, Tor and the common VPN clients. A crawl through a proxy goes
 /// around even if that proxy's address is private.
 const PROXY_PORTS: [u16; 9] = [1080, 3128, 7890, 7897, 8118, 9050, 9150, 10808, 10809];

@@ -16,7 +16,7 @@ use super::bridge::{Bridge, Connection};
 use super::caller::{Call, Caller};
 use super::descriptor::Descriptor;
 use super::handshake::{self, Handshake};
-use super::scope::{Destination, canonical};
+use super::scope::{Destination, FTP_PORTS, canonical};
 use super::sys::{Notifications, Reply};
 use super::{restart, setuid};
 use crate::support::log_throttle::LogThrottle;
@@ -204,6 +204,9 @@ impl Supervisor {
                 }
                 reply => return reply,
             }
+        }
+        if FTP_PORTS.contains(&address.port()) {
+            scope.learned.insert(canonical(address), kind);
         }
         if is_first_call {
             direct.count(scope, canonical(address), kind, None);

@@ -221,6 +221,27 @@ fn a_tls_server_that_takes_one_connection_gets_the_scrapers() {
 
 #[test]
 #[ignore = "needs python3, unshare and ip"]
+fn the_data_port_of_an_ftp_server_is_not_probed() {
+    in_namespace(|| {
+        echo_at("127.0.0.1:21", "220 ready\n");
+        let listener = TcpListener::bind("127.0.0.1:7000").unwrap();
+        let serving = thread::spawn(move || {
+            let mut tls = rustls::ServerConnection::new(SITE_CONFIG.clone()).unwrap();
+            tls.complete_io(&mut listener.accept().unwrap().0).ok();
+            listener
+        });
+        let [control, data] = [&["talk", "127.0.0.1:21:"][..], &["tls", "7000", ""]]
+            .map(|scenario| format!("'{}'", direct(scenario).join("' '")));
+        let finished = Setup::new("").crawl(&["sh", "-c", &format!("{control}; {data}")]);
+        assert_eq!(finished.stdout, "220 ready\nthe site's\n");
+        let listener = serving.join().unwrap();
+        listener.set_nonblocking(true).unwrap();
+        assert!(listener.accept().is_err());
+    });
+}
+
+#[test]
+#[ignore = "needs python3, unshare and ip"]
 fn a_closed_web_port_refuses_as_it_does_direct_and_is_listed() {
     in_namespace(|| {
         add_address(PUBLIC);
