@@ -1,4 +1,8 @@
 //! Reads the clocks: the monotonic one for waits, and the wall clock for dates.
+#![allow(
+    clippy::missing_const_for_thread_local,
+    reason = "for Windows with MinGW, clippy overlooks the `const`"
+)]
 
 use std::cell::Cell;
 use std::sync::LazyLock;
