@@ -19,7 +19,7 @@ def clients():
     client, async_client, aio = httpx.Client(), httpx.AsyncClient(), aiohttp.ClientSession()
     retrying = httpx.Client(transport=httpx.HTTPTransport(retries=2))
     opener = urllib.request.build_opener()
-    child = "import sys, urllib.request; urllib.request.urlopen(sys.argv[1])"
+    child = "import sys, urllib.request; urllib.request.urlopen(sys.argv[1]).read()"
     async def by_aiohttp(url):
         await (await aio.get(url)).read()
     return {
