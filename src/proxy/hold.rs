@@ -20,7 +20,7 @@ use crate::rules::target::{Host, Target};
 use crate::support::clock;
 use crate::telemetry::{HoldCause, OpenRecord};
 
-/// Shows a client's connection that its request is held.
+/// Flags by which a request tells its client's connection that it is held.
 #[derive(Default)]
 pub struct HoldState {
     is_held: AtomicBool,
@@ -74,7 +74,7 @@ impl Hold<'_> {
             return result.map(Some);
         }
         let _held = self.record.hold(cause);
-        self.show(true);
+        self.set_held(true);
         let result = tokio::select! {
             biased;
             () = self.proxy.stopping.cancelled() => Err(Refusal::shutting_down()),
@@ -83,11 +83,11 @@ impl Hold<'_> {
             () = self.proxy.reloaded(version) => Ok(None),
             result = wait => result.map(Some),
         };
-        self.show(false);
+        self.set_held(false);
         result
     }
 
-    fn show(self, is_held: bool) {
+    fn set_held(self, is_held: bool) {
         if let Some(state) = self.state {
             let beats = is_held && self.proxy.settings.load().configured.server.heartbeat;
             state.is_held.store(is_held, Ordering::Relaxed);

@@ -73,7 +73,7 @@ struct ChangeLease {
 }
 
 impl ChangeLease {
-    /// None if the store fails, or if others keep the lease for longer than one that has died would.
+    /// None if the store fails, or if the lease is still taken after [`LEASE_LENGTH`].
     async fn take(store: &Arc<Store>) -> Option<Self> {
         let (fleet, holder) = (store.fleet()?, fastrand::u64(..));
         let deadline = clock::now() + LEASE_LENGTH + RETRY_INTERVAL;

@@ -28,7 +28,7 @@ pub const IDLE_TIMEOUT: Duration = Duration::from_mins(2);
 /// How far a connection is read past its request, to see whether the client has left.
 const MAX_EARLY_BYTES: usize = 4096;
 /// A client that is busy sends its next request sooner than this.
-const REST_AFTER: Duration = Duration::from_secs(1);
+const PARK_AFTER: Duration = Duration::from_secs(1);
 
 /// Where a connection is in its current request.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -64,8 +64,8 @@ pub struct ConnectionState {
     /// See [`RequestRules::has_odd_case`].
     has_odd_case: AtomicBool,
     /// Set when hyper has nothing left to write, and only waits: for a held request, or in a
-    /// connection that has been idle for [`REST_AFTER`].
-    pub is_at_rest: AtomicBool,
+    /// connection that has been idle for [`PARK_AFTER`].
+    pub is_only_waiting: AtomicBool,
     pub read_ahead: Mutex<ReadAhead>,
 }
 
@@ -92,7 +92,7 @@ pub struct ClientIo {
     timer: Pin<Box<Sleep>>,
     /// Whether `timer` has yet to be set for the head that is being read. Most heads come whole.
     is_head_untimed: bool,
-    /// When the connection will have been idle for too long, while `timer` is set for [`REST_AFTER`].
+    /// When the connection will have been idle for too long, while `timer` is set for [`PARK_AFTER`].
     idle_ends: Option<Instant>,
     /// What [`Self::check_is_there`] has read.
     pub early_bytes: Vec<u8>,
@@ -242,7 +242,7 @@ impl<T: Transport> Adapter<T> for ClientIo {
             }
             ready!(self.timer.as_mut().poll(context));
             if let Some(idle_ends) = self.idle_ends.take().filter(|_| phase == Phase::Idle) {
-                self.state.is_at_rest.store(true, Ordering::Relaxed);
+                self.state.is_only_waiting.store(true, Ordering::Relaxed);
                 self.timer.as_mut().reset(idle_ends);
                 ready!(self.timer.as_mut().poll(context));
             }
@@ -292,7 +292,7 @@ impl<T: Transport> Adapter<T> for ClientIo {
                 self.state.set(Phase::Idle);
                 let now = Instant::now();
                 self.idle_ends = Some(now + IDLE_TIMEOUT);
-                self.timer.as_mut().reset(now + REST_AFTER);
+                self.timer.as_mut().reset(now + PARK_AFTER);
                 // This poll only registers the waker. When the timer fires, `poll_read` acts on it.
                 let _ = self.timer.as_mut().poll(context);
             }
@@ -303,7 +303,7 @@ impl<T: Transport> Adapter<T> for ClientIo {
             Phase::Serving { .. } => {
                 self.check_is_there(transport, context)?;
                 let is_held = self.state.hold.is_held();
-                self.state.is_at_rest.store(is_held, Ordering::Relaxed);
+                self.state.is_only_waiting.store(is_held, Ordering::Relaxed);
             }
             Phase::Idle | Phase::ReadingHead => {}
         }

@@ -1,8 +1,9 @@
 //! Runs hyper on a client's connection, except while that lies idle or its request is held.
 //!
-//! hyper keeps 16 KiB of buffers for a connection, which is half the memory of a held request. So
+//! hyper keeps 16 KiB of buffers for a connection, which would be a third of a held request's memory. So
 //! such a connection is *parked*: the stream is taken back from hyper until there is work again.
-//! For a held request, the new hyper then reads a [stand-in](STAND_IN), and sends the answer to that.
+//! For a held request, a new hyper connection then reads a [placeholder](PLACEHOLDER_REQUEST), and
+//! sends the real request's response in reply.
 
 use std::convert::Infallible;
 use std::future::{self, poll_fn};
@@ -32,14 +33,14 @@ use crate::support::net::adapter::Adapted;
 use crate::wire::http1::{MAX_REQUEST_HEAD, MAX_REQUEST_HEADERS};
 
 /// hyper answers this as it would any request that [can be parked](Parking::of).
-const STAND_IN: &[u8] = b"GET / HTTP/1.1\r\n\r\n";
+const PLACEHOLDER_REQUEST: &[u8] = b"GET / HTTP/1.1\r\n\r\n";
 
 type ClientStream<T> = Adapted<T, ClientIo>;
 pub type Answer = BoxFuture<'static, Response<ResponseBody>>;
 
 /// One client's HTTP/1 connection.
 pub struct Connection<T: Transport> {
-    /// None only while it changes.
+    /// None only during a switch from one variant to the other.
     driver: Option<Driver<T>>,
     shared: Arc<Shared>,
     is_closing: bool,
@@ -50,7 +51,7 @@ enum Driver<T: Transport> {
     Parked(ClientStream<T>),
 }
 
-/// What outlasts each hyper.
+/// The state that hyper's service shares with the connection. It survives parking.
 struct Shared {
     answer: Box<dyn Fn(Request<Incoming>) -> Answer + Send + Sync>,
     state: Arc<ConnectionState>,
@@ -62,8 +63,8 @@ struct LatestRequest {
     /// None once hyper has the response.
     answer: Option<Answer>,
     parking: Parking,
-    /// Whether it has got along without being held. False before the first.
-    went_at_once: bool,
+    /// False once it has been parked while held, and before the connection's first request.
+    was_never_held: bool,
 }
 
 /// Whether a request's connection can be parked, and what hyper has to be told afterwards.
@@ -148,13 +149,13 @@ impl<T: Transport> Connection<T> {
         }
     }
 
-    /// Gives up any request, and returns the stream with all that no request has used of it.
+    /// Gives up any request, and returns the stream. Bytes that hyper has read but not parsed are put back.
     pub fn into_stream(mut self) -> Option<ClientStream<T>> {
         self.take_stream()
     }
 
     fn can_park(&self) -> bool {
-        (self.shared.state.is_at_rest).swap(false, Ordering::Relaxed)
+        (self.shared.state.is_only_waiting).swap(false, Ordering::Relaxed)
             && self.shared.latest.lock().parking != Parking::Never
     }
 
@@ -176,8 +177,8 @@ impl<T: Transport> Connection<T> {
         };
         let mut latest = self.shared.latest.lock();
         if latest.answer.is_some() {
-            stream.1.rewriter.put_back(STAND_IN);
-            latest.went_at_once = false;
+            stream.1.rewriter.put_back(PLACEHOLDER_REQUEST);
+            latest.was_never_held = false;
             self.is_closing |= latest.parking == Parking::Close;
         }
         drop(latest);
@@ -201,7 +202,7 @@ impl<T: Transport> Connection<T> {
 }
 
 impl Shared {
-    /// Ready once there is work for hyper. An error is such work, and hyper then meets it itself.
+    /// Ready once there is work for hyper. That includes an I/O error, which hyper then gets again itself.
     fn poll_parked(
         &self,
         stream: &mut ClientStream<impl Transport>,
@@ -235,13 +236,13 @@ impl Service<Request<Incoming>> for Handle {
     type Future = Self;
 
     fn call(&self, mut request: Request<Incoming>) -> Self {
-        self.0.state.is_at_rest.store(false, Ordering::Relaxed);
+        self.0.state.is_only_waiting.store(false, Ordering::Relaxed);
         let latest = &mut *self.0.latest.lock();
-        // Otherwise it is a stand-in.
+        // If an answer is pending, this request is only the placeholder.
         if latest.answer.is_none() {
             latest.parking = Parking::of(&request);
-            // After one that went at once, the next is unlikely to be held, and is spared the copy.
-            let may_be_held = !std::mem::replace(&mut latest.went_at_once, true);
+            // If the previous request was not held, this one probably won't be, so the copy is skipped.
+            let may_be_held = !std::mem::replace(&mut latest.was_never_held, true);
             if may_be_held && latest.parking != Parking::Never && self.0.state.has_only_title_case()
             {
                 copy_out_of_buffer(&mut request);
@@ -260,7 +261,7 @@ impl Future for Handle {
         let polled = (answer.as_mut()).map_or(Poll::Pending, |it| it.as_mut().poll(context));
         if polled.is_ready() {
             *answer = None;
-            self.0.state.is_at_rest.store(false, Ordering::Relaxed);
+            self.0.state.is_only_waiting.store(false, Ordering::Relaxed);
         }
         polled.map(Ok)
     }

@@ -20,44 +20,44 @@ static ANCHOR: LazyLock<(Instant, Moment)> = LazyLock::new(|| {
     (start, Moment::EPOCH + exact_since_epoch())
 });
 
-/// How far the wall clock may seem to have moved between two kept readings, without having been set.
-const KEPT_READING_ERROR: Duration = Duration::from_millis(1);
+/// Cached readings of the two clocks are taken at different times, so their offset may be this far off.
+const CACHED_READING_TOLERANCE: Duration = Duration::from_millis(1);
 
-/// A clock's reading, as far as [`with_one_reading`] keeps it.
+/// The cached reading of one clock. It is disabled outside [`with_one_reading`].
 #[derive(Clone, Copy)]
-enum Reading<T> {
-    NotKept,
-    Untaken,
-    Kept(T),
+enum Cache<T> {
+    Disabled,
+    Empty,
+    Filled(T),
 }
 
 thread_local! {
-    static MONOTONIC: Cell<Reading<Moment>> = const { Cell::new(Reading::NotKept) };
-    static WALL: Cell<Reading<Duration>> = const { Cell::new(Reading::NotKept) };
+    static MONOTONIC: Cell<Cache<Moment>> = const { Cell::new(Cache::Disabled) };
+    static WALL: Cell<Cache<Duration>> = const { Cell::new(Cache::Disabled) };
 }
 
 /// Runs `work`, within which each clock is read only once. It is for one poll of a client's
 /// connection, where the steps of a request ask for the time a dozen times in a few microseconds.
 pub fn with_one_reading<T>(work: impl FnOnce() -> T) -> T {
-    /// Also ends it after a panic, which would otherwise stop this thread's clocks.
+    /// Disables the caches even after a panic, or this thread would never read a clock again.
     struct Scope;
     impl Drop for Scope {
         fn drop(&mut self) {
-            MONOTONIC.set(Reading::NotKept);
-            WALL.set(Reading::NotKept);
+            MONOTONIC.set(Cache::Disabled);
+            WALL.set(Cache::Disabled);
         }
     }
-    MONOTONIC.set(Reading::Untaken);
-    WALL.set(Reading::Untaken);
+    MONOTONIC.set(Cache::Empty);
+    WALL.set(Cache::Empty);
     let _scope = Scope;
     work()
 }
 
-/// Calls `read`, and keeps its result in `reading` if that is being kept.
-fn take<T: Copy>(reading: &Cell<Reading<T>>, read: impl FnOnce() -> T) -> T {
+/// Calls `read`, and stores its result in `reading` unless that cache is disabled.
+fn read_and_cache<T: Copy>(reading: &Cell<Cache<T>>, read: impl FnOnce() -> T) -> T {
     let value = read();
-    if !matches!(reading.get(), Reading::NotKept) {
-        reading.set(Reading::Kept(value));
+    if !matches!(reading.get(), Cache::Disabled) {
+        reading.set(Cache::Filled(value));
     }
     value
 }
@@ -65,7 +65,7 @@ fn take<T: Copy>(reading: &Cell<Reading<T>>, read: impl FnOnce() -> T) -> T {
 /// The time on the monotonic clock. See [`with_one_reading`].
 pub fn now() -> Moment {
     match MONOTONIC.get() {
-        Reading::Kept(moment) => moment,
+        Cache::Filled(moment) => moment,
         _ => exact_now(),
     }
 }
@@ -78,7 +78,7 @@ pub fn exact_now() -> Moment {
         return Moment::EPOCH + simulated.monotonic_clock();
     }
     let (start, moment) = *ANCHOR;
-    MONOTONIC.with(|reading| take(reading, || moment + start.elapsed()))
+    MONOTONIC.with(|reading| read_and_cache(reading, || moment + start.elapsed()))
 }
 
 /// The moment that lies `age` in the past.
@@ -97,7 +97,7 @@ pub async fn sleep_until(moment: Moment) {
 /// The time on the wall clock, for what others read too: dates, stored times and Visit-time.
 pub fn since_epoch() -> Duration {
     match WALL.get() {
-        Reading::Kept(time) => time,
+        Cache::Filled(time) => time,
         _ => exact_since_epoch(),
     }
 }
@@ -107,7 +107,7 @@ fn exact_since_epoch() -> Duration {
     if let Some(simulated) = crate::runtime::simulated::SURROUNDINGS.get() {
         return simulated.wall_clock();
     }
-    WALL.with(|it| take(it, || SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()))
+    WALL.with(|it| read_and_cache(it, || SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()))
 }
 
 /// The same as a [`SystemTime`].
@@ -119,9 +119,9 @@ pub fn system_time() -> SystemTime {
 /// is set, and while a laptop sleeps.
 pub fn wall_offset() -> ClockOffset {
     static OFFSET: OffsetEstimate = OffsetEstimate(AtomicI64::new(0));
-    if !matches!(WALL.get(), Reading::NotKept) {
+    if !matches!(WALL.get(), Cache::Disabled) {
         let seen = ClockOffset::between(now(), Moment::EPOCH + since_epoch());
-        if seen.distance(OFFSET.offset()) < KEPT_READING_ERROR {
+        if seen.distance(OFFSET.offset()) < CACHED_READING_TOLERANCE {
             return OFFSET.offset();
         }
     }

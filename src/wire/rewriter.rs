@@ -80,7 +80,8 @@ impl<R: Rules> Rewriter<R> {
     /// Makes `bytes` the next output, as they are.
     pub fn put_back(&mut self, bytes: &[u8]) {
         if !bytes.is_empty() {
-            self.output = BytesMut::from(&[bytes, &self.output].concat()[..]);
+            let later = std::mem::replace(&mut self.output, bytes.into());
+            self.output.extend_from_slice(&later);
         }
     }
 

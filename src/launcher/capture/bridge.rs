@@ -86,8 +86,8 @@ impl Bridge {
         }
     }
 
-    /// Whether the scraper's `connect` is to fail if our own does. A site's web port is spared that
-    /// connection once it has not refused one, and always if the site is not to see our address.
+    /// Whether the scraper's `connect` is to fail if our own does. A site's web port is dialled only
+    /// until it first accepts or stays silent, and never if the site must not see our address.
     pub fn dials_first(&self, destination: SocketAddr) -> bool {
         let scope = &self.scope;
         !self.is_sites_web_port(destination)

@@ -21,6 +21,7 @@ use crate::rules::target::Host;
 
 const WEB_PORTS: [u16; 4] = [80, 443, 8080, 8443];
 const DNS_PORT: u16 = 53;
+/// FTP's control ports. TLS to another port of such a server is taken for a data connection.
 pub const FTP_PORTS: [u16; 2] = [21, 990];
 /// The usual ports of Squid, SOCKS, Privoxy, Tor and the common VPN clients. A crawl through a proxy goes
 /// around even if that proxy's address is private.

@@ -16,7 +16,7 @@ pub const MAX_REQUEST_HEADERS: usize = 200;
 #[derive(Default)]
 pub struct RequestRules {
     next: Part,
-    /// Whether a header's name may have been in anything but Title-Case, like `Accept-Encoding`.
+    /// True unless every header name so far is known to be in Title-Case, as `Accept-Encoding` is.
     pub has_odd_case: bool,
 }
 
@@ -76,7 +76,7 @@ impl RequestRules {
         !matches!(self.next, Part::RequestLine | Part::Unknown)
     }
 
-    /// Leaves the rest of the connection unread.
+    /// Passes the rest of the connection on without parsing it.
     fn give_up(&mut self, input: &[u8]) -> Step {
         (self.next, self.has_odd_case) = (Part::Unknown, true);
         Step::Keep(input.len())
