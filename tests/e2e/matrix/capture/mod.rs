@@ -2,6 +2,7 @@
 #![cfg(target_os = "linux")]
 
 mod by_default;
+mod probes;
 
 use std::process::Command;
 
