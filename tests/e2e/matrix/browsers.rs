@@ -339,7 +339,7 @@ fn with_no_pace_named_a_pages_40_assets_do_not_wait_for_the_gap() {
                 assert!(!finished.stderr.contains("--skip"), "{finished:#?}");
                 // At the default gap, these would span 40 s.
                 let pages = site.pages();
-                assert_eq!(pages.len(), 41);
+                assert_eq!(pages.len(), 41, "{:?}", site.paths());
                 assert!(pages[40].arrived - pages[0].arrived < ms(25_000));
             }
         }
