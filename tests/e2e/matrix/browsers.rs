@@ -313,6 +313,11 @@ fn site_with_40_assets(rules: &'static str) -> Site {
         + &assets.collect::<String>();
     Site::with_rules(rules, move |hit| match hit.path() {
         "/" => Reply::new(200, page.clone()).header("Content-Type", "text/html"),
+        // A browser may ask again for a preloaded image that it could not decode.
+        path if path.contains(".png") => {
+            Reply::new(200, "<svg xmlns='http://www.w3.org/2000/svg'/>")
+                .header("Content-Type", "image/svg+xml")
+        }
         _ => {
             Reply::new(200, "document.body.dataset.run++").header("Content-Type", "text/javascript")
         }
