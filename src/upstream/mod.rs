@@ -32,6 +32,7 @@ pub use self::connection::Connection;
 pub use self::dedicated::DedicatedConnections;
 pub use self::dial::Stream;
 use self::dial::{Dialled, Dialler};
+pub use self::dns::Resolver;
 pub use self::failure::Failure;
 pub use self::guard::OwnListeners;
 pub use self::http2::Http2Use;
@@ -115,7 +116,7 @@ impl Upstream {
     ) -> Result<Self, rustls::Error> {
         let pool = Arc::new(Pool::new(open_files::limit()));
         spawn_periodic(SWEEP_INTERVAL, &pool, Pool::sweep);
-        let dialler = Dialler::new(settings, own_listeners, dns::Resolver::system())?;
+        let dialler = Dialler::new(settings, own_listeners, Resolver::system())?;
         Ok(Self {
             dialler,
             pool,

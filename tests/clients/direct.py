@@ -276,6 +276,29 @@ def talk(*conversations):
             print(errno.errorcode[error.errno])
 
 
+def check_ports(*checks):
+    """For each HOST:PORT, connects and sends nothing."""
+    for check in checks:
+        host, _, port = check.partition(":")
+        try:
+            socket.create_connection((host, int(port)), timeout=3).close()
+            print("open", flush=True)
+        except OSError as error:
+            print(type(error).__name__, flush=True)
+
+
+def wait_for_port(host, state):
+    """Checks port 80 until it is "open" or "closed". A file shows that its first check failed."""
+    for tries in range(600):
+        with socket.socket() as connection:
+            if (connection.connect_ex((host, 80)) == 0) == (state == "open"):
+                print(state)
+                return
+        if tries == 0:
+            open(f"not-{state}", "w").close()
+        time.sleep(0.05)
+
+
 def send_after_end(host, port):
     with socket.create_connection((host, int(port))) as connection:
         assert connection.recv(1) == b""

@@ -134,6 +134,7 @@ impl FollowedRun<'_> {
         } else {
             self.source.close().await
         };
+        self.capture.count_failed_dials();
         for update in updates {
             self.tracker.add(self.capture.complete(update)).await;
         }

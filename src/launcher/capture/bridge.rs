@@ -18,12 +18,13 @@ use tracing::{debug, warn};
 
 use super::direct::DirectConnections;
 use super::handshake::{Handshake, dial, established};
-use super::scope::{Destination, FTP_PORTS, Scope};
+use super::scope::{Destination, FTP_PORTS, LOOKUP_TIMEOUT, Scope};
 use super::{Capture, alpn_probe};
 use crate::launcher::gateway::GatewayLink;
 use crate::rules::target::{self, Host, Origin};
 use crate::support::log_throttle::LogThrottle;
-use crate::upstream::Stream;
+use crate::support::net::job_sockets::SocketId;
+use crate::upstream::{Resolver, Stream};
 use crate::wire::connect::TunnelError;
 use crate::wire::http1::MAX_REQUEST_HEAD;
 use crate::wire::preread::protocol::Protocol;
@@ -36,15 +37,19 @@ const FIRST_MESSAGE_TIMEOUT: Duration = Duration::from_mins(2);
 const SILENCE: Duration = Duration::from_secs(2);
 /// How long the proxy may take to open a tunnel. For a passthrough host, it dials the site first.
 const TUNNEL_TIMEOUT: Duration = Duration::from_mins(1);
-/// How long a server may take to refuse a connection to its web port, or to say whether it speaks HTTP.
+/// How long a server may take to say whether it speaks HTTP.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+/// While a server doesn't answer, how often we check that the scraper still waits for it.
+const GIVE_UP_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 /// The scraper's own probes reach only us, so we have to notice a server that has vanished.
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_mins(1));
 
 /// A connection that the scraper believes to be with `destination`.
 pub struct Connection {
+    /// The scraper's socket.
+    pub socket: SocketId,
     pub handshake: Handshake,
-    /// Our own connection to `destination`, which is in progress, if [`Bridge::dials_first`].
+    /// Our own connection to `destination`, which is in progress, from [`Bridge::dial_first`].
     pub server: Option<Socket>,
     pub destination: SocketAddr,
     pub kind: Destination,
@@ -86,12 +91,23 @@ impl Bridge {
         }
     }
 
-    /// Whether the scraper's `connect` is to fail if our own does. A site's web port is dialled only
-    /// until it first accepts or stays silent, and never if the site must not see our address.
-    pub fn dials_first(&self, destination: SocketAddr) -> bool {
+    /// Starts our own connection to `destination`, if the scraper's `connect` is to fail with it. A
+    /// site's web port is not dialled while it is known to serve the scraper's requests, nor if the
+    /// site must not see our address.
+    pub fn dial_first(
+        &self,
+        destination: SocketAddr,
+        kind: Destination,
+        source: Option<IpAddr>,
+    ) -> io::Result<Option<Socket>> {
         let scope = &self.scope;
-        !self.is_sites_web_port(destination)
-            || (scope.dials_sites && !scope.is_strict && scope.learned.get(destination).is_none())
+        if kind == Destination::MaybeSite && self.is_sites_web_port(destination) {
+            if !scope.dials_sites || scope.is_strict || scope.learned.get(destination).is_some() {
+                return Ok(None);
+            }
+            self.direct.failed_dials.started(destination);
+        }
+        dial(destination, source).map(Some)
     }
 
     fn is_sites_web_port(&self, destination: SocketAddr) -> bool {
@@ -99,30 +115,49 @@ impl Bridge {
             && (self.scope.is_strict || !destination.ip().is_loopback())
     }
 
-    /// Reports that our own connection has failed, if pages may have been lost with it. The scraper
-    /// never gets to name them.
-    pub fn count_failed_dial(&self, destination: SocketAddr, kind: Destination) {
-        if kind == Destination::MaybeSite && self.is_sites_web_port(destination) {
-            (self.direct).count(&self.scope, destination, Destination::NoSite, None);
+    /// Waits for our own connection, for as long as the scraper has its `socket` open.
+    async fn reach(&self, connecting: Socket, socket: SocketId) -> io::Result<TcpStream> {
+        let given_up = async {
+            loop {
+                sleep(GIVE_UP_CHECK_INTERVAL).await;
+                if !self.direct.knows(socket) {
+                    return Err(io::ErrorKind::ConnectionAborted.into());
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            server = established(connecting) => server,
+            error = given_up => error,
         }
     }
 
-    /// Waits for our own connection. A site that is silent is left to the proxy, which can name the
-    /// pages that are lost.
-    async fn reach(
-        &self,
-        connecting: Socket,
-        destination: SocketAddr,
-        kind: Destination,
-    ) -> io::Result<Option<TcpStream>> {
-        if kind != Destination::MaybeSite || !self.is_sites_web_port(destination) {
-            return established(connecting).await.map(Some);
+    /// Notes that the scraper has sent a request for `host` to `destination`.
+    async fn note_request(&self, host: &Host, destination: SocketAddr) {
+        self.captured_hosts.insert(host.to_string(), ());
+        if !self.is_sites_web_port(destination) {
+            return;
         }
-        let answer = timeout(PROBE_TIMEOUT, established(connecting)).await.ok();
-        let server =
-            (answer.transpose()).inspect_err(|_| self.count_failed_dial(destination, kind))?;
-        self.scope.learned.insert(destination, kind);
-        Ok(server)
+        (self.scope.learned).insert(destination, Destination::MaybeSite);
+        let failed_dials = &self.direct.failed_dials;
+        if failed_dials.is_empty() || host.ip().is_some() {
+            return;
+        }
+        // The scraper may have fallen back from other addresses of its host. The proxy is about to
+        // need this lookup too, and shares it.
+        if let Ok(Ok(ips)) = timeout(LOOKUP_TIMEOUT, Resolver::system().resolve(host)).await {
+            let addresses = ips.iter().map(|ip| (*ip, destination.port()).into());
+            (addresses.filter(|it| *it != destination)).for_each(|it| failed_dials.forget(it));
+        }
+    }
+
+    /// Notes that the scraper has closed a connection unused, as a check of the port does. Its next
+    /// check must get a true answer too, and its earlier ones have lost no page.
+    fn note_port_check(&self, destination: SocketAddr) {
+        if self.is_sites_web_port(destination) {
+            self.scope.learned.remove(destination);
+            self.direct.failed_dials.forget(destination);
+        }
     }
 
     /// Serves one connection to its end.
@@ -130,9 +165,12 @@ impl Bridge {
         let destination = connection.destination;
         let served = async {
             let server = match connection.server {
-                Some(connecting) => self.reach(connecting, destination, connection.kind).await?,
+                Some(connecting) => Some(self.reach(connecting, connection.socket).await?),
                 None => None,
             };
+            if server.is_some() {
+                self.direct.failed_dials.answered(destination);
+            }
             let mut ends = Ends {
                 sending: Some(self.senders.token()),
                 scraper: connection.handshake.complete().await?,
@@ -223,7 +261,8 @@ impl Bridge {
     async fn carry(&self, ends: &mut Ends, is_from_python: bool) -> io::Result<()> {
         let destination = ends.destination;
         let always_intercepts = self.scope.always_intercepts(destination);
-        let Some(protocol) = ends.protocol(!always_intercepts).await? else {
+        let on_unused = || self.note_port_check(destination);
+        let Some(protocol) = ends.protocol(!always_intercepts, on_unused).await? else {
             // A server that has ended its own side may still be reading.
             return match ends.server {
                 Some(_) if ends.sending.is_some() => ends.relay().await,
@@ -249,8 +288,8 @@ impl Bridge {
         }
 
         ends.server = None;
+        self.note_request(&host, destination).await;
         ends.sending = None;
-        self.captured_hosts.insert(host.to_string(), ());
         let authority = format!("{host}:{port}");
         let opened = timeout(TUNNEL_TIMEOUT, self.open_tunnel(&authority, is_from_python)).await;
         let tunnel = opened
@@ -292,7 +331,12 @@ impl Bridge {
 
 impl Ends {
     /// Waits for either side to speak, and tells the protocol from that. None if neither does.
-    async fn protocol(&mut self, may_dial: bool) -> io::Result<Option<Protocol>> {
+    /// It calls `on_unused` if the scraper closes its side with nothing sent.
+    async fn protocol(
+        &mut self,
+        may_dial: bool,
+        on_unused: impl FnOnce(),
+    ) -> io::Result<Option<Protocol>> {
         let Self {
             scraper,
             server,
@@ -320,6 +364,7 @@ impl Ends {
             greets = greets => return Ok(greets.then_some(Protocol::Other)),
         }
         if sent.is_empty() {
+            on_unused();
             *sending = None;
             // A scraper that has nothing to send may still be reading.
             let Some(server) = server else {

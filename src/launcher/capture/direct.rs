@@ -9,6 +9,7 @@ use std::{io, thread};
 
 use parking_lot::Mutex;
 
+use super::failed_dials::FailedDials;
 use super::scope::{Destination, Scope, canonical, is_proxy_port};
 use crate::rules::target::Host;
 use crate::support::net::job_sockets::{self, JobSockets, SocketId, State};
@@ -27,6 +28,7 @@ pub struct DirectConnections {
     counts: Mutex<RunUpdate>,
     /// The job's open sockets that have been dealt with, so that none counts twice.
     known: Mutex<HashSet<SocketId>>,
+    pub failed_dials: FailedDials,
 }
 
 impl DirectConnections {
@@ -50,6 +52,13 @@ impl DirectConnections {
                 self.counts.lock().count_service(host.as_str(), 1);
             }
             _ => (self.counts.lock()).count_way_around(&address.to_string(), 1),
+        }
+    }
+
+    /// Counts the dials that have failed for good, as they have once the command has ended.
+    pub fn count_failed_dials(&self, scope: &Scope) {
+        for (address, dials) in self.failed_dials.take() {
+            (0..dials).for_each(|_| self.count(scope, address, Destination::NoSite, None));
         }
     }
 

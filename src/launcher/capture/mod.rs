@@ -10,6 +10,7 @@ mod bridge;
 mod caller;
 mod descriptor;
 mod direct;
+mod failed_dials;
 mod filter;
 mod handshake;
 mod mode;

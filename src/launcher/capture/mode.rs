@@ -117,6 +117,11 @@ impl Capture {
         super::resume(thread, status, &self.direct).ok();
     }
 
+    /// Call it when the job has ended, before its last update.
+    pub fn count_failed_dials(&self) {
+        self.direct.count_failed_dials(&self.scope);
+    }
+
     /// Adds to `update` the connections that have not come to the proxy since the last call. It also
     /// says what to do about each certificate that `update` shows to have been rejected.
     pub fn complete(&self, mut update: RunUpdate) -> RunUpdate {

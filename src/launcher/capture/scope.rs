@@ -39,8 +39,8 @@ const OTHER_PROTOCOLS_PORTS: &[u16] = &[
     1433, 1521, 3306, 5432, 6379, 6380, 9042, 11211, 27017, // Databases
     1883, 4222, 5671, 5672, 8883, 9092, 9093, // Message brokers
 ];
-/// How long the start of a run waits for a proxy's addresses.
-const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long capture waits for the addresses of a proxy or a site.
+pub const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Destination {
@@ -69,6 +69,10 @@ impl Default for Learned {
 impl Learned {
     pub fn insert(&self, address: SocketAddr, kind: Destination) {
         self.0.insert(address, kind);
+    }
+
+    pub fn remove(&self, address: SocketAddr) {
+        self.0.invalidate(&address);
     }
 
     pub fn get(&self, address: SocketAddr) -> Option<Destination> {

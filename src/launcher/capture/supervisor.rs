@@ -15,12 +15,13 @@ use tracing::{debug, error, warn};
 use super::bridge::{Bridge, Connection};
 use super::caller::{Call, Caller};
 use super::descriptor::Descriptor;
-use super::handshake::{self, Handshake};
+use super::handshake::Handshake;
 use super::scope::{Destination, FTP_PORTS, canonical};
 use super::sys::{Notifications, Reply};
 use super::{restart, setuid};
 use crate::support::log_throttle::LogThrottle;
-use crate::support::net::{job_sockets, open_files};
+use crate::support::net::job_sockets::{self, SocketId};
+use crate::support::net::open_files;
 use crate::support::system;
 
 /// The descriptors that one captured connection takes: two in the bridge, and one in the proxy.
@@ -187,7 +188,7 @@ impl Supervisor {
         {
             let id = rustix::fs::fstat(&socket)?.st_ino.try_into().unwrap_or(0);
             direct.remember(id);
-            let reply = self.redirect(caller, &socket, address, kind);
+            let reply = self.redirect(caller, &socket, id, address, kind);
             if !matches!(reply, Ok(Reply::Continue | Reply::Fail(Errno::INPROGRESS))) {
                 // The scraper may try again with the same socket.
                 direct.forget(id);
@@ -247,6 +248,7 @@ impl Supervisor {
         &self,
         caller: &Caller,
         socket: &Socket,
+        id: SocketId,
         address: SocketAddr,
         kind: Destination,
     ) -> io::Result<Reply> {
@@ -267,15 +269,11 @@ impl Supervisor {
             let Some(handshake) = Handshake::start(socket, address.ip())? else {
                 return Ok(None);
             };
-            let dials = kind == Destination::MaybeProxy || self.bridge.dials_first(destination);
-            let server = dials
-                .then(|| handshake::dial(destination, source))
-                .transpose();
+            let server = self.bridge.dial_first(destination, kind, source);
             let server = server.inspect_err(|_| {
                 // This leaves the socket as a failed `connect` does.
                 socket.shutdown(Shutdown::Both).ok();
                 socket.take_error().ok();
-                self.bridge.count_failed_dial(destination, kind);
             })?;
             io::Result::Ok(Some((handshake, server)))
         };
@@ -288,6 +286,7 @@ impl Supervisor {
         };
         debug!("captured a connection to {destination}");
         let connection = Connection {
+            socket: id,
             handshake,
             server,
             destination,

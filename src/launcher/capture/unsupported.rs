@@ -1,6 +1,8 @@
 //! Stands in for connection capture on the systems that lack it. What goes around is still counted.
 
 mod direct;
+#[allow(dead_code, reason = "a part of it serves only capture")]
+mod failed_dials;
 mod mode;
 #[allow(dead_code, reason = "a part of it serves only capture")]
 mod scope;
