@@ -7,8 +7,11 @@ libraries <- list(
         httr2::resp_status(httr2::req_perform(request))
     },
     rvest = function(url) {
-        status_of <- function(error) sub("HTTP error (\\d+).*", "\\1", conditionMessage(error))
-        tryCatch({ rvest::read_html(url); 200 }, error = status_of)
+        # Newer versions of the curl package name the status only in a warning. `read_html` would
+        # open the same connection for a URL, but hide that.
+        status_of <- function(fault) sub(".*error:? (\\d+).*", "\\1", conditionMessage(fault))
+        read <- function() rvest::read_html(curl::curl(url, "rb"))
+        tryCatch({ read(); 200 }, warning = status_of, error = status_of)
     }
 )
 
