@@ -25,9 +25,19 @@ use crate::telemetry::{HoldCause, OpenRecord};
 pub struct HoldState {
     is_held: AtomicBool,
     wants_heartbeat: AtomicBool,
+    has_unread_body: AtomicBool,
 }
 
 impl HoldState {
+    /// Whether a part of the request's body may still be with the client.
+    pub fn has_unread_body(&self) -> bool {
+        self.has_unread_body.load(Ordering::Relaxed)
+    }
+
+    pub fn set_unread_body(&self, is_unread: bool) {
+        self.has_unread_body.store(is_unread, Ordering::Relaxed);
+    }
+
     pub fn is_held(&self) -> bool {
         self.is_held.load(Ordering::Relaxed)
     }

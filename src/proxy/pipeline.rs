@@ -153,6 +153,7 @@ impl Proxy {
         let identity = Some(&*context.client.identity);
         let mut outgoing =
             Box::new(Outgoing::read(head, body, &context.target, identity, &context.holder).await?);
+        connection.hold.set_unread_body(outgoing.is_streamed());
 
         // Look in the cache.
         let miss = match cached::look_up(&arrived, &mut outgoing).await? {

@@ -18,7 +18,7 @@ use super::read_ahead::ReadAhead;
 use super::socket::Transport;
 use crate::proxy::HoldState;
 use crate::support::net::adapter::Adapter;
-use crate::wire::http1::RequestRules;
+use crate::wire::http1::{RequestRules, Spellings};
 use crate::wire::rewriter::{Rewriter, poll_read_capped};
 
 /// How long a request's head may take, from its first byte or from the connection's start.
@@ -61,8 +61,8 @@ impl Phase {
 pub struct ConnectionState {
     phase: Mutex<Phase>,
     pub hold: Arc<HoldState>,
-    /// See [`RequestRules::has_odd_case`].
-    has_odd_case: AtomicBool,
+    /// None while the client has written all header names in Title-Case.
+    pub spellings: Mutex<Option<Spellings>>,
     /// Set when hyper has nothing left to write, and only waits: for a held request, or in a
     /// connection that has been idle for [`PARK_AFTER`].
     pub is_only_waiting: AtomicBool,
@@ -76,11 +76,6 @@ impl ConnectionState {
 
     pub fn set(&self, phase: Phase) {
         *self.phase.lock() = phase;
-    }
-
-    /// Whether the client has written every header name so far in Title-Case.
-    pub fn has_only_title_case(&self) -> bool {
-        !self.has_odd_case.load(Ordering::Relaxed)
     }
 }
 
@@ -227,8 +222,8 @@ impl<T: Transport> Adapter<T> for ClientIo {
                 has_read |= buffer.filled().len() > before;
                 polled
             });
-        if self.rewriter.rules.has_odd_case {
-            self.state.has_odd_case.store(true, Ordering::Relaxed);
+        if let Some(spellings) = self.rewriter.rules.take_new_spellings() {
+            *self.state.spellings.lock() = Some(spellings).filter(|it| !it.is_empty());
         }
         if has_read && self.state.get() == Phase::Idle {
             self.state.set(Phase::ReadingHead);

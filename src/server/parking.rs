@@ -2,7 +2,7 @@
 //!
 //! hyper keeps 16 KiB of buffers for a connection, which would be a third of a held request's memory. So
 //! such a connection is *parked*: the stream is taken back from hyper until there is work again.
-//! For a held request, a new hyper connection then reads a [placeholder](PLACEHOLDER_REQUEST), and
+//! For a held request, a new hyper connection then reads a [placeholder](Placeholder), and
 //! sends the real request's response in reply.
 
 use std::convert::Infallible;
@@ -32,9 +32,6 @@ use crate::support::http::header_list::has_token;
 use crate::support::net::adapter::Adapted;
 use crate::wire::http1::{MAX_REQUEST_HEAD, MAX_REQUEST_HEADERS};
 
-/// hyper answers this as it would any request that [can be parked](Parking::of).
-const PLACEHOLDER_REQUEST: &[u8] = b"GET / HTTP/1.1\r\n\r\n";
-
 type ClientStream<T> = Adapted<T, ClientIo>;
 pub type Answer = BoxFuture<'static, Response<ResponseBody>>;
 
@@ -62,32 +59,49 @@ struct Shared {
 struct LatestRequest {
     /// None once hyper has the response.
     answer: Option<Answer>,
-    parking: Parking,
-    /// False once it has been parked while held, and before the connection's first request.
-    was_never_held: bool,
+    /// None if its connection can't be parked.
+    placeholder: Option<Placeholder>,
 }
 
-/// Whether a request's connection can be parked, and what hyper has to be told afterwards.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Parking {
-    #[default]
-    Never,
-    KeepAlive,
-    Close,
+/// All that hyper's response to a request depends on.
+struct Placeholder {
+    method: Method,
+    version: Version,
+    keeps_alive: bool,
+    takes_trailers: bool,
 }
 
-impl Parking {
-    /// Only a plain GET can be, since hyper's response to any other depends on the request.
-    fn of(request: &Request<Incoming>) -> Self {
-        let is_plain = request.method() == Method::GET
-            && request.version() == Version::HTTP_11
-            && request.body().is_end_stream()
-            && !(request.headers().keys()).any(|it| it == header::TE || it == header::UPGRADE);
-        match is_plain {
-            true if has_token(request.headers(), &header::CONNECTION, "close") => Self::Close,
-            true => Self::KeepAlive,
-            false => Self::Never,
-        }
+impl Placeholder {
+    /// None for a request that may turn its connection into a tunnel, and for a chunked one. If that
+    /// states a length too, hyper hides the length, and closes the connection afterwards.
+    fn of<B>(request: &Request<B>) -> Option<Self> {
+        let (method, version, headers) = (request.method(), request.version(), request.headers());
+        let asks_to = |token| has_token(headers, &header::CONNECTION, token);
+        let is_special = |name| name == header::UPGRADE || name == header::TRANSFER_ENCODING;
+        (method != Method::CONNECT && !headers.keys().any(is_special)).then(|| Self {
+            method: method.clone(),
+            version,
+            keeps_alive: !asks_to("close")
+                && (version == Version::HTTP_11 || asks_to("keep-alive")),
+            takes_trailers: has_token(headers, &header::TE, "trailers"),
+        })
+    }
+
+    fn request(&self) -> String {
+        let Self {
+            method, version, ..
+        } = self;
+        let connection = if self.keeps_alive {
+            "keep-alive"
+        } else {
+            "close"
+        };
+        let te = if self.takes_trailers {
+            "TE: trailers\r\n"
+        } else {
+            ""
+        };
+        format!("{method} / {version:?}\r\nConnection: {connection}\r\n{te}\r\n")
     }
 }
 
@@ -155,8 +169,10 @@ impl<T: Transport> Connection<T> {
     }
 
     fn can_park(&self) -> bool {
-        (self.shared.state.is_only_waiting).swap(false, Ordering::Relaxed)
-            && self.shared.latest.lock().parking != Parking::Never
+        let state = &self.shared.state;
+        state.is_only_waiting.swap(false, Ordering::Relaxed)
+            && !state.hold.has_unread_body()
+            && self.shared.latest.lock().placeholder.is_some()
     }
 
     fn take_stream(&mut self) -> Option<ClientStream<T>> {
@@ -175,11 +191,9 @@ impl<T: Transport> Connection<T> {
         let Some(mut stream) = self.take_stream() else {
             return;
         };
-        let mut latest = self.shared.latest.lock();
-        if latest.answer.is_some() {
-            stream.1.rewriter.put_back(PLACEHOLDER_REQUEST);
-            latest.was_never_held = false;
-            self.is_closing |= latest.parking == Parking::Close;
+        let latest = self.shared.latest.lock();
+        if let (Some(_), Some(placeholder)) = (&latest.answer, &latest.placeholder) {
+            stream.1.rewriter.put_back(placeholder.request().as_bytes());
         }
         drop(latest);
         self.start_hyper(stream);
@@ -188,7 +202,6 @@ impl<T: Transport> Connection<T> {
     fn start_hyper(&mut self, stream: ClientStream<T>) {
         let hyper = http1::Builder::new()
             .keep_alive(!self.is_closing)
-            .preserve_header_case(true)
             .title_case_headers(true)
             .max_headers(MAX_REQUEST_HEADERS)
             .max_header_size(MAX_REQUEST_HEAD)
@@ -240,12 +253,12 @@ impl Service<Request<Incoming>> for Handle {
         let latest = &mut *self.0.latest.lock();
         // If an answer is pending, this request is only the placeholder.
         if latest.answer.is_none() {
-            latest.parking = Parking::of(&request);
-            // If the previous request was not held, this one probably won't be, so the copy is skipped.
-            let may_be_held = !std::mem::replace(&mut latest.was_never_held, true);
-            if may_be_held && latest.parking != Parking::Never && self.0.state.has_only_title_case()
-            {
-                copy_out_of_buffer(&mut request);
+            let state = &self.0.state;
+            state.hold.set_unread_body(!request.body().is_end_stream());
+            latest.placeholder = Placeholder::of(&request);
+            copy_out_of_buffer(&mut request);
+            if let Some(spellings) = state.spellings.lock().clone() {
+                request.extensions_mut().insert(spellings);
             }
             latest.answer = Some((self.0.answer)(request));
         }
@@ -268,11 +281,7 @@ impl Future for Handle {
 }
 
 /// Gives a request's head memory of its own, so that it doesn't keep hyper's read buffer alive.
-///
-/// hyper's record of how the header names were spelled points into that buffer too, and can't be
-/// copied. So it is dropped, and the site gets the names in Title-Case.
 fn copy_out_of_buffer<B>(request: &mut Request<B>) {
-    request.extensions_mut().clear();
     let length = request.headers().values().map(HeaderValue::len).sum();
     let mut values = Vec::with_capacity(length);
     for value in request.headers().values() {

@@ -8,8 +8,6 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version, header};
 use hyper::body::Incoming;
-use hyper::upgrade::OnUpgrade;
-use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{Instant, sleep, timeout};
@@ -28,7 +26,7 @@ use crate::rules::refusal::{Reason, Refusal};
 use crate::support::duration::Human;
 use crate::support::http::body;
 use crate::support::net::adapter::Adapted;
-use crate::upstream::Stream;
+use crate::upstream::{Stream, Upgraded};
 use crate::wire::http1::{MAX_REQUEST_HEAD, MAX_REQUEST_HEADERS};
 
 /// How long a displaced connection gets to finish the request that it is serving.
@@ -38,8 +36,6 @@ const DISPLACED_DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 const DRAIN_IDLE_TIME: Duration = Duration::from_secs(1);
 /// How long both sides of a site's WebSocket may be silent.
 const WEBSOCKET_IDLE_TIMEOUT: Duration = Duration::from_mins(15);
-/// How long hyper may take to hand over a site's connection after a 101.
-const UPGRADE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How a session ended.
 pub enum SessionEnd {
@@ -77,7 +73,7 @@ enum AfterResponse {
     /// The tunnel that a CONNECT opened, and the heartbeats that it showed its client to take.
     Tunnel(Tunnel, Option<HeartbeatStyle>),
     /// A WebSocket, with the site's end of the upgrade.
-    WebSocket(AuthorizedTarget, OnUpgrade),
+    WebSocket(AuthorizedTarget, Box<dyn Stream>),
 }
 
 /// Serves requests until the connection closes or is upgraded. `from_connect` is the style of
@@ -161,15 +157,13 @@ pub async fn serve(
             };
             return SessionEnd::Tunnel(socket, tunnel.into());
         }
-        (Ok(()), Some(AfterResponse::Tunnel(Tunnel::Passthrough(authorized, site), _))) => {
-            Box::pin(relay(server, slot, transport, &read_buf, site, &authorized)).await;
-        }
-        (Ok(()), Some(AfterResponse::WebSocket(authorized, upgrade))) => {
-            if let Ok(Ok(site)) = timeout(UPGRADE_TIMEOUT, upgrade).await {
-                let site = TokioIo::new(site);
-                Box::pin(relay(server, slot, transport, &read_buf, site, &authorized)).await;
-            }
-        }
+        (
+            Ok(()),
+            Some(
+                AfterResponse::Tunnel(Tunnel::Passthrough(authorized, site), _)
+                | AfterResponse::WebSocket(authorized, site),
+            ),
+        ) => Box::pin(relay(server, slot, transport, &read_buf, site, &authorized)).await,
         // After a plain close, the client would take such a body for complete.
         (Err(_), Some(AfterResponse::Http { is_close_delimited })) if is_close_delimited => {
             transport.into_socket().reset();
@@ -258,11 +252,9 @@ impl ClientSession {
         }
         if response.status() == StatusCode::SWITCHING_PROTOCOLS
             && let Some(authorized) = response.extensions_mut().remove()
+            && let Some(site) = Upgraded::take_from(&mut response)
         {
-            self.set_after_response(AfterResponse::WebSocket(
-                authorized,
-                hyper::upgrade::on(&mut response),
-            ));
+            self.set_after_response(AfterResponse::WebSocket(authorized, site));
         }
         response.map(|body| ResponseBody::new(body, self.state.clone()))
     }

@@ -12,7 +12,8 @@ use std::time::Duration;
 use http::{Request, Response, StatusCode, Uri, header};
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
-use hyper::client::conn::{self, TrySendError};
+use hyper::client::conn::TrySendError;
+use hyper::client::conn::http2::SendRequest;
 use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
@@ -37,10 +38,33 @@ use crate::wire::grpc;
 const GOAWAY_TIMEOUT: Duration = Duration::from_secs(1);
 
 enum Sender {
-    Http1(conn::http1::SendRequest<Body>),
-    Http2(conn::http2::SendRequest<Body>),
-    /// None once it has failed to resume.
-    Parked(Option<http1::Parked>),
+    Http1(http1::Link),
+    /// With the task in which hyper drives the connection.
+    Http2(SendRequest<Body>, JoinHandle<hyper::Result<()>>),
+}
+
+/// An error that hyper has returned in place of a response.
+pub(super) struct SendError {
+    error: hyper::Error,
+    was_sent: bool,
+}
+
+impl From<TrySendError<Request<Body>>> for SendError {
+    fn from(mut error: TrySendError<Request<Body>>) -> Self {
+        Self {
+            was_sent: error.take_message().is_none(),
+            error: error.into_error(),
+        }
+    }
+}
+
+impl From<hyper::Error> for SendError {
+    fn from(error: hyper::Error) -> Self {
+        Self {
+            error,
+            was_sent: false,
+        }
+    }
 }
 
 pub struct Connection {
@@ -60,9 +84,7 @@ pub struct Connection {
     /// Set if the connection is to a parent proxy that forwards plain HTTP requests to the site.
     parent: Option<ParentProxy>,
     pub(super) io: Arc<IoState>,
-    /// The task in which hyper drives the connection.
-    task: JoinHandle<hyper::Result<()>>,
-    /// The thread that runs that task.
+    /// The thread that watches its socket.
     pub(super) thread: ThreadId,
 }
 
@@ -76,12 +98,11 @@ impl Connection {
     ) -> hyper::Result<Self> {
         let stream = SiteIo::over(dialled.stream, dialled.speaks_http2);
         let io = stream.1.state.clone();
-        let (sender, task) = if dialled.speaks_http2 {
+        let sender = if dialled.speaks_http2 {
             let (sender, task) = http2::start(stream).await?;
-            (Sender::Http2(sender), task)
+            Sender::Http2(sender, task)
         } else {
-            let (sender, task) = http1::start(stream, owner.is_none()).await?;
-            (Sender::Http1(sender), task)
+            Sender::Http1(http1::Link::over(stream.into()))
         };
         Ok(Self {
             origin,
@@ -93,7 +114,6 @@ impl Connection {
             sender,
             parent: dialled.parent,
             io,
-            task,
             thread: workers::thread_id(),
         })
     }
@@ -103,23 +123,15 @@ impl Connection {
         self.gap = gap;
     }
 
-    pub(super) fn is_closed(&self) -> bool {
-        match &self.sender {
-            Sender::Http1(sender) => sender.is_closed(),
-            Sender::Http2(sender) => sender.is_closed(),
-            Sender::Parked(_) => self.task.is_finished(),
-        }
-    }
-
-    /// Frees the buffers of a pooled HTTP/1 connection, unless it is still busy with its last request.
-    pub(super) fn park(&mut self) {
-        if matches!(&self.sender, Sender::Http1(sender) if sender.is_ready()) {
-            self.sender = Sender::Parked(Some(http1::Parked::new(&self.io)));
+    pub(super) fn is_closed(&mut self) -> bool {
+        match &mut self.sender {
+            Sender::Http1(link) => link.is_closed(),
+            Sender::Http2(sender, _) => sender.is_closed(),
         }
     }
 
     pub(super) fn is_http2(&self) -> bool {
-        matches!(self.sender, Sender::Http2(_))
+        matches!(self.sender, Sender::Http2(..))
     }
 
     /// Whether the site has closed it with a request to slow down.
@@ -130,17 +142,12 @@ impl Connection {
     /// Whether it can take a request. Its task gets up to `limit` to catch up with the last response.
     pub(super) async fn is_ready(&mut self, limit: Duration) -> bool {
         match &mut self.sender {
-            Sender::Http1(sender) => {
-                sender.is_ready() || matches!(timeout(limit, sender.ready()).await, Ok(Ok(())))
+            Sender::Http1(http1::Link::Idle(_)) => true,
+            Sender::Http1(link) => {
+                let ready = poll_fn(|context| link.poll_ready(context));
+                timeout(limit, ready).await == Ok(true)
             }
-            Sender::Http2(sender) => sender.is_ready(),
-            Sender::Parked(parked) => {
-                let Some(parked) = parked.take() else {
-                    return false;
-                };
-                let resumed = Box::pin(parked.resume(&mut self.task)).await;
-                resumed.map(|it| self.sender = Sender::Http1(it)).is_some()
-            }
+            Sender::Http2(sender, _) => sender.is_ready(),
         }
     }
 
@@ -154,7 +161,6 @@ impl Connection {
         let limit = self.policy.read_timeout;
         let (request, last_progress) = watch_upload(request);
         let io = self.io.clone();
-        io.begin_request(request.method());
         let on_written = on_written.map(|on_written| (on_written, io.wrote.notified()));
         let report_written = async {
             if let Some((on_written, wrote)) = on_written {
@@ -211,16 +217,18 @@ impl Connection {
             parent::authorize(parent, request.headers_mut());
         }
         let result = match &mut self.sender {
-            Sender::Http1(sender) => sender.try_send_request(http1::adapt(request)).await,
-            Sender::Http2(sender) => {
-                sender
-                    .try_send_request(http2::adapt(request, &self.origin)?)
-                    .await
-            }
-            Sender::Parked(_) => {
-                return Err(Failure::Stale {
+            Sender::Http1(link) => {
+                let sent = link.send(http1::adapt(request), !self.is_reused).await;
+                sent.ok_or(Failure::Stale {
                     maybe_processed: false,
-                });
+                })?
+            }
+            Sender::Http2(sender, _) => {
+                let request = http2::adapt(request, &self.origin)?;
+                sender
+                    .try_send_request(request)
+                    .await
+                    .map_err(SendError::from)
             }
         };
         let mut response = match result {
@@ -246,11 +254,9 @@ impl Connection {
     /// `is_call` says whether that is a gRPC call, which can't fall back to HTTP/1.1.
     async fn classify_error(
         &mut self,
-        mut error: TrySendError<Request<Body>>,
+        SendError { error, was_sent }: SendError,
         is_call: bool,
     ) -> Failure {
-        let was_sent = error.take_message().is_none();
-        let error = error.into_error();
         let cause = error.source();
         if let Some(upload) = cause.and_then(|cause| cause.downcast_ref::<BodyError>()) {
             return Failure::Upload(upload.to_string());
@@ -259,10 +265,10 @@ impl Connection {
             return Failure::Tls(failure);
         }
         let description = cause.map_or_else(|| error.to_string(), ToString::to_string);
-        if self.is_http2() {
+        if let Sender::Http2(_, task) = &mut self.sender {
             let is_reset = http2::is_stream_reset(&error);
             if !is_reset {
-                timeout(GOAWAY_TIMEOUT, &mut self.task).await.ok();
+                timeout(GOAWAY_TIMEOUT, task).await.ok();
             }
             match http2::classify(&error, was_sent, self.is_reused) {
                 failure @ Failure::SlowDown { .. } => failure,
@@ -290,7 +296,9 @@ impl Connection {
 
     /// Closes the connection even if hyper is stuck writing to a site that has stopped reading.
     pub(super) fn abort(self) {
-        self.task.abort();
+        if let Sender::Http2(_, task) = &self.sender {
+            task.abort();
+        }
     }
 }
 

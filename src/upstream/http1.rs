@@ -1,112 +1,228 @@
 //! What is particular to HTTP/1 with a site.
 //!
-//! hyper keeps about 25 KiB of buffers for a connection, also while it is idle. So an idle one is
-//! *parked*: its task takes the stream back from hyper, and starts hyper anew for the next request.
+//! hyper keeps about 25 KiB of buffers for as long as it has a connection. So it gets the stream for
+//! one request at a time, and an idle connection is only its stream, with no task. Up to the head of
+//! the response, hyper runs in the task of the request. Any rest is left to a task of its own.
 
 use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use http::header::{self, HeaderValue};
-use http::{Request, Response};
+use http::{Request, Response, StatusCode};
 use hyper::body::{Body as _, Incoming};
-use hyper::client::conn::http1::{Builder, Connection, SendRequest};
+use hyper::client::conn::http1::{self, Builder, SendRequest};
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::sync::oneshot;
+use parking_lot::Mutex;
+use tokio::io::AsyncWrite;
 use tokio::task::JoinHandle;
-use tokio::time::timeout;
+use tokio::task::coop::unconstrained;
+use tokio::time::sleep;
 
+use super::connection::SendError;
+use super::dial::Stream;
 use super::site_io::{IoState, SiteStream};
 use crate::support::http::body::Body;
 use crate::wire::http1::{MAX_HEAD_SIZE, MAX_HEADERS};
 
-/// How long a parked connection's task gets to start hyper. Only a busy thread delays it.
-const RESUME_TIMEOUT: Duration = Duration::from_secs(2);
-/// How long it may take to tell a site that we are closing.
-const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a site may be silent on a new connection before hyper's buffers are freed. The dead hosts
+/// of a broad crawl would otherwise take a third of its memory.
+const PARK_AFTER: Duration = Duration::from_secs(1);
 
-type Task = JoinHandle<hyper::Result<()>>;
-type Driver = Connection<TokioIo<SiteStream>, Body>;
-/// Asks a parked connection's task for a new sender.
-pub type Resume = oneshot::Sender<SendRequest<Body>>;
+/// An HTTP/1 connection between one response's head and the next request.
+pub enum Link {
+    Idle(IdleStream),
+    /// The task that finishes the last request and its response.
+    Busy(JoinHandle<Link>),
+    Closed,
+}
 
-/// Takes the place of the sender while a connection is parked. Dropping it closes the connection.
-pub struct Parked(oneshot::Sender<Resume>);
-
-impl Parked {
-    /// Parks the connection that `io` belongs to, as soon as its sender is dropped.
-    pub fn new(io: &IoState) -> Self {
-        let (sender, receiver) = oneshot::channel();
-        *io.parking.lock() = Some(receiver);
-        Self(sender)
+impl Link {
+    pub fn over(stream: Box<SiteStream>) -> Self {
+        Self::Idle(IdleStream(Some(stream)))
     }
 
-    /// A new sender, unless the connection is over. Its `task` may end without having seen the parking.
-    pub async fn resume(self, task: &mut Task) -> Option<SendRequest<Body>> {
-        let (resume, sender) = oneshot::channel();
-        self.0.send(resume).ok()?;
-        tokio::select! {
-            biased;
-            sender = timeout(RESUME_TIMEOUT, sender) => sender.ok()?.ok(),
-            _ = task => None,
+    /// Ready with whether it can take a request.
+    pub fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<bool> {
+        if let Self::Busy(task) = self {
+            *self = ready!(Pin::new(task).poll(context)).unwrap_or(Self::Closed);
+        }
+        Poll::Ready(matches!(self, Self::Idle(_)))
+    }
+
+    /// Whether it is over. Between requests a site may only close, so any byte from it ends it too.
+    pub fn is_closed(&mut self) -> bool {
+        let closed = poll_fn(|context| {
+            ready!(self.poll_ready(context));
+            match self {
+                Self::Idle(IdleStream(Some(stream))) => stream.poll_peek(context),
+                _ => Poll::Ready(()),
+            }
+        });
+        poll_once(pin!(closed)).is_ready()
+    }
+
+    /// Sends a request, and waits for the head of its response. None if the link was not ready.
+    /// `is_new` says that the site has yet to answer on it.
+    pub async fn send(
+        &mut self,
+        mut request: Request<Body>,
+        is_new: bool,
+    ) -> Option<Result<Response<Incoming>, SendError>> {
+        let Self::Idle(mut idle) = std::mem::replace(self, Self::Closed) else {
+            return None;
+        };
+        let mut stream = idle.0.take()?;
+        let method = request.method().clone();
+        (stream.1).begin_request(&method, request.extensions_mut().remove());
+        let mut may_park = is_new
+            && request.body().is_end_stream()
+            && !request.headers().contains_key(header::UPGRADE);
+        loop {
+            stream = match self.exchange(stream, request, may_park).await {
+                Ok(ExchangeEnd::Parked(stream)) => stream,
+                Ok(ExchangeEnd::Answered(response)) => return Some(Ok(response)),
+                Err(error) => return Some(Err(error)),
+            };
+            poll_fn(|context| stream.poll_peek(context)).await;
+            // hyper reads a response only after it has written a request.
+            stream.1.discard_next_request();
+            (request, may_park) = (Request::default(), false);
+            *request.method_mut() = method.clone();
+        }
+    }
+
+    /// Runs hyper until the head of the response has come, or until it `may_park` and the site is silent.
+    async fn exchange(
+        &mut self,
+        stream: Box<SiteStream>,
+        request: Request<Body>,
+        may_park: bool,
+    ) -> Result<ExchangeEnd, SendError> {
+        let mut hyper = Hyper::start(stream).await?;
+        let mut head = pin!(hyper.sender.try_send_request(request));
+        let mut patience = may_park.then(|| Box::pin(sleep(PARK_AFTER)));
+        let mut end = Poll::Pending;
+        // Only a poll of hyper can complete the head, so that needs no waker.
+        let result = poll_fn(|context| {
+            end = hyper.poll_end(context);
+            let result = poll_once(head.as_mut());
+            let is_slow =
+                (patience.as_mut()).is_some_and(|it| it.as_mut().poll(context).is_ready());
+            match result {
+                Poll::Ready(result) => Poll::Ready(Some(result)),
+                _ if end.is_ready() || (is_slow && hyper.io.awaits_first_byte()) => {
+                    Poll::Ready(None)
+                }
+                Poll::Pending => Poll::Pending,
+            }
+        });
+        let mut response = match result.await {
+            Some(result) => result?,
+            None if end.is_pending() => return Ok(ExchangeEnd::Parked(hyper.into_stream())),
+            None => {
+                // This completes the head with an error.
+                drop(hyper);
+                return Ok(ExchangeEnd::Answered(head.await?));
+            }
+        };
+        *self = match end {
+            _ if response.status() == StatusCode::SWITCHING_PROTOCOLS => {
+                let stream: Box<dyn Stream> = hyper.into_stream();
+                (response.extensions_mut()).insert(Upgraded(Mutex::new(Some(stream)).into()));
+                Self::Closed
+            }
+            Poll::Ready(is_reusable) => hyper.into_link(is_reusable),
+            Poll::Pending => Self::Busy(tokio::spawn(async move {
+                let is_reusable = poll_fn(|context| hyper.poll_end(context)).await;
+                hyper.into_link(is_reusable)
+            })),
+        };
+        Ok(ExchangeEnd::Answered(response))
+    }
+}
+
+enum ExchangeEnd {
+    Answered(Response<Incoming>),
+    /// The request has been sent, and no byte has come back.
+    Parked(Box<SiteStream>),
+}
+
+/// A response extension with the stream of a connection that has switched protocols.
+#[derive(Clone)]
+pub struct Upgraded(Arc<Mutex<Option<Box<dyn Stream>>>>);
+
+impl Upgraded {
+    pub fn take_from<B>(response: &mut Response<B>) -> Option<Box<dyn Stream>> {
+        response.extensions_mut().remove::<Self>()?.0.lock().take()
+    }
+}
+
+/// A stream that is shut down when it is dropped, so that a site gets TLS's `close_notify`.
+pub struct IdleStream(Option<Box<SiteStream>>);
+
+impl Drop for IdleStream {
+    fn drop(&mut self) {
+        if let Some(stream) = &mut self.0 {
+            let shutdown = poll_fn(|context| Pin::new(&mut *stream).poll_shutdown(context));
+            // A site that takes no more bytes is not waited for.
+            let _ = poll_once(pin!(shutdown));
         }
     }
 }
 
-/// Starts HTTP/1.1 on `stream`, with a task that drives the connection. One that `is_pooled` can be
-/// parked, and any other can be upgraded.
-pub async fn start(
-    stream: SiteStream,
-    is_pooled: bool,
-) -> hyper::Result<(SendRequest<Body>, Task)> {
-    let (sender, driver) = handshake(stream).await?;
-    let task = if is_pooled {
-        tokio::spawn(drive(driver.into()))
-    } else {
-        tokio::spawn(driver.with_upgrades())
-    };
-    Ok((sender, task))
+/// The two halves of hyper's client, for one request.
+struct Hyper {
+    sender: SendRequest<Body>,
+    driver: Box<http1::Connection<TokioIo<Box<SiteStream>>, Body>>,
+    io: Arc<IoState>,
 }
 
-async fn handshake(stream: SiteStream) -> hyper::Result<(SendRequest<Body>, Driver)> {
-    Builder::new()
-        .preserve_header_case(true)
-        .title_case_headers(true)
-        // A repaired head may have gained a Content-Encoding.
-        .max_headers(MAX_HEADERS + 1)
-        .max_buf_size(MAX_HEAD_SIZE)
-        .handshake(TokioIo::new(stream))
-        .await
-}
+impl Hyper {
+    async fn start(stream: Box<SiteStream>) -> hyper::Result<Self> {
+        let io = stream.1.state.clone();
+        let handshake = Builder::new()
+            .preserve_header_case(true)
+            .title_case_headers(true)
+            // A repaired head may have gained a Content-Encoding.
+            .max_headers(MAX_HEADERS + 1)
+            .max_buf_size(MAX_HEAD_SIZE)
+            .handshake(TokioIo::new(stream));
+        let (sender, driver) = handshake.await?;
+        let driver = driver.into();
+        Ok(Self { sender, driver, io })
+    }
 
-/// Runs hyper on a connection whenever that is not parked, and closes it in the end.
-async fn drive(mut driver: Box<Driver>) -> hyper::Result<()> {
-    loop {
-        poll_fn(|context| driver.poll_without_shutdown(context)).await?;
-        let (mut stream, is_clean) = {
-            let parts = driver.into_parts();
-            (parts.io.into_inner(), parts.read_buf.is_empty())
-        };
-        let Some(resume) = wait_parked(&mut stream, is_clean).await else {
-            timeout(SHUTDOWN_TIMEOUT, stream.shutdown()).await.ok();
-            return Ok(());
-        };
-        let (sender, next) = Box::pin(handshake(stream)).await?;
-        driver = next.into();
-        // If nobody waits for the sender any more, hyper ends at once.
-        resume.send(sender).ok();
+    /// Lets hyper work. Ready once it has done, with whether the connection can take another request.
+    /// hyper reports any error through the response or its body.
+    fn poll_end(&mut self, context: &mut Context<'_>) -> Poll<bool> {
+        if self.driver.poll_without_shutdown(context).is_ready() {
+            Poll::Ready(false)
+        } else if self.sender.is_ready() && self.io.is_flushed() {
+            Poll::Ready(true)
+        } else {
+            Poll::Pending
+        }
+    }
+
+    fn into_stream(self) -> Box<SiteStream> {
+        let http1::Parts { io, read_buf, .. } = self.driver.into_parts();
+        let mut stream = io.into_inner();
+        stream.1.put_back(&read_buf);
+        stream
+    }
+
+    fn into_link(self, is_reusable: bool) -> Link {
+        let link = Link::over(self.into_stream());
+        if is_reusable { link } else { Link::Closed }
     }
 }
 
-/// Waits for the next request. None if the connection is not parked, or is over: between requests, a
-/// site may only close. `is_clean` says that it has sent nothing after its last response so far.
-async fn wait_parked(stream: &mut SiteStream, is_clean: bool) -> Option<Resume> {
-    let resumed = stream.1.state.parking.lock().take().filter(|_| is_clean)?;
-    tokio::select! {
-        biased;
-        _ = stream.read_u8() => None,
-        resume = resumed => resume.ok(),
-    }
+/// Polls `future` without a waker. tokio's budget is lifted, since it would make a ready one seem pending.
+fn poll_once<F: Future>(future: Pin<&mut F>) -> Poll<F::Output> {
+    pin!(unconstrained(future)).poll(&mut Context::from_waker(Waker::noop()))
 }
 
 pub fn adapt(mut request: Request<Body>) -> Request<Body> {

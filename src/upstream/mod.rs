@@ -35,6 +35,7 @@ use self::dial::{Dialled, Dialler};
 pub use self::dns::Resolver;
 pub use self::failure::Failure;
 pub use self::guard::OwnListeners;
+pub use self::http1::Upgraded;
 pub use self::http2::Http2Use;
 pub use self::parent::MaybeFromParent;
 use self::pool::Pool;
@@ -302,7 +303,7 @@ impl Upstream {
 /// The client's own connection to the origin, if that is still open.
 async fn take_dedicated(dedicated: &DedicatedConnections, route: Route<'_>) -> Option<Connection> {
     let mut connection = dedicated.take(route.origin)?;
-    let is_ready = connection.is_ready(DEDICATED_READY_TIMEOUT).await;
+    let is_ready = !connection.is_closed() && connection.is_ready(DEDICATED_READY_TIMEOUT).await;
     (is_ready && connection.policy == *route.policy).then_some(connection)
 }
 

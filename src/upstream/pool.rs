@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use dashmap::DashMap;
 use foldhash::fast::RandomState;
+use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::Connection;
@@ -25,7 +26,8 @@ const MAX_PLAIN_GAP: Duration = Duration::from_secs(2);
 
 /// A connection in the pool.
 struct Idle {
-    connection: Connection,
+    /// It is never locked. The mutex only lets threads share a map that has streams in it.
+    connection: Mutex<Connection>,
     expires: Moment,
     _slot: OwnedSemaphorePermit,
 }
@@ -33,8 +35,8 @@ struct Idle {
 impl Idle {
     /// A connection that the site has closed with a request to slow down is kept too, so that the
     /// next request learns of that.
-    fn is_usable(&self, now: Moment) -> bool {
-        let connection = &self.connection;
+    fn is_usable(&mut self, now: Moment) -> bool {
+        let connection = self.connection.get_mut();
         now < self.expires && (!connection.is_closed() || connection.was_told_to_slow_down())
     }
 }
@@ -57,35 +59,32 @@ impl Pool {
 
     /// Takes the most recently used connection, which is the least likely to have been closed.
     ///
-    /// It prefers one of this thread, since another's has to be woken for each request. But that is
+    /// It prefers one of this thread, since another would have to wake this one for each response. But that is
     /// still better than another handshake, and another connection for the site to keep.
     pub fn take(&self, origin: &Origin) -> Option<Connection> {
         let mut idle = self.idle.get_mut(origin)?;
         let now = clock::now();
         let thread = workers::thread_id();
         loop {
-            let is_ours = |idle: &Idle| idle.connection.thread == thread;
+            let is_ours = |idle: &mut Idle| idle.connection.get_mut().thread == thread;
             let newest = idle.len().checked_sub(1)?;
-            let position = idle.iter().rposition(is_ours).unwrap_or(newest);
-            let taken = idle.remove(position);
+            let position = idle.iter_mut().rposition(is_ours).unwrap_or(newest);
+            let mut taken = idle.remove(position);
             if taken.is_usable(now) {
-                return Some(taken.connection);
+                return Some(taken.connection.into_inner());
             }
         }
     }
 
     /// Adds a connection that has finished its request. A full pool first drops its oldest ones.
     /// One that would only wait out its host's gap in vain is closed instead.
-    pub fn put(&self, mut connection: Connection) {
+    pub fn put(&self, connection: Connection) {
         let max_gap = match connection.origin.scheme {
             Scheme::Http => MAX_PLAIN_GAP,
             Scheme::Https => IDLE_TIMEOUT,
         };
         if connection.gap > max_gap {
             return;
-        }
-        if !connection.gap.is_zero() {
-            connection.park();
         }
         let take_slot = || self.slots.clone().try_acquire_owned();
         let slot = take_slot().or_else(|_| {
@@ -100,18 +99,15 @@ impl Pool {
             // An empty vector would make room for four, and most origins have one.
             .or_insert_with(|| Vec::with_capacity(1))
             .push(Idle {
-                connection,
+                connection: connection.into(),
                 expires: clock::now() + IDLE_TIMEOUT,
                 _slot: slot,
             });
     }
 
-    /// Drops the connections that have expired or been closed, and parks the others.
+    /// Drops the connections that have expired or been closed.
     pub fn sweep(&self) {
         self.keep_those_usable_at(clock::now());
-        for mut idle in self.idle.iter_mut() {
-            idle.iter_mut().for_each(|idle| idle.connection.park());
-        }
     }
 
     /// Drops the oldest thirty-second of the connections. That is enough to make this scan rare, and
@@ -132,7 +128,7 @@ impl Pool {
 
     fn keep_those_usable_at(&self, moment: Moment) {
         self.idle.retain(|_, idle| {
-            idle.retain(|idle| idle.is_usable(moment));
+            idle.retain_mut(|idle| idle.is_usable(moment));
             !idle.is_empty()
         });
     }
@@ -184,15 +180,15 @@ mod tests {
         }
     }
 
-    /// A pool with one parked connection, and the site's end of that.
-    async fn with_parked() -> (Pool, DuplexStream) {
+    /// A pool with one connection that has been used, and the site's end of that.
+    async fn with_used() -> (Pool, DuplexStream) {
         let pool = Pool::new(100);
         let mut site = put_one(&pool).await;
         ask(&pool, &mut site).await;
         (pool, site)
     }
 
-    /// Uses the pool's connection for a request, and then parks it.
+    /// Uses the pool's connection for a request.
     async fn ask(pool: &Pool, site: &mut DuplexStream) {
         let mut connection = pool.take(&origin()).unwrap();
         assert!(connection.is_ready(HOUR).await);
@@ -204,16 +200,11 @@ mod tests {
         assert_eq!(tokio::join!(asking, answer).0.unwrap().status(), 204);
         assert!(connection.is_ready(HOUR).await);
         pool.put(connection);
-        pool.sweep();
-        let io = pool.idle.get(&origin()).unwrap()[0].connection.io.clone();
-        assert!(io.parking.lock().is_some());
-        sleep(Duration::from_millis(1)).await;
-        assert!(io.parking.lock().is_none());
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_parked_connection_takes_further_requests_and_closes_with_the_pool() {
-        let (pool, mut site) = with_parked().await;
+    async fn an_idle_connection_takes_further_requests_and_closes_with_the_pool() {
+        let (pool, mut site) = with_used().await;
         ask(&pool, &mut site).await;
         ask(&pool, &mut site).await;
         drop(pool);
@@ -221,29 +212,34 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_parked_connection_is_closed_as_soon_as_the_site_closes_or_speaks() {
+    async fn a_connection_on_which_the_site_has_closed_or_spoken_is_neither_kept_nor_used() {
         for last_words in ["", "HTTP/1.1 408 \r\n\r\n"] {
-            let (pool, mut site) = with_parked().await;
-            site.write_all(last_words.as_bytes()).await.unwrap();
-            if last_words.is_empty() {
-                site.shutdown().await.unwrap();
+            for is_swept in [true, false] {
+                let (pool, mut site) = with_used().await;
+                site.write_all(last_words.as_bytes()).await.unwrap();
+                if last_words.is_empty() {
+                    site.shutdown().await.unwrap();
+                }
+                if is_swept {
+                    pool.sweep();
+                } else {
+                    assert!(pool.take(&origin()).is_none());
+                }
+                assert_eq!(site.read(&mut [0]).await.unwrap(), 0);
             }
-            assert_eq!(site.read(&mut [0]).await.unwrap(), 0);
-            assert!(pool.take(&origin()).is_none());
         }
     }
 
-    #[tokio::test(start_paused = true)]
-    async fn a_connection_that_fails_just_as_it_is_parked_delays_no_request() {
-        let (pool, mut site) = with_parked().await;
-        let mut connection = pool.take(&origin()).unwrap();
-        assert!(connection.is_ready(HOUR).await);
-        sleep(Duration::from_millis(1)).await;
-        connection.park();
-        site.write_all(b"HTTP/1.1 408 \r\n\r\n").await.unwrap();
-        let start = clock::now();
-        assert!(!connection.is_ready(HOUR).await);
-        assert_eq!(clock::now(), start);
+    #[tokio::test]
+    async fn one_sweep_finds_any_number_of_closed_connections() {
+        let pool = Pool::new(1 << 20);
+        for _ in 0..1000 {
+            let mut site = put_one(&pool).await;
+            ask(&pool, &mut site).await;
+            drop(site);
+        }
+        pool.sweep();
+        assert!(pool.idle.is_empty());
     }
 
     #[tokio::test(start_paused = true)]

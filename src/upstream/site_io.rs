@@ -2,23 +2,22 @@
 //! HTTP/1, and reads HTTP/2 on [`Demand`].
 
 use std::io::{self, ErrorKind, IoSlice};
+use std::mem::MaybeUninit;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
 use http::Method;
-use parking_lot::Mutex;
-use tokio::io::ReadBuf;
-use tokio::sync::{Notify, oneshot};
+use tokio::io::{AsyncRead, ReadBuf};
+use tokio::sync::Notify;
 
 use super::demand::Demand;
 use super::dial::Stream;
-use super::http1::Resume;
 use crate::support::net::adapter::{Adapted, Adapter};
 use crate::wire::grpc;
-use crate::wire::http1::ResponseRules;
+use crate::wire::http1::{ResponseRules, Spellings};
 use crate::wire::rewriter::{Rewriter, poll_read_capped};
 
 pub type SiteStream = Adapted<Box<dyn Stream>, SiteIo>;
@@ -36,21 +35,20 @@ pub struct IoState {
     pub wrote: Notify,
     /// None for HTTP/1, whose socket hyper reads only as fast as the response is consumed.
     pub demand: Option<Demand>,
-    /// Set when an HTTP/1 connection is parked, until its task has seen that.
-    pub parking: Mutex<Option<oneshot::Receiver<Resume>>>,
     /// Whether the connection ended without a TLS `close_notify`.
     was_cut: AtomicBool,
-    /// Whether the next write starts a request.
-    starts_request: AtomicBool,
-    is_head_request: AtomicBool,
+    /// Whether hyper has flushed since its latest write.
+    is_flushed: AtomicBool,
 }
 
 impl IoState {
-    /// Call it just before a request is handed to hyper.
-    pub fn begin_request(&self, method: &Method) {
-        self.has_read.store(false, Relaxed);
-        self.is_head_request.store(method == Method::HEAD, Relaxed);
-        self.starts_request.store(true, Release);
+    pub fn is_flushed(&self) -> bool {
+        self.is_flushed.load(Relaxed)
+    }
+
+    /// Whether all that hyper had to write is out, and nothing has come back.
+    pub fn awaits_first_byte(&self) -> bool {
+        self.is_flushed() && !self.has_read.load(Relaxed)
     }
 
     /// Passes on a poll of the response. See [`Demand::watch`].
@@ -102,11 +100,23 @@ impl Unframed {
     }
 }
 
+/// What becomes of the request head that hyper writes next.
+enum NextHead {
+    Unchanged,
+    ToRespell(Spellings),
+    /// The part of it that is still to be written, in the client's spellings.
+    Respelled(Vec<u8>),
+    Discarded,
+}
+
 pub struct SiteIo {
     pub state: Arc<IoState>,
     /// None for HTTP/2.
     rewriter: Option<Rewriter<ResponseRules>>,
     has_written: bool,
+    next_head: NextHead,
+    /// An error that a peek has met, which the next read returns.
+    peeked_error: Option<io::Error>,
     /// Whether the first bytes of an HTTP/2 site have come.
     has_preface: bool,
 }
@@ -121,9 +131,32 @@ impl SiteIo {
             state: state.into(),
             rewriter: (!speaks_http2).then(Rewriter::default),
             has_written: false,
+            next_head: NextHead::Unchanged,
+            peeked_error: None,
             has_preface: false,
         };
         Adapted(stream, adapter)
+    }
+
+    /// Call it just before an HTTP/1 request is handed to hyper.
+    pub fn begin_request(&mut self, method: &Method, spellings: Option<Spellings>) {
+        self.state.has_read.store(false, Relaxed);
+        self.next_head = spellings.map_or(NextHead::Unchanged, NextHead::ToRespell);
+        if let Some(Rewriter { rules, .. }) = &mut self.rewriter {
+            rules.expect_response(method == Method::HEAD);
+        }
+    }
+
+    /// Keeps hyper's next request from the site, which has had the real one.
+    pub fn discard_next_request(&mut self) {
+        (self.next_head, self.has_written) = (NextHead::Discarded, false);
+    }
+
+    /// Makes `bytes` the next that an HTTP/1 stream yields.
+    pub fn put_back(&mut self, bytes: &[u8]) {
+        if let Some(rewriter) = &mut self.rewriter {
+            rewriter.put_back(bytes);
+        }
     }
 
     /// Whether a failed write is to count as done, because an HTTP/1 site has hung up. It may have
@@ -135,6 +168,17 @@ impl SiteIo {
                 error.kind(),
                 ErrorKind::BrokenPipe | ErrorKind::ConnectionReset
             )
+    }
+}
+
+impl SiteStream {
+    /// Ready once a read of HTTP/1 would be. That read still gets what has come.
+    pub fn poll_peek(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        let mut start = [MaybeUninit::uninit(); 1024];
+        let mut start = ReadBuf::uninit(&mut start);
+        self.1.peeked_error = ready!(Pin::new(&mut *self).poll_read(context, &mut start)).err();
+        self.1.put_back(start.filled());
+        Poll::Ready(())
     }
 }
 
@@ -159,6 +203,7 @@ impl<S: Stream> Adapter<S> for SiteIo {
         if !self.has_written {
             return Poll::Pending;
         }
+        self.peeked_error.take().map_or(Ok(()), Err)?;
         ready!(
             rewriter.poll_read(context, buffer, |rules, context, buffer| {
                 match rules.ending() {
@@ -180,24 +225,35 @@ impl<S: Stream> Adapter<S> for SiteIo {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        if let Some(Rewriter { rules, .. }) = &mut self.rewriter {
-            if self.state.starts_request.swap(false, Acquire) {
-                rules.expect_response(self.state.is_head_request.load(Relaxed));
-            }
-            if !std::mem::replace(&mut self.has_written, true) {
-                context.waker().wake_by_ref();
-            }
+        if self.rewriter.is_some() && !std::mem::replace(&mut self.has_written, true) {
+            context.waker().wake_by_ref();
         }
-        let written = ready!(Pin::new(stream).poll_write_vectored(context, slices));
+        self.state.is_flushed.store(false, Relaxed);
+        if let (NextHead::ToRespell(spellings), [head, ..]) = (&self.next_head, slices) {
+            self.next_head = NextHead::Respelled(spellings.applied_to(head));
+        }
+        let offered = || slices.iter().map(|slice| slice.len()).sum();
+        let written = match &mut self.next_head {
+            NextHead::Discarded => return Poll::Ready(Ok(offered())),
+            NextHead::Respelled(head) if !head.is_empty() => {
+                let written = ready!(Pin::new(stream).poll_write(context, head));
+                // After an error, the rest of it is dropped.
+                *head = head.split_off(*written.as_ref().unwrap_or(&head.len()));
+                written
+            }
+            _ => ready!(Pin::new(stream).poll_write_vectored(context, slices)),
+        };
         self.state.wrote.notify_waiters();
         Poll::Ready(match written {
-            Err(error) if self.ignores(&error) => Ok(slices.iter().map(|slice| slice.len()).sum()),
+            Err(error) if self.ignores(&error) => Ok(offered()),
             written => written,
         })
     }
 
     fn poll_flush(&mut self, stream: &mut S, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(match ready!(Pin::new(stream).poll_flush(context)) {
+        let flushed = ready!(Pin::new(stream).poll_flush(context));
+        self.state.is_flushed.store(true, Relaxed);
+        Poll::Ready(match flushed {
             Err(error) if self.ignores(&error) => Ok(()),
             flushed => flushed,
         })

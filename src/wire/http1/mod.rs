@@ -6,10 +6,12 @@
 mod request;
 mod response;
 mod response_head;
+mod spellings;
 
 pub use self::request::{MAX_REQUEST_HEAD, MAX_REQUEST_HEADERS, RequestRules};
 pub use self::response::ResponseRules;
 pub use self::response_head::{MAX_HEAD_SIZE, MAX_HEADERS};
+pub use self::spellings::Spellings;
 
 /// The first line of `input` with its line feed, if that comes within `limit` bytes.
 fn first_line(input: &[u8], limit: usize) -> Option<&[u8]> {

@@ -1,11 +1,14 @@
 //! Percent-encodes the bytes of a request's URL that clients send raw and hyper refuses.
 //!
-//! Nothing else is changed. Requests are followed only to tell a request line from a body, and
-//! wherever that is in doubt, the rest of the connection is left as it is for hyper to judge.
+//! Nothing else is changed. Requests are followed to tell a request line from a body, and to note
+//! their [`Spellings`]. Wherever their framing is in doubt, the rest of the connection is left as it
+//! is for hyper to judge.
 
 use percent_encoding::percent_encode_byte;
 
-use super::{first_line, is_blank, is_token_byte, leading_number, split_while, take_data};
+use super::{
+    Spellings, first_line, is_blank, is_token_byte, leading_number, split_while, take_data,
+};
 use crate::wire::rewriter::{Rules, Step};
 
 /// The largest head that a client may send, and so the longest line that is waited for.
@@ -16,8 +19,8 @@ pub const MAX_REQUEST_HEADERS: usize = 200;
 #[derive(Default)]
 pub struct RequestRules {
     next: Part,
-    /// True unless every header name so far is known to be in Title-Case, as `Accept-Encoding` is.
-    pub has_odd_case: bool,
+    spellings: Spellings,
+    has_new_spellings: bool,
 }
 
 /// What comes next on a client's connection.
@@ -76,9 +79,14 @@ impl RequestRules {
         !matches!(self.next, Part::RequestLine | Part::Unknown)
     }
 
+    /// The client's spellings, if they have changed since the last call.
+    pub fn take_new_spellings(&mut self) -> Option<Spellings> {
+        std::mem::take(&mut self.has_new_spellings).then(|| self.spellings.clone())
+    }
+
     /// Passes the rest of the connection on without parsing it.
     fn give_up(&mut self, input: &[u8]) -> Step {
-        (self.next, self.has_odd_case) = (Part::Unknown, true);
+        self.next = Part::Unknown;
         Step::Keep(input.len())
     }
 
@@ -86,7 +94,9 @@ impl RequestRules {
         let part = self.next;
         self.next = part.after(line).unwrap_or(Part::Unknown);
         match (part, self.next) {
-            (Part::Header { .. }, _) => self.has_odd_case |= !is_title_case(line),
+            (Part::Header { .. }, Part::Header { .. }) => {
+                self.has_new_spellings |= self.spellings.note(line);
+            }
             (Part::RequestLine, Part::Header { .. }) => {
                 if let Some(encoded) = encode_target(line) {
                     return Step::Replace(line.len(), encoded);
@@ -128,18 +138,6 @@ impl Part {
             other => other,
         })
     }
-}
-
-/// Whether the name in a header's line has capitals at its start and after hyphens, and nowhere else.
-fn is_title_case(line: &[u8]) -> bool {
-    let mut starts_word = true;
-    line.iter().take_while(|byte| **byte != b':').all(|byte| {
-        if std::mem::replace(&mut starts_word, *byte == b'-') {
-            !byte.is_ascii_lowercase()
-        } else {
-            !byte.is_ascii_uppercase()
-        }
-    })
 }
 
 /// The value in a header's line, if that starts with `name_and_colon`.
@@ -216,21 +214,6 @@ mod tests {
                 let line = |target: &[u8]| [b"GET ", target, b" HTTP/1.1\r\n"].concat();
                 assert_eq!(rewrite(&line(&target)), line(&expected));
             }
-        }
-    }
-
-    #[test]
-    fn a_header_name_that_is_not_in_title_case_is_noticed() {
-        for (name, is_odd) in [
-            ("Accept-Encoding", false),
-            ("X-2fa_key", false),
-            ("accept", true),
-            ("X-API-Key", true),
-            ("Content-type", true),
-        ] {
-            let mut rewriter = Rewriter::<RequestRules>::default();
-            rewriter.rewrite([format!("GET /A HTTP/1.1\r\n{name}: aB\r\n\r\n").as_bytes()]);
-            assert_eq!(rewriter.rules.has_odd_case, is_odd, "{name}");
         }
     }
 

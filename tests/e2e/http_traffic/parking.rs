@@ -1,4 +1,5 @@
-//! A client's connection is the same after it has been parked, for a held request or for lying idle.
+//! A connection is the same after it has been parked: for a held request, for lying idle, or for a
+//! site's silence.
 
 use std::io::Read;
 use std::thread;
@@ -57,4 +58,58 @@ fn an_idle_connection_takes_any_request_and_is_closed_at_a_stop() {
 
     proxy.stop(Signal::TERM);
     assert_eq!(idler.stream.read(&mut [0]).unwrap(), 0);
+}
+
+#[test]
+fn any_kind_of_request_is_answered_after_a_hold_as_it_is_without_one() {
+    let site = Site::plain();
+    let upload = "Content-Length: 4\r\n";
+    let smuggling = "Content-Length: 4\r\nTransfer-Encoding: chunked\r\n";
+    let exchanges = ["", "pace.delay = 0.1"].map(|settings| {
+        let proxy = Courtesy::start(settings);
+        [
+            ("HEAD", "1.1", "", ""),
+            ("POST", "1.1", upload, "sent"),
+            ("POST", "1.1", smuggling, "0\r\n\r\n"),
+            ("GET", "1.0", "", ""),
+            ("GET", "1.0", "Connection: keep-alive\r\n", ""),
+        ]
+        .map(|(method, version, headers, body)| {
+            let request = get("/", &site, headers).replace("GET", method);
+            let last = get("/last", &site, "Connection: close\r\n");
+            let mut connection = proxy.tunnel(&site.url("/"));
+            connection.send(request.replace("1.1", version) + body + &last);
+            let mut answers = String::new();
+            connection.stream.read_to_string(&mut answers).unwrap();
+            let varies = |line: &&str| line.starts_with("Courtesy-") || line.starts_with("Date");
+            let lines = answers.lines().filter(|line| !varies(line));
+            lines.collect::<Vec<_>>().join("\n")
+        })
+    });
+    assert_eq!(exchanges[0], exchanges[1]);
+    let counts = exchanges[1]
+        .each_ref()
+        .map(|it| it.matches(" 200 ").count());
+    assert_eq!(counts, [2, 2, 1, 1, 2]);
+}
+
+#[test]
+fn a_site_that_is_silent_for_over_a_second_is_asked_once_and_heard() {
+    // It is only a new connection that is parked, so each answer closes its own.
+    let site = Site::start(|hit| {
+        let silence = ms(if hit.is_robots() { 0 } else { 1500 });
+        Reply::ok().header("Connection", "close").after(silence)
+    });
+    let proxy = Courtesy::start("");
+    for (method, end) in [("GET", "\r\n\r\npage"), ("HEAD", "\r\n\r\n")] {
+        let mut connection = proxy.tunnel(&site.url("/"));
+        connection.send(get("/slow", &site, "Connection: close\r\n").replace("GET", method));
+        let mut answer = String::new();
+        connection.stream.read_to_string(&mut answer).unwrap();
+        assert!(
+            answer.starts_with("HTTP/1.1 200") && answer.ends_with(end),
+            "{answer}"
+        );
+    }
+    assert_eq!(site.paths(), ["/robots.txt", "/slow", "/slow"]);
 }
