@@ -17,6 +17,7 @@ use super::heartbeat::{self, HeartbeatStyle};
 use super::read_ahead::ReadAhead;
 use super::socket::Transport;
 use crate::proxy::HoldState;
+use crate::support::clock;
 use crate::support::net::adapter::Adapter;
 use crate::wire::http1::{RequestRules, Spellings};
 use crate::wire::rewriter::{Rewriter, poll_read_capped};
@@ -285,7 +286,7 @@ impl<T: Transport> Adapter<T> for ClientIo {
         match self.state.get() {
             Phase::Finishing => {
                 self.state.set(Phase::Idle);
-                let now = Instant::now();
+                let now = clock::instant();
                 self.idle_ends = Some(now + IDLE_TIMEOUT);
                 self.timer.as_mut().reset(now + PARK_AFTER);
                 // This poll only registers the waker. When the timer fires, `poll_read` acts on it.

@@ -10,7 +10,7 @@ use http::{HeaderValue, Method, Request, Response, StatusCode, Version, header};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
 use super::Server;
 use super::client_io::{ClientIo, ConnectionState, HEAD_TIMEOUT, Phase};
@@ -23,6 +23,7 @@ use super::splice::splice;
 use crate::proxy::{AuthorizedTarget, ClientConnection, ConnectionMode, Tunnel};
 use crate::rules::policy::SERVICE_IDLE_TIMEOUT;
 use crate::rules::refusal::{Reason, Refusal};
+use crate::support::clock;
 use crate::support::duration::Human;
 use crate::support::http::body;
 use crate::support::net::adapter::Adapted;
@@ -104,7 +105,7 @@ pub async fn serve(
     });
     let serving = session.clone();
     let answer = move |request: Request<Incoming>| -> Answer {
-        let since = Instant::now();
+        let since = clock::instant();
         let heartbeat = HeartbeatStyle::for_request(&request, from_connect);
         serving.state.set(Phase::Serving { since, heartbeat });
         Box::pin(serving.clone().answer(request.into()))

@@ -23,6 +23,9 @@ static ANCHOR: LazyLock<(Instant, Moment)> = LazyLock::new(|| {
 /// Cached readings of the two clocks are taken at different times, so their offset may be this far off.
 const CACHED_READING_TOLERANCE: Duration = Duration::from_millis(1);
 
+/// A longer wait is slept in parts, since it might overflow an [`Instant`].
+const LONGEST_SLEEP: Duration = Duration::from_hours(365 * 24);
+
 /// The cached reading of one clock. It is disabled outside [`with_one_reading`].
 #[derive(Clone, Copy)]
 enum Cache<T> {
@@ -32,7 +35,7 @@ enum Cache<T> {
 }
 
 thread_local! {
-    static MONOTONIC: Cell<Cache<Moment>> = const { Cell::new(Cache::Disabled) };
+    static MONOTONIC: Cell<Cache<(Instant, Moment)>> = const { Cell::new(Cache::Disabled) };
     static WALL: Cell<Cache<Duration>> = const { Cell::new(Cache::Disabled) };
 }
 
@@ -65,7 +68,7 @@ fn read_and_cache<T: Copy>(reading: &Cell<Cache<T>>, read: impl FnOnce() -> T) -
 /// The time on the monotonic clock. See [`with_one_reading`].
 pub fn now() -> Moment {
     match MONOTONIC.get() {
-        Cache::Filled(moment) => moment,
+        Cache::Filled((_, moment)) => moment,
         _ => exact_now(),
     }
 }
@@ -77,8 +80,24 @@ pub fn exact_now() -> Moment {
     if let Some(simulated) = crate::runtime::simulated::SURROUNDINGS.get() {
         return Moment::EPOCH + simulated.monotonic_clock();
     }
+    read_monotonic().1
+}
+
+/// [`now`] as tokio's timers take it.
+pub fn instant() -> Instant {
+    match MONOTONIC.get() {
+        Cache::Filled((instant, _)) => instant,
+        _ => read_monotonic().0,
+    }
+}
+
+fn read_monotonic() -> (Instant, Moment) {
     let (start, moment) = *ANCHOR;
-    MONOTONIC.with(|reading| read_and_cache(reading, || moment + start.elapsed()))
+    let read = || {
+        let instant = Instant::now();
+        (instant, moment + (instant - start))
+    };
+    MONOTONIC.with(|reading| read_and_cache(reading, read))
 }
 
 /// The moment that lies `age` in the past.
@@ -90,7 +109,7 @@ pub async fn sleep_until(moment: Moment) {
     while let wait = moment - now()
         && !wait.is_zero()
     {
-        tokio::time::sleep(wait).await;
+        tokio::time::sleep_until(instant() + wait.min(LONGEST_SLEEP)).await;
     }
 }
 

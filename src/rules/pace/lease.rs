@@ -301,6 +301,13 @@ impl HostState {
         }
     }
 
+    /// Like [`Self::expire`], but looks through the leases only when one may be due.
+    pub(super) fn expire_if_due(&mut self, now: Moment) {
+        if now >= self.next_expiry {
+            self.next_expiry = self.expire(now).unwrap_or(now + OPEN_AFTER);
+        }
+    }
+
     /// Notes that the request stays open, which lets the next one go a gap after `now`. A repeated
     /// call does nothing.
     pub fn mark_open(&mut self, now: Moment, id: LeaseId) {

@@ -117,7 +117,7 @@ impl PacedRequest {
         queue: &Queue,
     ) -> Option<LeaseId> {
         let is_ready = self.waiter.gap.is_some() && self.waiter.not_before <= now;
-        host.expire(now);
+        host.expire_if_due(now);
         (is_ready && queue.is_empty()).then(|| host.acquire(now, &self.waiter))?
     }
 

@@ -92,6 +92,8 @@ pub struct HostState {
     pub(super) leases: Vec<LeaseState>,
     /// A running count, which gives each lease its id.
     pub(super) leases_granted: u64,
+    /// No lease expires before this. See [`Self::expire_if_due`].
+    pub(super) next_expiry: Moment,
     pub(super) redirects: Redirects,
     /// See [`Self::book_bytes`].
     pub(super) bandwidth_booked_until: Moment,
