@@ -45,7 +45,7 @@ impl Lease {
         &self,
         upstream: &Upstream,
         mut route: Route<'_>,
-    ) -> Result<Option<Connection>, Failure> {
+    ) -> Result<Option<Box<Connection>>, Failure> {
         let directives = &self.pacer.directives;
         let is_allowed = || {
             directives.check(&route.origin.host).is_ok()

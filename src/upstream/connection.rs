@@ -89,13 +89,13 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Starts HTTP/1.1 or HTTP/2 on a connected stream.
+    /// Starts HTTP/1.1 or HTTP/2 on a connected stream. It is boxed, since each request moves it many times.
     pub(super) async fn open(
         origin: Origin,
         policy: UpstreamPolicy,
         owner: Option<Weak<DedicatedConnections>>,
         dialled: Dialled,
-    ) -> hyper::Result<Self> {
+    ) -> hyper::Result<Box<Self>> {
         let stream = SiteIo::over(dialled.stream, dialled.speaks_http2);
         let io = stream.1.state.clone();
         let sender = if dialled.speaks_http2 {
@@ -104,7 +104,7 @@ impl Connection {
         } else {
             Sender::Http1(http1::Link::over(stream.into()))
         };
-        Ok(Self {
+        Ok(Box::new(Self {
             origin,
             policy,
             owner,
@@ -115,7 +115,7 @@ impl Connection {
             parent: dialled.parent,
             io,
             thread: workers::thread_id(),
-        })
+        }))
     }
 
     /// Says that the host's next request will come no sooner than `gap` after this one.
@@ -294,8 +294,8 @@ impl Connection {
         }
     }
 
-    /// Closes the connection even if hyper is stuck writing to a site that has stopped reading.
-    pub(super) fn abort(self) {
+    /// Ends HTTP/2's task, which might otherwise be stuck writing to a site that has stopped reading.
+    pub(super) fn abort(&self) {
         if let Sender::Http2(_, task) = &self.sender {
             task.abort();
         }

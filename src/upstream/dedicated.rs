@@ -22,7 +22,7 @@ const MAX_ORIGINS: usize = 8;
 /// The origins that one client's connection has signed in to, each with its connection unless that
 /// is in use or closed. Dropping this closes them.
 #[derive(Default)]
-pub struct DedicatedConnections(Mutex<VecDeque<(Origin, Option<Connection>)>>);
+pub struct DedicatedConnections(Mutex<VecDeque<(Origin, Option<Box<Connection>>)>>);
 
 impl DedicatedConnections {
     /// Whether a request must use a dedicated connection: it signs in, or an earlier one did.
@@ -39,7 +39,7 @@ impl DedicatedConnections {
         is_signing_in
     }
 
-    pub(super) fn take(&self, origin: &Origin) -> Option<Connection> {
+    pub(super) fn take(&self, origin: &Origin) -> Option<Box<Connection>> {
         let origins = &mut *self.0.lock();
         origins
             .iter_mut()
@@ -48,7 +48,7 @@ impl DedicatedConnections {
             .take()
     }
 
-    pub(super) fn put(&self, connection: Connection) {
+    pub(super) fn put(&self, connection: Box<Connection>) {
         let origins = &mut *self.0.lock();
         if let Some((_, slot)) = origins
             .iter_mut()

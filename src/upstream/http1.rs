@@ -103,26 +103,11 @@ impl Link {
     ) -> Result<ExchangeEnd, SendError> {
         let mut hyper = Hyper::start(stream).await?;
         let mut head = pin!(hyper.sender.try_send_request(request));
-        let mut patience = may_park.then(|| Box::pin(sleep(PARK_AFTER)));
-        let mut end = Poll::Pending;
-        // Only a poll of hyper can complete the head, so that needs no waker.
-        let result = poll_fn(|context| {
-            end = hyper.poll_end(context);
-            let result = poll_once(head.as_mut());
-            let is_slow =
-                (patience.as_mut()).is_some_and(|it| it.as_mut().poll(context).is_ready());
-            match result {
-                Poll::Ready(result) => Poll::Ready(Some(result)),
-                _ if end.is_ready() || (is_slow && hyper.io.awaits_first_byte()) => {
-                    Poll::Ready(None)
-                }
-                Poll::Pending => Poll::Pending,
-            }
-        });
-        let mut response = match result.await {
-            Some(result) => result?,
-            None if end.is_pending() => return Ok(ExchangeEnd::Parked(hyper.into_stream())),
-            None => {
+        let (result, end) = hyper.wait_for(head.as_mut(), may_park).await;
+        let mut response = match (result, end) {
+            (Poll::Ready(result), _) => result?,
+            (Poll::Pending, Poll::Pending) => return Ok(ExchangeEnd::Parked(hyper.into_stream())),
+            (Poll::Pending, Poll::Ready(_)) => {
                 // This completes the head with an error.
                 drop(hyper);
                 return Ok(ExchangeEnd::Answered(head.await?));
@@ -193,6 +178,36 @@ impl Hyper {
         let (sender, driver) = handshake.await?;
         let driver = driver.into();
         Ok(Self { sender, driver, io })
+    }
+
+    /// Lets hyper work until it has completed `head` or has ended, or until it `may_park` and the
+    /// site is silent. Returns the last poll of `head`, and that of [`Self::poll_end`].
+    fn wait_for<T>(
+        &mut self,
+        mut head: Pin<&mut impl Future<Output = T>>,
+        may_park: bool,
+    ) -> impl Future<Output = (Poll<T>, Poll<bool>)> {
+        let mut timer = may_park.then(|| Box::pin(sleep(PARK_AFTER)));
+        let mut was_woken = false;
+        poll_fn(move |context| {
+            // After a wake, hyper has mostly just one step left. If it had our waker for that, its
+            // channels would wake this task once more in vain.
+            let mut end = Poll::Pending;
+            if std::mem::replace(&mut was_woken, true) {
+                end = self.poll_end(&mut Context::from_waker(Waker::noop()));
+            }
+            if end.is_pending() {
+                end = self.poll_end(context);
+            }
+            // Only a poll of hyper can complete the head, so that needs no waker.
+            let head = poll_once(head.as_mut());
+            let is_late = (timer.as_mut()).is_some_and(|it| it.as_mut().poll(context).is_ready());
+            if head.is_ready() || end.is_ready() || (is_late && self.io.awaits_first_byte()) {
+                Poll::Ready((head, end))
+            } else {
+                Poll::Pending
+            }
+        })
     }
 
     /// Lets hyper work. Ready once it has done, with whether the connection can take another request.

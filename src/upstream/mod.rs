@@ -180,7 +180,7 @@ impl Upstream {
     }
 
     /// Takes an idle connection if the route allows one, or else opens a new one.
-    pub async fn connect(&self, route: Route<'_>) -> Result<Connection, Failure> {
+    pub async fn connect(&self, route: Route<'_>) -> Result<Box<Connection>, Failure> {
         let idle = match route.dedicated {
             Some(dedicated) => take_dedicated(dedicated, route).await,
             None => self.take_pooled(route).await?,
@@ -192,7 +192,7 @@ impl Upstream {
         }
     }
 
-    async fn take_pooled(&self, route: Route<'_>) -> Result<Option<Connection>, Failure> {
+    async fn take_pooled(&self, route: Route<'_>) -> Result<Option<Box<Connection>>, Failure> {
         let is_repeatable = match route.kind {
             ConnectionKind::Any => true,
             ConnectionKind::SurelyOpen => false,
@@ -217,7 +217,7 @@ impl Upstream {
         Ok(None)
     }
 
-    async fn open(&self, route: Route<'_>) -> Result<Connection, Failure> {
+    async fn open(&self, route: Route<'_>) -> Result<Box<Connection>, Failure> {
         let Route { origin, policy, .. } = route;
         // The new connection replaces an idle one. Otherwise they would pile up at the site, and one
         // that serves a single connection at a time would never get to the new one.
@@ -279,7 +279,7 @@ impl Upstream {
     /// `on_written` is called at the connection's first write after the request is handed to it.
     pub async fn send(
         &self,
-        mut connection: Connection,
+        mut connection: Box<Connection>,
         request: Request<Body>,
         on_written: Option<impl FnOnce()>,
     ) -> Result<Response<Body>, Failure> {
@@ -301,7 +301,10 @@ impl Upstream {
 }
 
 /// The client's own connection to the origin, if that is still open.
-async fn take_dedicated(dedicated: &DedicatedConnections, route: Route<'_>) -> Option<Connection> {
+async fn take_dedicated(
+    dedicated: &DedicatedConnections,
+    route: Route<'_>,
+) -> Option<Box<Connection>> {
     let mut connection = dedicated.take(route.origin)?;
     let is_ready = !connection.is_closed() && connection.is_ready(DEDICATED_READY_TIMEOUT).await;
     (is_ready && connection.policy == *route.policy).then_some(connection)

@@ -27,7 +27,7 @@ const MAX_PLAIN_GAP: Duration = Duration::from_secs(2);
 /// A connection in the pool.
 struct Idle {
     /// It is never locked. The mutex only lets threads share a map that has streams in it.
-    connection: Mutex<Connection>,
+    connection: Mutex<Box<Connection>>,
     expires: Moment,
     _slot: OwnedSemaphorePermit,
 }
@@ -61,7 +61,7 @@ impl Pool {
     ///
     /// It prefers one of this thread, since another would have to wake this one for each response. But that is
     /// still better than another handshake, and another connection for the site to keep.
-    pub fn take(&self, origin: &Origin) -> Option<Connection> {
+    pub fn take(&self, origin: &Origin) -> Option<Box<Connection>> {
         let mut idle = self.idle.get_mut(origin)?;
         let now = clock::now();
         let thread = workers::thread_id();
@@ -78,7 +78,7 @@ impl Pool {
 
     /// Adds a connection that has finished its request. A full pool first drops its oldest ones.
     /// One that would only wait out its host's gap in vain is closed instead.
-    pub fn put(&self, connection: Connection) {
+    pub fn put(&self, connection: Box<Connection>) {
         let max_gap = match connection.origin.scheme {
             Scheme::Http => MAX_PLAIN_GAP,
             Scheme::Https => IDLE_TIMEOUT,

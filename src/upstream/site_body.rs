@@ -18,12 +18,12 @@ pub struct SiteBody {
     body: Incoming,
     idle_timeout: IdleTimeout,
     /// None once the body has ended.
-    connection: Option<Connection>,
+    connection: Option<Box<Connection>>,
     pool: Arc<Pool>,
 }
 
 impl SiteBody {
-    pub fn new(body: Incoming, connection: Connection, pool: Arc<Pool>) -> Self {
+    pub fn new(body: Incoming, connection: Box<Connection>, pool: Arc<Pool>) -> Self {
         let mut this = Self {
             body,
             idle_timeout: IdleTimeout::new(connection.policy.read_timeout),

@@ -22,8 +22,12 @@ impl Spellings {
 
     /// Notes the name in a header's line, and returns whether that has changed anything.
     pub(super) fn note(&mut self, line: &[u8]) -> bool {
+        let is_title_case = starts_in_title_case(line);
+        if is_title_case && self.is_empty() {
+            return false;
+        }
         let name = name_in(line);
-        let is_odd = name.len() <= MAX_NAME && !is_title_case(name);
+        let is_odd = name.len() <= MAX_NAME && !is_title_case;
         let known = self.position_of(name);
         if known.map_or(!is_odd, |position| *self.0[position] == *name) {
             return false;
@@ -60,10 +64,10 @@ fn name_in(line: &[u8]) -> &[u8] {
     super::split_while(line, |byte| byte != b':').0
 }
 
-/// Whether `name` has capitals at its start and after hyphens, and nowhere else.
-fn is_title_case(name: &[u8]) -> bool {
+/// Whether the name in a header's line has capitals at its start and after hyphens, and nowhere else.
+fn starts_in_title_case(line: &[u8]) -> bool {
     let mut starts_word = true;
-    name.iter().all(|byte| {
+    line.iter().take_while(|byte| **byte != b':').all(|byte| {
         if std::mem::replace(&mut starts_word, *byte == b'-') {
             !byte.is_ascii_lowercase()
         } else {
