@@ -23,7 +23,6 @@ use super::{Capture, alpn_probe};
 use crate::launcher::gateway::GatewayLink;
 use crate::rules::target::{self, Host, Origin};
 use crate::support::log_throttle::LogThrottle;
-use crate::support::net::job_sockets::SocketId;
 use crate::upstream::{Resolver, Stream};
 use crate::wire::connect::TunnelError;
 use crate::wire::http1::MAX_REQUEST_HEAD;
@@ -39,15 +38,11 @@ const SILENCE: Duration = Duration::from_secs(2);
 const TUNNEL_TIMEOUT: Duration = Duration::from_mins(1);
 /// How long a server may take to say whether it speaks HTTP.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
-/// While a server doesn't answer, how often we check that the scraper still waits for it.
-const GIVE_UP_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 /// The scraper's own probes reach only us, so we have to notice a server that has vanished.
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_mins(1));
 
 /// A connection that the scraper believes to be with `destination`.
 pub struct Connection {
-    /// The scraper's socket.
-    pub socket: SocketId,
     pub handshake: Handshake,
     /// Our own connection to `destination`, which is in progress, from [`Bridge::dial_first`].
     pub server: Option<Socket>,
@@ -115,48 +110,16 @@ impl Bridge {
             && (self.scope.is_strict || !destination.ip().is_loopback())
     }
 
-    /// Waits for our own connection, for as long as the scraper has its `socket` open.
-    async fn reach(&self, connecting: Socket, socket: SocketId) -> io::Result<TcpStream> {
-        let given_up = async {
-            loop {
-                sleep(GIVE_UP_CHECK_INTERVAL).await;
-                if !self.direct.knows(socket) {
-                    return Err(io::ErrorKind::ConnectionAborted.into());
-                }
-            }
-        };
-        tokio::select! {
-            biased;
-            server = established(connecting) => server,
-            error = given_up => error,
-        }
-    }
-
-    /// Notes that the scraper has sent a request for `host` to `destination`.
-    async fn note_request(&self, host: &Host, destination: SocketAddr) {
-        self.captured_hosts.insert(host.to_string(), ());
-        if !self.is_sites_web_port(destination) {
-            return;
-        }
-        (self.scope.learned).insert(destination, Destination::MaybeSite);
+    /// Takes back a failed dial to each other address of `host`, since the scraper has fallen back
+    /// from there to `destination`. The proxy needs the same lookup, and shares it.
+    async fn note_fallback(&self, host: &Host, destination: SocketAddr) {
         let failed_dials = &self.direct.failed_dials;
-        if failed_dials.is_empty() || host.ip().is_some() {
-            return;
-        }
-        // The scraper may have fallen back from other addresses of its host. The proxy is about to
-        // need this lookup too, and shares it.
-        if let Ok(Ok(ips)) = timeout(LOOKUP_TIMEOUT, Resolver::system().resolve(host)).await {
+        if !failed_dials.is_empty()
+            && host.ip().is_none()
+            && let Ok(Ok(ips)) = timeout(LOOKUP_TIMEOUT, Resolver::system().resolve(host)).await
+        {
             let addresses = ips.iter().map(|ip| (*ip, destination.port()).into());
-            (addresses.filter(|it| *it != destination)).for_each(|it| failed_dials.forget(it));
-        }
-    }
-
-    /// Notes that the scraper has closed a connection unused, as a check of the port does. Its next
-    /// check must get a true answer too, and its earlier ones have lost no page.
-    fn note_port_check(&self, destination: SocketAddr) {
-        if self.is_sites_web_port(destination) {
-            self.scope.learned.remove(destination);
-            self.direct.failed_dials.forget(destination);
+            (addresses.filter(|it| *it != destination)).for_each(|it| failed_dials.take_back(it));
         }
     }
 
@@ -165,11 +128,11 @@ impl Bridge {
         let destination = connection.destination;
         let served = async {
             let server = match connection.server {
-                Some(connecting) => Some(self.reach(connecting, connection.socket).await?),
+                Some(connecting) => Some(connection.handshake.wait_for(connecting).await?),
                 None => None,
             };
             if server.is_some() {
-                self.direct.failed_dials.answered(destination);
+                self.direct.failed_dials.take_back(destination);
             }
             let mut ends = Ends {
                 sending: Some(self.senders.token()),
@@ -261,7 +224,13 @@ impl Bridge {
     async fn carry(&self, ends: &mut Ends, is_from_python: bool) -> io::Result<()> {
         let destination = ends.destination;
         let always_intercepts = self.scope.always_intercepts(destination);
-        let on_unused = || self.note_port_check(destination);
+        let is_web_port = self.is_sites_web_port(destination);
+        // Such a scraper is checking the port, and its next check must get a true answer.
+        let on_unused = || {
+            if is_web_port {
+                self.scope.learned.remove(destination);
+            }
+        };
         let Some(protocol) = ends.protocol(!always_intercepts, on_unused).await? else {
             // A server that has ended its own side may still be reading.
             return match ends.server {
@@ -274,6 +243,7 @@ impl Bridge {
             _ => timeout(FIRST_MESSAGE_TIMEOUT, ends.named()).await??,
         };
         let (host, port) = host_and_port(&named, destination);
+        self.note_fallback(&host, destination).await;
         if self.scope.is_service_by_name(&host, destination) && matches!(named, Named::Host(_)) {
             (self.direct).count(&self.scope, destination, Destination::Service, Some(&host));
             return ends.relay().await;
@@ -288,8 +258,11 @@ impl Bridge {
         }
 
         ends.server = None;
-        self.note_request(&host, destination).await;
         ends.sending = None;
+        self.captured_hosts.insert(host.to_string(), ());
+        if is_web_port {
+            (self.scope.learned).insert(destination, Destination::MaybeSite);
+        }
         let authority = format!("{host}:{port}");
         let opened = timeout(TUNNEL_TIMEOUT, self.open_tunnel(&authority, is_from_python)).await;
         let tunnel = opened
@@ -331,7 +304,7 @@ impl Bridge {
 
 impl Ends {
     /// Waits for either side to speak, and tells the protocol from that. None if neither does.
-    /// It calls `on_unused` if the scraper closes its side with nothing sent.
+    /// It calls `on_unused` if the scraper closes or resets its side with nothing sent.
     async fn protocol(
         &mut self,
         may_dial: bool,
@@ -358,13 +331,14 @@ impl Ends {
             };
             is_greeting(server).await
         };
-        tokio::select! {
+        let read = tokio::select! {
             biased;
-            read = scraper.read_buf(sent) => drop(read?),
+            read = scraper.read_buf(sent) => read,
             greets = greets => return Ok(greets.then_some(Protocol::Other)),
-        }
+        };
         if sent.is_empty() {
             on_unused();
+            read?;
             *sending = None;
             // A scraper that has nothing to send may still be reading.
             let Some(server) = server else {

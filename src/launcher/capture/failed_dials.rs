@@ -1,8 +1,8 @@
 //! The job's connections to sites' web ports that were refused or never answered.
 //!
 //! Pages may have been lost with them, and the job never got to name those. So they are listed as
-//! having gone around. That waits for the job's end, since what it does next may show that nothing
-//! was lost: it falls back to another address of the same host, or was only waiting for the port.
+//! having gone around. That waits for the job's end, since nothing is lost if it falls back to
+//! another address of the same host.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -26,18 +26,14 @@ impl FailedDials {
         }
     }
 
-    pub fn answered(&self, address: SocketAddr) {
+    /// Takes one dial back, since no page was lost with it.
+    pub fn take_back(&self, address: SocketAddr) {
         if let Entry::Occupied(mut count) = self.0.lock().entry(address) {
             *count.get_mut() -= 1;
             if *count.get() == 0 {
                 count.remove();
             }
         }
-    }
-
-    /// Forgets the dials to `address`, since no page was lost with them.
-    pub fn forget(&self, address: SocketAddr) {
-        self.0.lock().remove(&address);
     }
 
     pub fn is_empty(&self) -> bool {

@@ -16,13 +16,15 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
 use socket2::{Domain, Socket, Type};
 use tokio::net::TcpStream;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::scope::canonical;
 use super::sys;
 
 /// How long a handshake on loopback may take. It is normally over before `connect` returns.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+/// While a destination doesn't answer, how often we check that the scraper still waits for it.
+const GIVE_UP_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 /// The listener drops packets that have fewer hops left than the most, as the scraper's have.
 const MOST_HOPS: i32 = 255;
 const USUAL_HOPS: u32 = 64;
@@ -70,6 +72,29 @@ impl Handshake {
                 Ok(Some(Self { listener, scraper }))
             }
         }
+    }
+
+    /// Waits for our own connection to the destination, for as long as the scraper does.
+    pub async fn wait_for(&self, connecting: Socket) -> io::Result<TcpStream> {
+        let given_up = async {
+            loop {
+                sleep(GIVE_UP_CHECK_INTERVAL).await;
+                if self.has_scraper_given_up() {
+                    return Err(io::ErrorKind::ConnectionAborted.into());
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            server = established(connecting) => server,
+            error = given_up => error,
+        }
+    }
+
+    /// Its port is free only once it has closed its socket.
+    fn has_scraper_given_up(&self) -> bool {
+        Socket::new(Domain::for_address(self.scraper), Type::STREAM, None)
+            .is_ok_and(|socket| socket.bind(&self.scraper.into()).is_ok())
     }
 
     /// Lets the scraper's `connect` succeed, and returns our end of the connection.
@@ -173,6 +198,13 @@ mod tests {
         theirs.write_all(b"s").await.unwrap();
         assert_eq!(ours.read_u8().await.unwrap(), b's');
         assert!(other.peer_addr().is_err());
+    }
+
+    #[test]
+    fn a_scraper_has_not_given_up_while_its_socket_is_open() {
+        let (socket, handshake) = start();
+        socket.set_reuse_address(true).unwrap();
+        assert!(!handshake.has_scraper_given_up());
     }
 
     #[tokio::test]

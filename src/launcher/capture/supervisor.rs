@@ -20,8 +20,7 @@ use super::scope::{Destination, FTP_PORTS, canonical};
 use super::sys::{Notifications, Reply};
 use super::{restart, setuid};
 use crate::support::log_throttle::LogThrottle;
-use crate::support::net::job_sockets::{self, SocketId};
-use crate::support::net::open_files;
+use crate::support::net::{job_sockets, open_files};
 use crate::support::system;
 
 /// The descriptors that one captured connection takes: two in the bridge, and one in the proxy.
@@ -188,7 +187,7 @@ impl Supervisor {
         {
             let id = rustix::fs::fstat(&socket)?.st_ino.try_into().unwrap_or(0);
             direct.remember(id);
-            let reply = self.redirect(caller, &socket, id, address, kind);
+            let reply = self.redirect(caller, &socket, address, kind);
             if !matches!(reply, Ok(Reply::Continue | Reply::Fail(Errno::INPROGRESS))) {
                 // The scraper may try again with the same socket.
                 direct.forget(id);
@@ -248,7 +247,6 @@ impl Supervisor {
         &self,
         caller: &Caller,
         socket: &Socket,
-        id: SocketId,
         address: SocketAddr,
         kind: Destination,
     ) -> io::Result<Reply> {
@@ -286,7 +284,6 @@ impl Supervisor {
         };
         debug!("captured a connection to {destination}");
         let connection = Connection {
-            socket: id,
             handshake,
             server,
             destination,
