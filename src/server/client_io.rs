@@ -81,6 +81,7 @@ impl ConnectionState {
 }
 
 /// Adapts the client's stream for hyper.
+#[expect(clippy::struct_excessive_bools, reason = "they are independent")]
 pub struct ClientIo {
     pub rewriter: Rewriter<RequestRules>,
     state: Arc<ConnectionState>,
@@ -103,6 +104,8 @@ pub struct ClientIo {
     unsent: &'static [u8],
     /// How many of hyper's next bytes to skip, because the client has had them as heartbeats.
     sent_early: usize,
+    /// Whether the task has yielded before the end of the present response.
+    has_yielded: bool,
 }
 
 impl ClientIo {
@@ -119,6 +122,7 @@ impl ClientIo {
             beats: None,
             unsent: b"",
             sent_early: 0,
+            has_yielded: false,
         }
     }
 
@@ -257,9 +261,16 @@ impl<T: Transport> Adapter<T> for ClientIo {
         let offered = || slices.iter().map(|slice| slice.len()).sum();
         // Outside a request, hyper writes only its bare answer to a malformed one. That is
         // discarded, and the session sends a proper refusal.
-        if self.state.get().awaits_request() {
+        let phase = self.state.get();
+        if phase.awaits_request() {
             self.needs_refusal = true;
             return Poll::Ready(Ok(offered()));
+        }
+        // The other tasks that are ready go first. Under load, responses then leave in batches, and
+        // the kernel has to wake a client on this machine less often.
+        if phase == Phase::Finishing && !std::mem::replace(&mut self.has_yielded, true) {
+            context.waker().wake_by_ref();
+            return Poll::Pending;
         }
         ready!(self.poll_unsent(transport, context))?;
         if let Some((style, sent)) = self.beats.take() {
@@ -286,6 +297,7 @@ impl<T: Transport> Adapter<T> for ClientIo {
         match self.state.get() {
             Phase::Finishing => {
                 self.state.set(Phase::Idle);
+                self.has_yielded = false;
                 let now = clock::instant();
                 self.idle_ends = Some(now + IDLE_TIMEOUT);
                 self.timer.as_mut().reset(now + PARK_AFTER);
