@@ -67,6 +67,8 @@ pub struct ConnectionState {
     /// Set when hyper has nothing left to write, and only waits: for a held request, or in a
     /// connection that has been idle for [`PARK_AFTER`].
     pub is_only_waiting: AtomicBool,
+    /// Whether hyper has begun a write that it has yet to flush.
+    pub is_writing: AtomicBool,
     pub read_ahead: Mutex<ReadAhead>,
 }
 
@@ -266,6 +268,7 @@ impl<T: Transport> Adapter<T> for ClientIo {
             self.needs_refusal = true;
             return Poll::Ready(Ok(offered()));
         }
+        self.state.is_writing.store(true, Ordering::Relaxed);
         // The other tasks that are ready go first. Under load, responses then leave in batches, and
         // the kernel has to wake a client on this machine less often.
         if phase == Phase::Finishing && !std::mem::replace(&mut self.has_yielded, true) {
@@ -293,6 +296,7 @@ impl<T: Transport> Adapter<T> for ClientIo {
             ready!(self.poll_unsent(transport, context))?;
         }
         ready!(Pin::new(&mut *transport).poll_flush(context))?;
+        self.state.is_writing.store(false, Ordering::Relaxed);
         self.state.read_ahead.lock().flushed();
         match self.state.get() {
             Phase::Finishing => {

@@ -135,6 +135,12 @@ impl<T: Transport> Connection<T> {
             match &mut self.driver {
                 Some(Driver::Hyper(hyper)) => {
                     let polled = hyper.poll_without_shutdown(context);
+                    // If it has given up reading a request's body, hyper claims to be done while
+                    // the end of the response is still in its buffer. It sends that when polled again.
+                    let is_writing = self.shared.state.is_writing.load(Ordering::Relaxed);
+                    if is_writing && matches!(polled, Poll::Ready(Ok(()))) {
+                        return Poll::Pending;
+                    }
                     // hyper has just polled all that can wake a parked connection.
                     if polled.is_pending() && self.can_park() {
                         self.driver = self.take_stream().map(Driver::Parked);
