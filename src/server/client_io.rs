@@ -106,7 +106,7 @@ pub struct ClientIo {
     unsent: &'static [u8],
     /// How many of hyper's next bytes to skip, because the client has had them as heartbeats.
     sent_early: usize,
-    /// Whether the task has yielded before the end of the present response.
+    /// Whether the task has already yielded once before the current response's last write.
     has_yielded: bool,
 }
 

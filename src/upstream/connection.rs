@@ -89,7 +89,8 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Starts HTTP/1.1 or HTTP/2 on a connected stream. It is boxed, since each request moves it many times.
+    /// Starts HTTP/1.1 or HTTP/2 on a connected stream. The connection is boxed, since each request
+    /// moves it many times.
     pub(super) async fn open(
         origin: Origin,
         policy: UpstreamPolicy,

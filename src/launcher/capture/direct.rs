@@ -55,7 +55,7 @@ impl DirectConnections {
         }
     }
 
-    /// Counts the dials that have failed for good, as they have once the command has ended.
+    /// Counts the failed dials as having gone around. Call it once the command has ended.
     pub fn count_failed_dials(&self, scope: &Scope) {
         for (address, dials) in self.failed_dials.take() {
             (0..dials).for_each(|_| self.count(scope, address, Destination::NoSite, None));

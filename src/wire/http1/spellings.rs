@@ -10,8 +10,8 @@ use super::MAX_REQUEST_HEADERS;
 /// A longer name is sent in Title-Case, however it came.
 const MAX_NAME: usize = 100;
 
-/// The latest spelling of each name on a connection that is not in Title-Case, as `Accept-Encoding` is.
-/// It has the last [`MAX_REQUEST_HEADERS`] of them. It is also a request extension.
+/// The header names that a client has written other than in Title-Case, such as `accept` or `X-API-Key`.
+/// It keeps a connection's last [`MAX_REQUEST_HEADERS`], and travels with a request as an extension.
 #[derive(Debug, Clone, Default)]
 pub struct Spellings(Arc<Vec<Box<[u8]>>>);
 
