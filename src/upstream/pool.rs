@@ -28,7 +28,8 @@ const MAX_PLAIN_GAP: Duration = Duration::from_secs(2);
 struct Idle {
     /// It is never locked. The mutex only lets threads share a map that has streams in it.
     connection: Mutex<Box<Connection>>,
-    expires: Moment,
+    /// When it was put here.
+    since: Moment,
     _slot: OwnedSemaphorePermit,
 }
 
@@ -37,7 +38,14 @@ impl Idle {
     /// next request learns of that.
     fn is_usable(&mut self, now: Moment) -> bool {
         let connection = self.connection.get_mut();
-        now < self.expires && (!connection.is_closed() || connection.was_told_to_slow_down())
+        now < self.since + IDLE_TIMEOUT
+            && (!connection.is_closed() || connection.was_told_to_slow_down())
+    }
+
+    /// A guess at how long it will be until its next use. That is the rest of its host's gap. Once
+    /// the gap is over, the guess is as long again as the next request is late.
+    fn expected_wait(&mut self, now: Moment) -> Duration {
+        self.connection.get_mut().gap.abs_diff(now - self.since)
     }
 }
 
@@ -76,7 +84,7 @@ impl Pool {
         }
     }
 
-    /// Adds a connection that has finished its request. A full pool first drops its oldest ones.
+    /// Adds a connection that has finished its request. A full pool first evicts some.
     /// One that would only wait out its host's gap in vain is closed instead.
     pub fn put(&self, connection: Box<Connection>) {
         let max_gap = match connection.origin.scheme {
@@ -88,7 +96,7 @@ impl Pool {
         }
         let take_slot = || self.slots.clone().try_acquire_owned();
         let slot = take_slot().or_else(|_| {
-            self.drop_oldest();
+            self.evict();
             take_slot()
         });
         let Ok(slot) = slot else {
@@ -100,35 +108,37 @@ impl Pool {
             .or_insert_with(|| Vec::with_capacity(1))
             .push(Idle {
                 connection: connection.into(),
-                expires: clock::now() + IDLE_TIMEOUT,
+                since: clock::now(),
                 _slot: slot,
             });
     }
 
     /// Drops the connections that have expired or been closed.
     pub fn sweep(&self) {
-        self.keep_those_usable_at(clock::now());
+        let now = clock::now();
+        self.retain(|idle| idle.is_usable(now));
     }
 
-    /// Drops the oldest thirty-second of the connections. That is enough to make this scan rare, and
-    /// few enough that closing them doesn't hold up other requests.
+    /// Drops the thirty-second of the connections whose next use is furthest off (Bélády's rule). That
+    /// is enough to make this scan rare, and few enough that closing them doesn't hold up other requests.
     ///
-    /// Without eviction, hosts that a crawl has finished with would fill the pool, and the hosts
-    /// that it is working on would need a handshake for each request.
-    fn drop_oldest(&self) {
-        let mut expiries = Vec::new();
-        for idle in &self.idle {
-            expiries.extend(idle.iter().map(|idle| idle.expires));
+    /// Dropping the oldest would not do. In a crawl of more hosts than the pool holds, those are the
+    /// next to be needed, so each connection would be kept for a while and none used again.
+    fn evict(&self) {
+        let now = clock::now();
+        let mut waits = Vec::new();
+        for mut idle in self.idle.iter_mut() {
+            waits.extend(idle.iter_mut().map(|idle| idle.expected_wait(now)));
         }
-        expiries.sort_unstable();
-        if let Some(cutoff) = expiries.get(expiries.len() / 32) {
-            self.keep_those_usable_at(*cutoff);
+        waits.sort_unstable();
+        if let Some(cutoff) = waits.iter().nth_back(waits.len() / 32) {
+            self.retain(|idle| idle.expected_wait(now) < *cutoff);
         }
     }
 
-    fn keep_those_usable_at(&self, moment: Moment) {
+    fn retain(&self, mut is_kept: impl FnMut(&mut Idle) -> bool) {
         self.idle.retain(|_, idle| {
-            idle.retain_mut(|idle| idle.is_usable(moment));
+            idle.retain_mut(&mut is_kept);
             !idle.is_empty()
         });
     }
@@ -136,6 +146,8 @@ impl Pool {
 
 #[cfg(test)]
 mod tests {
+    use std::ops::Range;
+
     use http::Request;
     use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
     use tokio::time::sleep;
@@ -255,7 +267,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn past_2048_or_a_quarter_of_the_open_files_the_oldest_thirty_second_goes() {
+    async fn past_2048_or_a_quarter_of_the_open_files_a_thirty_second_goes() {
         sleep(HOUR).await;
         for (open_files, limit) in [(32, 8), (1 << 20, 2048)] {
             let pool = Pool::new(open_files);
@@ -266,5 +278,31 @@ mod tests {
                 sleep(Duration::from_millis(1)).await;
             }
         }
+    }
+
+    /// Asks the hosts with these ports in turn, once in each `gap`, for three rounds. Returns how many
+    /// of them had a connection to use in the last.
+    async fn crawl(pool: &Pool, ports: Range<u16>, gap: Duration) -> usize {
+        let step = gap / u32::from(ports.end - ports.start);
+        let (mut sites, mut reused) = (Vec::new(), 0);
+        for round in 1..=3 {
+            for port in ports.clone() {
+                let origin = Origin { port, ..origin() };
+                reused += usize::from(pool.take(&origin).is_some() && round == 3);
+                sites.push(put_for_gap(pool, origin, gap).await);
+                sleep(step).await;
+            }
+        }
+        reused
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_full_pool_keeps_the_connections_that_are_needed_soonest() {
+        sleep(HOUR).await;
+        let (pool, gap) = (Pool::new(4 * 64), Duration::from_secs(2));
+        let reused = crawl(&pool, 100..200, gap).await;
+        assert!((60..=64).contains(&reused), "{reused}");
+        // The hosts that the crawl has finished with make way for new ones.
+        assert_eq!(crawl(&pool, 200..250, gap).await, 50);
     }
 }
