@@ -38,6 +38,11 @@ impl HoldState {
         self.has_unread_body.store(is_unread, Ordering::Relaxed);
     }
 
+    pub fn set_held(&self, is_held: bool, wants_heartbeat: bool) {
+        self.is_held.store(is_held, Ordering::Relaxed);
+        (self.wants_heartbeat).store(wants_heartbeat, Ordering::Relaxed);
+    }
+
     pub fn is_held(&self) -> bool {
         self.is_held.load(Ordering::Relaxed)
     }
@@ -100,8 +105,7 @@ impl Hold<'_> {
     fn set_held(self, is_held: bool) {
         if let Some(state) = self.state {
             let beats = is_held && self.proxy.settings.load().configured.server.heartbeat;
-            state.is_held.store(is_held, Ordering::Relaxed);
-            state.wants_heartbeat.store(beats, Ordering::Relaxed);
+            state.set_held(is_held, beats);
         }
     }
 

@@ -65,8 +65,8 @@ pub struct ConnectionState {
     /// None while the client has written all header names in Title-Case.
     pub spellings: Mutex<Option<Spellings>>,
     /// Set when hyper has nothing left to write, and only waits: for a held request, or in a
-    /// connection that has been idle for [`PARK_AFTER`].
-    pub is_only_waiting: AtomicBool,
+    /// connection that has been idle for [`PARK_AFTER`]. See [`ClientIo::allow_parking`].
+    pub may_park: AtomicBool,
     /// Whether hyper has begun a write that it has yet to flush.
     pub is_writing: AtomicBool,
     pub read_ahead: Mutex<ReadAhead>,
@@ -126,6 +126,13 @@ impl ClientIo {
             sent_early: 0,
             has_yielded: false,
         }
+    }
+
+    /// A connection is parked only between whole, ordinary requests. After a CONNECT, or a request
+    /// with both chunks and a length, hyper has state that a new hyper connection would lack.
+    fn allow_parking(&self, is_only_waiting: bool) {
+        let may_park = is_only_waiting && self.rewriter.rules.is_between_requests();
+        self.state.may_park.store(may_park, Ordering::Relaxed);
     }
 
     /// Fails if the client has closed its side after a whole request. hyper can watch for that too, but
@@ -244,7 +251,7 @@ impl<T: Transport> Adapter<T> for ClientIo {
             }
             ready!(self.timer.as_mut().poll(context));
             if let Some(idle_ends) = self.idle_ends.take().filter(|_| phase == Phase::Idle) {
-                self.state.is_only_waiting.store(true, Ordering::Relaxed);
+                self.allow_parking(true);
                 self.timer.as_mut().reset(idle_ends);
                 ready!(self.timer.as_mut().poll(context));
             }
@@ -314,8 +321,7 @@ impl<T: Transport> Adapter<T> for ClientIo {
             }
             Phase::Serving { .. } => {
                 self.check_is_there(transport, context)?;
-                let is_held = self.state.hold.is_held();
-                self.state.is_only_waiting.store(is_held, Ordering::Relaxed);
+                self.allow_parking(self.state.hold.is_held());
             }
             Phase::Idle | Phase::ReadingHead => {}
         }

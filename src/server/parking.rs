@@ -20,7 +20,7 @@ use hyper::server::conn::http1;
 use hyper::service::Service;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::AsyncWrite;
 
 use super::client_io::{ClientIo, ConnectionState};
 use super::read_ahead::MAX_READ_AHEAD;
@@ -31,6 +31,7 @@ use crate::support::future::BoxFuture;
 use crate::support::http::header_list::has_token;
 use crate::support::net::adapter::Adapted;
 use crate::wire::http1::{MAX_REQUEST_HEAD, MAX_REQUEST_HEADERS};
+use crate::wire::rewriter::poll_read_start;
 
 type ClientStream<T> = Adapted<T, ClientIo>;
 pub type Answer = BoxFuture<'static, Response<ResponseBody>>;
@@ -59,11 +60,11 @@ struct Shared {
 struct LatestRequest {
     /// None once hyper has the response.
     answer: Option<Answer>,
-    /// None if its connection can't be parked.
-    placeholder: Option<Placeholder>,
+    placeholder: Placeholder,
 }
 
 /// All that hyper's response to a request depends on.
+#[derive(Default)]
 struct Placeholder {
     method: Method,
     version: Version,
@@ -72,19 +73,16 @@ struct Placeholder {
 }
 
 impl Placeholder {
-    /// None for a request that may turn its connection into a tunnel, and for a chunked one. If that
-    /// states a length too, hyper hides the length, and closes the connection afterwards.
-    fn of<B>(request: &Request<B>) -> Option<Self> {
+    fn of<B>(request: &Request<B>) -> Self {
         let (method, version, headers) = (request.method(), request.version(), request.headers());
         let asks_to = |token| has_token(headers, &header::CONNECTION, token);
-        let is_special = |name| name == header::UPGRADE || name == header::TRANSFER_ENCODING;
-        (method != Method::CONNECT && !headers.keys().any(is_special)).then(|| Self {
+        Self {
             method: method.clone(),
             version,
             keeps_alive: !asks_to("close")
                 && (version == Version::HTTP_11 || asks_to("keep-alive")),
             takes_trailers: has_token(headers, &header::TE, "trailers"),
-        })
+        }
     }
 
     fn request(&self) -> String {
@@ -176,9 +174,7 @@ impl<T: Transport> Connection<T> {
 
     fn can_park(&self) -> bool {
         let state = &self.shared.state;
-        state.is_only_waiting.swap(false, Ordering::Relaxed)
-            && !state.hold.has_unread_body()
-            && self.shared.latest.lock().placeholder.is_some()
+        state.may_park.swap(false, Ordering::Relaxed) && !state.hold.has_unread_body()
     }
 
     fn take_stream(&mut self) -> Option<ClientStream<T>> {
@@ -198,8 +194,9 @@ impl<T: Transport> Connection<T> {
             return;
         };
         let latest = self.shared.latest.lock();
-        if let (Some(_), Some(placeholder)) = (&latest.answer, &latest.placeholder) {
-            stream.1.rewriter.put_back(placeholder.request().as_bytes());
+        if latest.answer.is_some() {
+            let request = latest.placeholder.request();
+            stream.1.rewriter.put_back(request.as_bytes());
         }
         drop(latest);
         self.start_hyper(stream);
@@ -228,10 +225,8 @@ impl Shared {
         context: &mut Context<'_>,
     ) -> Poll<()> {
         let Some(answer) = &mut self.latest.lock().answer else {
-            let mut start = [0; 1024];
-            let mut start = ReadBuf::new(&mut start);
-            ready!(Pin::new(&mut *stream).poll_read(context, &mut start)).ok();
-            stream.1.rewriter.put_back(start.filled());
+            let start = ready!(poll_read_start(stream, context));
+            stream.1.rewriter.put_back(&start.unwrap_or_default());
             return Poll::Ready(());
         };
         if let Poll::Ready(response) = answer.as_mut().poll(context) {
@@ -255,7 +250,7 @@ impl Service<Request<Incoming>> for Handle {
     type Future = Self;
 
     fn call(&self, mut request: Request<Incoming>) -> Self {
-        self.0.state.is_only_waiting.store(false, Ordering::Relaxed);
+        self.0.state.may_park.store(false, Ordering::Relaxed);
         let latest = &mut *self.0.latest.lock();
         // If an answer is pending, this request is only the placeholder.
         if latest.answer.is_none() {
@@ -280,7 +275,7 @@ impl Future for Handle {
         let polled = (answer.as_mut()).map_or(Poll::Pending, |it| it.as_mut().poll(context));
         if polled.is_ready() {
             *answer = None;
-            self.0.state.is_only_waiting.store(false, Ordering::Relaxed);
+            self.0.state.may_park.store(false, Ordering::Relaxed);
         }
         polled.map(Ok)
     }
@@ -313,7 +308,66 @@ fn copy_out_of_buffer<B>(request: &mut Request<B>) {
 
 #[cfg(test)]
 mod tests {
+    use http_body_util::BodyExt;
+    use tokio::io::AsyncWriteExt;
+    use tokio::net::{TcpListener, TcpStream};
+    use tokio::sync::mpsc::unbounded_channel;
+    use tokio::time::Instant;
+
     use super::*;
+    use crate::server::client_io::Phase;
+    use crate::server::socket::Socket;
+
+    /// Whether a connection is parked once `request` has been read whole, and is held.
+    async fn is_parked_for(request: &str) -> bool {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let client = TcpStream::connect(listener.local_addr().unwrap());
+        let mut client = client.await.unwrap();
+        client.write_all(request.as_bytes()).await.unwrap();
+        let socket = Socket::new(listener.accept().await.unwrap().0);
+
+        let (is_held, mut held) = unbounded_channel();
+        let state = Arc::<ConnectionState>::default();
+        let mut connection = Connection::new(socket, state.clone(), move |request| {
+            let (state, is_held) = (state.clone(), is_held.clone());
+            state.set(Phase::Serving {
+                since: Instant::now(),
+                heartbeat: None,
+            });
+            Box::pin(async move {
+                request.collect().await.unwrap();
+                state.hold.set_unread_body(false);
+                state.hold.set_held(true, false);
+                is_held.send(()).unwrap();
+                future::pending().await
+            })
+        });
+        tokio::select! {
+            result = connection.serve() => panic!("{result:?}"),
+            _ = held.recv() => {}
+        }
+        matches!(connection.driver, Some(Driver::Parked(_)))
+    }
+
+    #[tokio::test]
+    async fn a_held_request_is_parked_unless_hyper_has_to_remember_its_framing() {
+        let chunked = "Transfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\nSum: 1\r\n\r\n";
+        for ordinary in [
+            "GET / HTTP/1.1\r\nhost: a\r\n\r\n",
+            "HEAD / HTTP/1.0\r\n\r\n",
+            "POST / HTTP/1.1\r\nContent-Length: 1\r\n\r\na",
+            &format!("POST / HTTP/1.1\r\n{chunked}"),
+            "GET / HTTP/1.1\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n",
+        ] {
+            assert!(is_parked_for(ordinary).await, "{ordinary}");
+        }
+        for special in [
+            "CONNECT a:1 HTTP/1.1\r\n\r\n",
+            &format!("POST / HTTP/1.1\r\nContent-Length: 0\r\n{chunked}"),
+        ] {
+            assert!(!is_parked_for(special).await, "{special}");
+        }
+    }
 
     #[test]
     fn a_copied_head_is_the_same_and_leaves_the_buffer_free() {

@@ -38,7 +38,7 @@ use crate::wire::grpc;
 const GOAWAY_TIMEOUT: Duration = Duration::from_secs(1);
 
 enum Sender {
-    Http1(http1::Link),
+    Http1(http1::Sender),
     /// With the task in which hyper drives the connection.
     Http2(SendRequest<Body>, JoinHandle<hyper::Result<()>>),
 }
@@ -103,7 +103,7 @@ impl Connection {
             let (sender, task) = http2::start(stream).await?;
             Sender::Http2(sender, task)
         } else {
-            Sender::Http1(http1::Link::over(stream.into()))
+            Sender::Http1(http1::Sender::over(stream.into()))
         };
         Ok(Box::new(Self {
             origin,
@@ -126,7 +126,7 @@ impl Connection {
 
     pub(super) fn is_closed(&mut self) -> bool {
         match &mut self.sender {
-            Sender::Http1(link) => link.is_closed(),
+            Sender::Http1(sender) => sender.is_closed(),
             Sender::Http2(sender, _) => sender.is_closed(),
         }
     }
@@ -143,9 +143,9 @@ impl Connection {
     /// Whether it can take a request. Its task gets up to `limit` to catch up with the last response.
     pub(super) async fn is_ready(&mut self, limit: Duration) -> bool {
         match &mut self.sender {
-            Sender::Http1(http1::Link::Idle(_)) => true,
-            Sender::Http1(link) => {
-                let ready = poll_fn(|context| link.poll_ready(context));
+            Sender::Http1(http1::Sender::Idle(_)) => true,
+            Sender::Http1(sender) => {
+                let ready = poll_fn(|context| sender.poll_ready(context));
                 timeout(limit, ready).await == Ok(true)
             }
             Sender::Http2(sender, _) => sender.is_ready(),
@@ -218,8 +218,8 @@ impl Connection {
             parent::authorize(parent, request.headers_mut());
         }
         let result = match &mut self.sender {
-            Sender::Http1(link) => {
-                let sent = link.send(http1::adapt(request), !self.is_reused).await;
+            Sender::Http1(sender) => {
+                let sent = sender.send(http1::adapt(request), !self.is_reused).await;
                 sent.ok_or(Failure::Stale {
                     maybe_processed: false,
                 })?

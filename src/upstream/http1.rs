@@ -32,14 +32,14 @@ use crate::wire::http1::{MAX_HEAD_SIZE, MAX_HEADERS};
 const PARK_AFTER: Duration = Duration::from_secs(1);
 
 /// An HTTP/1 connection between one response's head and the next request.
-pub enum Link {
+pub enum Sender {
     Idle(IdleStream),
     /// The task that finishes the last request and its response.
-    Busy(JoinHandle<Link>),
+    Busy(JoinHandle<Sender>),
     Closed,
 }
 
-impl Link {
+impl Sender {
     pub fn over(stream: Box<SiteStream>) -> Self {
         Self::Idle(IdleStream(Some(stream)))
     }
@@ -64,7 +64,7 @@ impl Link {
         poll_once(pin!(closed)).is_ready()
     }
 
-    /// Sends a request, and waits for the head of its response. None if the link was not ready.
+    /// Sends a request, and waits for the head of its response. None if the connection was not ready.
     /// `is_new` says that the site has yet to answer on it.
     pub async fn send(
         &mut self,
@@ -81,9 +81,9 @@ impl Link {
             && request.body().is_end_stream()
             && !request.headers().contains_key(header::UPGRADE);
         loop {
-            stream = match self.exchange(stream, request, may_park).await {
-                Ok(ExchangeEnd::Parked(stream)) => stream,
-                Ok(ExchangeEnd::Answered(response)) => return Some(Ok(response)),
+            stream = match self.await_head(stream, request, may_park).await {
+                Ok(Outcome::Parked(stream)) => stream,
+                Ok(Outcome::Answered(response)) => return Some(Ok(response)),
                 Err(error) => return Some(Err(error)),
             };
             poll_fn(|context| stream.poll_peek(context)).await;
@@ -95,41 +95,42 @@ impl Link {
     }
 
     /// Runs hyper until the head of the response has come, or until it `may_park` and the site is silent.
-    async fn exchange(
+    async fn await_head(
         &mut self,
         stream: Box<SiteStream>,
         request: Request<Body>,
         may_park: bool,
-    ) -> Result<ExchangeEnd, SendError> {
-        let mut hyper = Hyper::start(stream).await?;
-        let mut head = pin!(hyper.sender.try_send_request(request));
-        let (result, end) = hyper.wait_for(head.as_mut(), may_park).await;
+    ) -> Result<Outcome, SendError> {
+        let mut exchange = Exchange::start(stream).await?;
+        let mut head = pin!(exchange.sender.try_send_request(request));
+        let (result, end) = exchange.wait_for(head.as_mut(), may_park).await;
         let mut response = match (result, end) {
             (Poll::Ready(result), _) => result?,
-            (Poll::Pending, Poll::Pending) => return Ok(ExchangeEnd::Parked(hyper.into_stream())),
+            (Poll::Pending, Poll::Pending) => return Ok(Outcome::Parked(exchange.into_stream())),
             (Poll::Pending, Poll::Ready(_)) => {
                 // This completes the head with an error.
-                drop(hyper);
-                return Ok(ExchangeEnd::Answered(head.await?));
+                drop(exchange);
+                return Ok(Outcome::Answered(head.await?));
             }
         };
         *self = match end {
             _ if response.status() == StatusCode::SWITCHING_PROTOCOLS => {
-                let stream: Box<dyn Stream> = hyper.into_stream();
+                let stream: Box<dyn Stream> = exchange.into_stream();
                 (response.extensions_mut()).insert(Upgraded(Mutex::new(Some(stream)).into()));
                 Self::Closed
             }
-            Poll::Ready(is_reusable) => hyper.into_link(is_reusable),
+            Poll::Ready(is_reusable) => exchange.into_sender(is_reusable),
             Poll::Pending => Self::Busy(tokio::spawn(async move {
-                let is_reusable = poll_fn(|context| hyper.poll_end(context)).await;
-                hyper.into_link(is_reusable)
+                let is_reusable = poll_fn(|context| exchange.poll_end(context)).await;
+                exchange.into_sender(is_reusable)
             })),
         };
-        Ok(ExchangeEnd::Answered(response))
+        Ok(Outcome::Answered(response))
     }
 }
 
-enum ExchangeEnd {
+/// How a wait for the head of a response has ended.
+enum Outcome {
     Answered(Response<Incoming>),
     /// The request has been sent, and no byte has come back.
     Parked(Box<SiteStream>),
@@ -158,14 +159,14 @@ impl Drop for IdleStream {
     }
 }
 
-/// The two halves of hyper's client, for one request.
-struct Hyper {
+/// One request and its response, with the two halves of hyper's client that carry them.
+struct Exchange {
     sender: SendRequest<Body>,
     driver: Box<http1::Connection<TokioIo<Box<SiteStream>>, Body>>,
     io: Arc<IoState>,
 }
 
-impl Hyper {
+impl Exchange {
     async fn start(stream: Box<SiteStream>) -> hyper::Result<Self> {
         let io = stream.1.state.clone();
         let handshake = Builder::new()
@@ -229,9 +230,9 @@ impl Hyper {
         stream
     }
 
-    fn into_link(self, is_reusable: bool) -> Link {
-        let link = Link::over(self.into_stream());
-        if is_reusable { link } else { Link::Closed }
+    fn into_sender(self, is_reusable: bool) -> Sender {
+        let idle = Sender::over(self.into_stream());
+        if is_reusable { idle } else { Sender::Closed }
     }
 }
 

@@ -2,7 +2,6 @@
 //! HTTP/1, and reads HTTP/2 on [`Demand`].
 
 use std::io::{self, ErrorKind, IoSlice};
-use std::mem::MaybeUninit;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -10,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
 use http::Method;
-use tokio::io::{AsyncRead, ReadBuf};
+use tokio::io::ReadBuf;
 use tokio::sync::Notify;
 
 use super::demand::Demand;
@@ -18,7 +17,7 @@ use super::dial::Stream;
 use crate::support::net::adapter::{Adapted, Adapter};
 use crate::wire::grpc;
 use crate::wire::http1::{ResponseRules, Spellings};
-use crate::wire::rewriter::{Rewriter, poll_read_capped};
+use crate::wire::rewriter::{Rewriter, poll_read_capped, poll_read_start};
 
 pub type SiteStream = Adapted<Box<dyn Stream>, SiteIo>;
 
@@ -174,10 +173,10 @@ impl SiteIo {
 impl SiteStream {
     /// Ready once a read of HTTP/1 would be. That read still gets what has come.
     pub fn poll_peek(&mut self, context: &mut Context<'_>) -> Poll<()> {
-        let mut start = [MaybeUninit::uninit(); 1024];
-        let mut start = ReadBuf::uninit(&mut start);
-        self.1.peeked_error = ready!(Pin::new(&mut *self).poll_read(context, &mut start)).err();
-        self.1.put_back(start.filled());
+        match ready!(poll_read_start(self, context)) {
+            Ok(start) => self.1.put_back(&start),
+            Err(error) => self.1.peeked_error = Some(error),
+        }
         Poll::Ready(())
     }
 }

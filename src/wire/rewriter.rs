@@ -1,6 +1,7 @@
 //! Applies [`Rules`] to a stream of bytes, however it is split into reads.
 
 use std::io;
+use std::mem::MaybeUninit;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -18,6 +19,18 @@ pub fn poll_read_capped(
     buffer: &mut ReadBuf<'_>,
 ) -> Poll<io::Result<()>> {
     Pin::new(&mut stream.take(MAX_READ)).poll_read(context, buffer)
+}
+
+/// Waits for the next bytes of `stream` without holding a buffer meanwhile. The caller
+/// [puts them back](Rewriter::put_back) for hyper.
+pub fn poll_read_start(
+    stream: &mut (impl AsyncRead + Unpin),
+    context: &mut Context<'_>,
+) -> Poll<io::Result<Vec<u8>>> {
+    let mut start = [MaybeUninit::uninit(); 1024];
+    let mut start = ReadBuf::uninit(&mut start);
+    let polled = Pin::new(stream).poll_read(context, &mut start);
+    polled.map_ok(|()| start.filled().to_vec())
 }
 
 /// What becomes of the start of the input.

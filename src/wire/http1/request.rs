@@ -30,7 +30,7 @@ enum Part {
     RequestLine,
     /// A header, after those that have said this much about the body.
     Header {
-        length: u64,
+        length: Option<u64>,
         is_chunked: bool,
     },
     /// This many bytes of a body.
@@ -79,6 +79,11 @@ impl RequestRules {
         !matches!(self.next, Part::RequestLine | Part::Unknown)
     }
 
+    /// Whether all that has come is whole requests, none of them a CONNECT or of doubtful framing.
+    pub fn is_between_requests(&self) -> bool {
+        matches!(self.next, Part::RequestLine)
+    }
+
     /// The client's spellings, if they have changed since the last call.
     pub fn take_new_spellings(&mut self) -> Option<Spellings> {
         std::mem::take(&mut self.has_new_spellings).then(|| self.spellings.clone())
@@ -115,18 +120,20 @@ impl Part {
             Self::RequestLine | Self::Trailer if is_blank(line) => Self::RequestLine,
             Self::RequestLine if line.starts_with(b"CONNECT ") => return None,
             Self::RequestLine => Self::Header {
-                length: 0,
+                length: None,
                 is_chunked: false,
             },
-            Self::Header { length, is_chunked } if is_blank(line) => match length {
-                _ if is_chunked => Self::ChunkSize,
-                0 => Self::RequestLine,
-                _ => Self::Body(length),
+            Self::Header { length, is_chunked } if is_blank(line) => match (length, is_chunked) {
+                // This may be request smuggling, so hyper makes it the connection's last request.
+                (Some(_), true) => return None,
+                (None, true) => Self::ChunkSize,
+                (None | Some(0), false) => Self::RequestLine,
+                (Some(length), false) => Self::Body(length),
             },
             // hyper refuses a request whose lengths differ, or whose last coding isn't chunked.
             Self::Header { length, is_chunked } => Self::Header {
                 length: match value_of(line, b"content-length:") {
-                    Some(value) => leading_number(value, 10)?.0,
+                    Some(value) => Some(leading_number(value, 10)?.0),
                     None => length,
                 },
                 is_chunked: is_chunked || value_of(line, b"transfer-encoding:").is_some(),
@@ -235,6 +242,7 @@ mod tests {
         for start in [
             "CONNECT a:1 HTTP/1.1\r\n\r\n",
             "PUT / HTTP/1.1\r\nContent-Length: many\r\n\r\n",
+            "PUT / HTTP/1.1\r\nContent-Length: 0\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
             "\x16\x03\x01\n\n",
         ] {
             let input = format!("{start}{raw}");

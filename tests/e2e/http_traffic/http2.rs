@@ -153,22 +153,20 @@ fn requests_share_one_connection_and_host_becomes_the_authority() {
 }
 
 #[test]
-fn trailers_reach_a_client_that_takes_them() {
-    let site = Http2Site::start();
-    let proxy = Courtesy::start("");
-    let answer = proxy.get_with(&site.url("/trailers"), "TE: trailers\r\n");
-    assert_eq!(
-        answer.assert_forwarded(200, 1).trailers,
-        [("X-Sum".to_owned(), "7".to_owned())]
-    );
-    assert_eq!(site.log.lock().unwrap()[1].1.headers["te"], "trailers");
-    assert_eq!(
-        proxy
-            .get(&site.url("/trailers"))
-            .assert_forwarded(200, 1)
-            .text(),
-        "page"
-    );
+fn trailers_reach_a_client_that_takes_them_after_a_hold_or_none() {
+    for settings in ["", "pace.delay = 0.1"] {
+        let site = Http2Site::start();
+        let proxy = Courtesy::start(settings);
+        let answer = proxy.get_with(&site.url("/trailers"), "TE: trailers\r\n");
+        assert_eq!(
+            answer.assert_forwarded(200, 1).trailers,
+            [("X-Sum".to_owned(), "7".to_owned())]
+        );
+        assert_eq!(site.log.lock().unwrap()[1].1.headers["te"], "trailers");
+        let answer = proxy.get(&site.url("/trailers"));
+        assert_eq!(answer.assert_forwarded(200, 1).text(), "page");
+        assert_eq!(answer.trailers, []);
+    }
 }
 
 #[test]

@@ -64,13 +64,19 @@ fn an_idle_connection_takes_any_request_and_is_closed_at_a_stop() {
 fn any_kind_of_request_is_answered_after_a_hold_as_it_is_without_one() {
     let site = Site::plain();
     let upload = "Content-Length: 4\r\n";
-    let smuggling = "Content-Length: 4\r\nTransfer-Encoding: chunked\r\n";
+    let chunked = "Transfer-Encoding: chunked\r\n";
+    let smuggling = &format!("{upload}{chunked}");
+    let unreadable_length = &format!("{chunked}Content-Length: many\r\n");
+    let declined_upgrade = "Connection: Upgrade\r\nUpgrade: websocket\r\n";
     let exchanges = ["", "pace.delay = 0.1"].map(|settings| {
         let proxy = Courtesy::start(settings);
         [
             ("HEAD", "1.1", "", ""),
             ("POST", "1.1", upload, "sent"),
+            ("POST", "1.1", chunked, "4\r\nsent\r\n0\r\n\r\n"),
             ("POST", "1.1", smuggling, "0\r\n\r\n"),
+            ("POST", "1.1", unreadable_length, "0\r\n\r\n"),
+            ("GET", "1.1", declined_upgrade, ""),
             ("GET", "1.0", "", ""),
             ("GET", "1.0", "Connection: keep-alive\r\n", ""),
         ]
@@ -90,7 +96,7 @@ fn any_kind_of_request_is_answered_after_a_hold_as_it_is_without_one() {
     let counts = exchanges[1]
         .each_ref()
         .map(|it| it.matches(" 200 ").count());
-    assert_eq!(counts, [2, 2, 1, 1, 2]);
+    assert_eq!(counts, [2, 2, 2, 1, 1, 2, 1, 2]);
 }
 
 #[test]
