@@ -311,7 +311,7 @@ mod tests {
     use http_body_util::BodyExt;
     use tokio::io::AsyncWriteExt;
     use tokio::net::{TcpListener, TcpStream};
-    use tokio::sync::mpsc::unbounded_channel;
+    use tokio::sync::mpsc;
     use tokio::time::Instant;
 
     use super::*;
@@ -326,7 +326,7 @@ mod tests {
         client.write_all(request.as_bytes()).await.unwrap();
         let socket = Socket::new(listener.accept().await.unwrap().0);
 
-        let (is_held, mut held) = unbounded_channel();
+        let (is_held, mut held) = mpsc::channel(1);
         let state = Arc::<ConnectionState>::default();
         let mut connection = Connection::new(socket, state.clone(), move |request| {
             let (state, is_held) = (state.clone(), is_held.clone());
@@ -338,7 +338,7 @@ mod tests {
                 request.collect().await.unwrap();
                 state.hold.set_unread_body(false);
                 state.hold.set_held(true, false);
-                is_held.send(()).unwrap();
+                is_held.try_send(()).unwrap();
                 future::pending().await
             })
         });
