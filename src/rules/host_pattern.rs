@@ -7,6 +7,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
+use super::public_suffix;
 use super::target::Host;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,10 +53,8 @@ impl HostPattern {
         match self {
             Self::Any => true,
             // A suffix that a company has listed, like `s3.amazonaws.com`, is also a host of its own.
-            Self::Exact(host) => psl::suffix(host.as_str().as_bytes()).is_some_and(|suffix| {
-                suffix.typ() == Some(psl::Type::Icann) && suffix == host.as_str()
-            }),
-            Self::Below(parent) => psl::domain_str(parent.as_str()).is_none(),
+            Self::Exact(host) => public_suffix::is_icann(host.as_str()),
+            Self::Below(parent) => public_suffix::registered_domain(parent.as_str()).is_none(),
         }
     }
 }

@@ -20,6 +20,7 @@ pub mod pace_key;
 pub mod policy;
 pub mod profiles;
 pub mod public_addresses;
+pub mod public_suffix;
 pub mod purpose;
 pub mod refusal;
 pub mod robots;

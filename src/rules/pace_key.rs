@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::public_suffix::registered_domain;
 use super::target::Host;
 
 /// A host's name, or a group's: its domain, its address, or the first pattern of its `[[site]]`.
@@ -19,7 +20,7 @@ impl PaceKey {
     /// The key of a host's registrable domain, by the public suffix list. A host that has none,
     /// such as an IP address, is its own key.
     pub fn domain_of(host: &Host) -> Self {
-        let domain = psl::domain_str(host.as_str()).filter(|_| host.ip().is_none());
+        let domain = registered_domain(host.as_str()).filter(|_| host.ip().is_none());
         domain.map_or_else(|| host.into(), Self::named)
     }
 

@@ -7,6 +7,7 @@ use ipnet::IpNet;
 use super::{NoProxyEntry, Scope};
 use crate::rules::addresses::{METADATA_NAMES, METADATA_NETWORKS, is_metadata};
 use crate::rules::host_pattern::HostPattern;
+use crate::rules::public_suffix;
 use crate::rules::target::Host;
 
 /// Top-level domains that stand for public ones in tests and examples (RFC 2606). Any other that
@@ -98,9 +99,9 @@ fn makes_services(scope: &Scope) -> bool {
         Scope::All => false,
         Scope::Domain(name) | Scope::Below(name) => {
             let name = name.as_str();
-            let is_public = psl::suffix(name.as_bytes())
-                .is_some_and(|suffix| suffix.is_known() && suffix == name);
-            !is_public && !RESERVED_SUFFIXES.contains(&name) && !METADATA_NAMES.contains(&name)
+            !public_suffix::is_listed(name)
+                && !RESERVED_SUFFIXES.contains(&name)
+                && !METADATA_NAMES.contains(&name)
         }
         Scope::Network(network) => {
             network.prefix_len() > 0 && !METADATA_NETWORKS.iter().any(|it| it.contains(network))

@@ -2,6 +2,7 @@
 
 use http::header::{self, HeaderMap, HeaderValue};
 
+use crate::rules::public_suffix::registered_domain;
 use crate::rules::target::{Scheme, Target};
 
 /// How many redirects a fetch follows (RFC 9309, section 2.3.1.2).
@@ -90,7 +91,7 @@ impl Cookie {
         let named = attributes.iter().find_map(|it| it.strip_prefix("domain="));
         let domain = named.map_or(host, |domain| domain.trim_start_matches('.'));
         let is_own =
-            domain == host || (is_below(host, domain) && psl::domain_str(domain).is_some());
+            domain == host || (is_below(host, domain) && registered_domain(domain).is_some());
         is_own.then(|| Self {
             name: name.trim().into(),
             value: value.trim().into(),
