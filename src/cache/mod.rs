@@ -34,9 +34,13 @@ use crate::support::clock;
 use crate::support::disk_space::DiskUsage;
 use crate::support::files::StateFolderError;
 use crate::support::log_throttle::LogThrottle;
+use crate::support::lru::LruCache;
 use crate::support::single_flight::{self, Flights};
 use crate::support::system;
 use crate::telemetry::metrics::METRICS;
+
+/// The limit on [`Cache::unrecorded_uses`].
+const MAX_UNRECORDED_USES: usize = 10_000;
 
 /// The guard of a request that identical ones wait for. It publishes when the head of the site's
 /// response has arrived, and is dropped once that is stored.
@@ -70,7 +74,7 @@ pub struct Cache {
     incoming: PathBuf,
     _incoming_lock: File,
     /// When entries were last used, by file, where the index was locked and could not record that.
-    unrecorded_uses: moka::sync::Cache<String, Duration>,
+    unrecorded_uses: Arc<LruCache<String, Duration>>,
     /// The total bytes of the bodies that this process is still receiving.
     incoming_bytes: AtomicU64,
     /// The bytes that threads are writing at this moment.
@@ -119,7 +123,7 @@ impl Cache {
             folder,
             incoming,
             _incoming_lock: lock,
-            unrecorded_uses: sessions::bounded_map(),
+            unrecorded_uses: LruCache::new(MAX_UNRECORDED_USES).into(),
             incoming_bytes: AtomicU64::new(0),
             writing_bytes: AtomicU64::new(0),
             capacity: disk.capacity(size).into(),

@@ -4,7 +4,6 @@
 use std::sync::Arc;
 
 use http::HeaderMap;
-use moka::policy::EvictionPolicy;
 use parking_lot::Mutex;
 
 use super::Cache;
@@ -13,9 +12,10 @@ use crate::rules::http_cache::cookies::{self, Cookie};
 use crate::rules::http_cache::login::{self, RecentPages};
 use crate::rules::pace_key::PaceKey;
 use crate::rules::target::Target;
+use crate::support::lru::LruCache;
 
 /// How many cookies are followed, and on how many domains. The least recently used are forgotten.
-const MAX_TRACKED: u64 = 10_000;
+const MAX_TRACKED: usize = 10_000;
 
 /// The pages from which a client got a cookie. They differ if the site has changed its value.
 #[derive(Clone, Copy)]
@@ -44,16 +44,16 @@ impl SessionRequest<'_> {
 /// What this process's clients were given. It holds only hashes, and only in memory.
 pub struct SessionTracker {
     /// By [`cookie_key`].
-    cookie_sources: moka::sync::Cache<Hash, CookieSource>,
+    cookie_sources: LruCache<Hash, CookieSource>,
     /// By [`SessionRequest::scope`].
-    recent_pages: moka::sync::Cache<Hash, Arc<Mutex<RecentPages<PageKey>>>>,
+    recent_pages: LruCache<Hash, Arc<Mutex<RecentPages<PageKey>>>>,
 }
 
 impl Default for SessionTracker {
     fn default() -> Self {
         Self {
-            cookie_sources: bounded_map(),
-            recent_pages: bounded_map(),
+            cookie_sources: LruCache::new(MAX_TRACKED),
+            recent_pages: LruCache::new(MAX_TRACKED),
         }
     }
 }
@@ -77,7 +77,10 @@ impl Cache {
         if !login::is_document(response) {
             return;
         }
-        let recent = self.sessions.recent_pages.get_with(scope, Arc::default);
+        let recent = self
+            .sessions
+            .recent_pages
+            .get_or_insert_with(scope, Arc::default);
         if login::is_login_page(&request.target.path) {
             let pages = recent.lock().got_login_page(request.page, &pages(&sources));
             self.change_pages(pages, |page, index| index.suspend(page))
@@ -125,25 +128,15 @@ fn cookie_key(scope: Hash, cookie: Cookie<'_>) -> Hash {
     key::hash([&scope[..], cookie.name, cookie.value])
 }
 
-pub fn bounded_map<K, V>() -> moka::sync::Cache<K, V>
-where
-    K: Eq + std::hash::Hash + Send + Sync + 'static,
-    V: Clone + Send + Sync + 'static,
-{
-    moka::sync::Cache::builder()
-        .max_capacity(MAX_TRACKED)
-        .eviction_policy(EvictionPolicy::lru())
-        .build()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::support::testing::kept_of;
 
     #[test]
-    fn a_map_of_cookies_or_domains_keeps_10_000() {
+    fn at_most_10_000_domains_are_followed() {
         let keys = (0..10_001).map(|number| key::hash([number.to_string().as_bytes()]));
-        assert_eq!(kept_of(&bounded_map(), keys, &()), 10_000);
+        let domains = SessionTracker::default().recent_pages;
+        assert_eq!(kept_of(&domains, keys, &Arc::default()), 10_000);
     }
 }

@@ -4,8 +4,6 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use http::{HeaderMap, StatusCode};
-use moka::policy::EvictionPolicy;
-use moka::sync::Cache;
 use parking_lot::Mutex;
 
 use super::context::RequestContext;
@@ -16,20 +14,18 @@ use crate::rules::policy::SitePolicy;
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::target::Target;
 use crate::support::clock;
+use crate::support::lru::LruCache;
 
 /// How many browsers' pages are remembered. A forgotten browser's assets are paced like pages.
-const MAX_BROWSERS: u64 = 1000;
+const MAX_BROWSERS: usize = 1000;
 
 /// The pages that each browser was sent lately. A browser is known by its client's name and its
 /// address, since several machines may share one name.
-pub struct PagesByBrowser(Cache<(Arc<str>, IpAddr), Arc<Mutex<RecentPages>>>);
+pub struct PagesByBrowser(LruCache<(Arc<str>, IpAddr), Arc<Mutex<RecentPages>>>);
 
 impl Default for PagesByBrowser {
     fn default() -> Self {
-        let cache = Cache::builder()
-            .max_capacity(MAX_BROWSERS)
-            .eviction_policy(EvictionPolicy::lru());
-        Self(cache.build())
+        Self(LruCache::new(MAX_BROWSERS))
     }
 }
 
@@ -75,7 +71,11 @@ impl RequestContext {
     /// If this request is a navigation, lets the assets of its page follow.
     pub fn note_page_sent(&self, status: StatusCode) {
         if self.browser_request == Some(BrowserRequest::Navigation) {
-            let pages = self.proxy.pages.0.get_with(self.browser(), Arc::default);
+            let pages = self
+                .proxy
+                .pages
+                .0
+                .get_or_insert_with(self.browser(), Arc::default);
             pages.lock().add(clock::now(), &self.target, status);
         }
     }

@@ -2,25 +2,20 @@
 
 use std::sync::Arc;
 
-use moka::policy::EvictionPolicy;
-use moka::sync::Cache;
-
 use super::context::RequestContext;
 use crate::rules::refusal::Refusal;
 use crate::rules::trap::{DeepPath, PathKey};
+use crate::support::lru::LruCache;
 
 /// A trap whose last path has been forgotten is noticed one step later.
-const MAX_PATHS: u64 = 100_000;
+const MAX_PATHS: usize = 100_000;
 
 /// Each is kept with the name of its client.
-pub struct DeepPaths(Cache<(Arc<str>, PathKey), ()>);
+pub struct DeepPaths(LruCache<(Arc<str>, PathKey), ()>);
 
 impl Default for DeepPaths {
     fn default() -> Self {
-        let cache = Cache::builder()
-            .max_capacity(MAX_PATHS)
-            .eviction_policy(EvictionPolicy::lru());
-        Self(cache.build())
+        Self(LruCache::new(MAX_PATHS))
     }
 }
 
@@ -32,7 +27,7 @@ impl RequestContext {
             return Ok(());
         };
         let fetched = &self.proxy.deep_paths.0;
-        let was_fetched = |key| fetched.contains_key(&(self.client.name.clone(), key));
+        let was_fetched = |key| fetched.get(&(self.client.name.clone(), key)).is_some();
         let checked = path.check(&self.site.policy, was_fetched);
         checked.inspect_err(|_| self.note_path_fetched())
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::key::CopyKey;
 use super::kind::FileKind;
-use super::states::States;
+use super::states::{self, States};
 use super::{Evidence, RobotsCopy, stored};
 use crate::rules::policy::SitePolicy;
 use crate::rules::robots::state::RobotsState;
@@ -14,13 +14,13 @@ use crate::support::clock;
 use crate::support::time::Moment;
 
 /// The memory limits for copies. An evicted copy is read from the store again, which is quick.
-const MAX_ROBOTS_BYTES: u64 = 192 * 1024 * 1024;
-const MAX_TDMREP_BYTES: u64 = 32 * 1024 * 1024;
+const MAX_ROBOTS_BYTES: usize = 192 * 1024 * 1024;
+const MAX_TDMREP_BYTES: usize = 32 * 1024 * 1024;
 
 /// What the process knows of each origin's files.
 pub struct RobotsCache {
-    robots_txt: States,
-    tdmrep: States,
+    robots_txt: Arc<States>,
+    tdmrep: Arc<States>,
     pub(super) store: Arc<Store>,
     /// The state folder, if its copies are only to stand in for a file that can't be fetched.
     pub peeked_folder: Option<PathBuf>,
@@ -31,8 +31,8 @@ pub struct RobotsCache {
 impl RobotsCache {
     pub fn new(store: Arc<Store>) -> Self {
         let robots = Self {
-            robots_txt: States::new(MAX_ROBOTS_BYTES),
-            tdmrep: States::new(MAX_TDMREP_BYTES),
+            robots_txt: states::limited_to(MAX_ROBOTS_BYTES).into(),
+            tdmrep: states::limited_to(MAX_TDMREP_BYTES).into(),
             store,
             peeked_folder: None,
             evidence: None,
@@ -144,18 +144,19 @@ impl RobotsCache {
     }
 
     pub(super) fn remember(&self, key: &CopyKey, state: &RobotsState<RobotsCopy>) {
-        self.states(key).insert(key, state.clone());
+        self.states(key).insert(key.clone(), state.clone());
     }
 
     pub(super) fn remember_if_new(&self, key: &CopyKey, state: &RobotsState<RobotsCopy>) {
-        self.states(key).insert_if_new(key, state.clone());
+        self.states(key)
+            .get_or_insert_with(key.clone(), || state.clone());
     }
 }
 
 /// Writes our copies back to the fleet's store whenever its epoch changes, which means that it has
 /// lost its keys. Otherwise a replica that is new to a site would fetch its files again, and the
 /// site might deny it a file whose rules we already know.
-async fn refill_when_emptied(states: States, valkey: Arc<Valkey>) {
+async fn refill_when_emptied(states: Arc<States>, valkey: Arc<Valkey>) {
     let mut link_changes = valkey.replica().link.subscribe();
     let mut known_epoch = None;
     while link_changes.changed().await.is_ok() {

@@ -5,8 +5,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use moka::policy::EvictionPolicy;
-use moka::sync::Cache;
 use parking_lot::Mutex;
 use tracing::warn;
 
@@ -16,23 +14,21 @@ use crate::rules::pace_key::PaceKey;
 use crate::rules::target::Host;
 use crate::support::atomic_moment::AtomicMoment;
 use crate::support::clock;
+use crate::support::lru::LruCache;
 use crate::support::time::Moment;
 
-const MAX_DOMAINS: u64 = 10_000;
+const MAX_DOMAINS: usize = 10_000;
 
 pub struct DomainLimits {
-    domains: Cache<PaceKey, Arc<Mutex<DomainLimit>>>,
+    domains: LruCache<PaceKey, Arc<Mutex<DomainLimit>>>,
     /// When a domain was last paused. It spares nearly every turn the search for its domain.
     last_paused: AtomicMoment,
 }
 
 impl Default for DomainLimits {
     fn default() -> Self {
-        let domains = Cache::builder()
-            .max_capacity(MAX_DOMAINS)
-            .eviction_policy(EvictionPolicy::lru());
         Self {
-            domains: domains.build(),
+            domains: LruCache::new(MAX_DOMAINS),
             last_paused: AtomicMoment::default(),
         }
     }
@@ -42,7 +38,9 @@ impl DomainLimits {
     /// Takes in a 429 that has paused `host` for `pause`.
     pub fn record(&self, now: Moment, host: &Host, pause: Duration) {
         let domain = PaceKey::domain_of(host);
-        let limit = self.domains.get_with_by_ref(&domain, Arc::default);
+        let limit = self
+            .domains
+            .get_or_insert_with(domain.clone(), Arc::default);
         let shared = limit.lock().record(now, host, pause);
         if let Some(length) = shared {
             self.last_paused.store(now);

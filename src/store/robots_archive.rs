@@ -5,8 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use moka::policy::EvictionPolicy;
-use moka::sync::Cache;
 use rusqlite::{Connection, OptionalExtension, params};
 use tokio::sync::Semaphore;
 
@@ -14,6 +12,7 @@ use super::database::{self, Database, DatabaseError, Durability, Format};
 use crate::runtime::periodic::spawn_periodic;
 use crate::support::clock;
 use crate::support::duration::{HOUR, MINUTE};
+use crate::support::lru::{Expiry, LruCache};
 use crate::support::secret::Sha256;
 use crate::telemetry::metrics::METRICS;
 
@@ -36,12 +35,12 @@ const ROW_SIZE: u32 = 256;
 const MAX_WAITING_BYTES: usize = 32 * 1024 * 1024;
 /// How often the last use of a version is brought up to date, and for how many that is tracked.
 const REFRESH_INTERVAL: Duration = HOUR;
-const MAX_RECENT: u64 = 50_000;
+const MAX_RECENT: usize = 50_000;
 
 pub struct RobotsArchive {
     database: Database,
     /// The versions that have been written lately.
-    recent: Cache<[u8; 32], ()>,
+    recent: LruCache<[u8; 32], ()>,
     /// A permit for each byte of [`MAX_WAITING_BYTES`].
     room: Arc<Semaphore>,
 }
@@ -49,13 +48,9 @@ pub struct RobotsArchive {
 impl RobotsArchive {
     pub fn open(folder: &Path) -> Result<Arc<Self>, DatabaseError> {
         let (database, ()) = Database::open(&folder.join(FILE_NAME), &FORMAT, |_| Ok(()))?;
-        let recent = Cache::builder()
-            .max_capacity(MAX_RECENT)
-            .eviction_policy(EvictionPolicy::lru())
-            .time_to_live(REFRESH_INTERVAL);
         let archive = Arc::new(Self {
             database,
-            recent: recent.build(),
+            recent: LruCache::new(MAX_RECENT).expiring(Expiry::AfterWrite(REFRESH_INTERVAL)),
             room: Semaphore::new(MAX_WAITING_BYTES).into(),
         });
         spawn_periodic(10 * MINUTE, &archive, Self::maintain);
@@ -76,7 +71,7 @@ impl RobotsArchive {
     /// Queues a write of `file`, unless it has been written lately. If there is no room for that,
     /// the file's next use tries again.
     pub fn keep(&self, sha256: Sha256, file: &Bytes) {
-        if self.recent.contains_key(&<[u8; 32]>::from(sha256)) {
+        if self.recent.get(&<[u8; 32]>::from(sha256)).is_some() {
             return;
         }
         let size = u32::try_from(file.len())
@@ -104,7 +99,7 @@ impl RobotsArchive {
     fn maintain(&self) {
         // After a failure, such as a full disk, each version in use is written again.
         if !self.database.is_healthy() {
-            self.recent.invalidate_all();
+            self.recent.clear();
         }
         self.database.write(Durability::ProcessCrash, |connection| {
             shrink(connection, MAX_SIZE)

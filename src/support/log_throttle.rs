@@ -3,22 +3,18 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
-use moka::policy::EvictionPolicy;
+use super::lru::{Expiry, LruCache};
 
 /// How long a topic is suppressed after it has been logged.
 const QUIET_PERIOD: Duration = Duration::from_mins(10);
-const MAX_TOPICS: u64 = 10_000;
+const MAX_TOPICS: usize = 10_000;
 
 /// Remembers the hashes of the topics that were logged recently.
-pub struct LogThrottle(moka::sync::Cache<u64, ()>);
+pub struct LogThrottle(LruCache<u64, ()>);
 
 impl Default for LogThrottle {
     fn default() -> Self {
-        let topics = moka::sync::Cache::builder()
-            .max_capacity(MAX_TOPICS)
-            .eviction_policy(EvictionPolicy::lru())
-            .time_to_live(QUIET_PERIOD);
-        Self(topics.build())
+        Self(LruCache::new(MAX_TOPICS).expiring(Expiry::AfterWrite(QUIET_PERIOD)))
     }
 }
 
@@ -27,6 +23,8 @@ impl LogThrottle {
     pub fn allow(&self, topic: impl Hash) -> bool {
         let mut hasher = DefaultHasher::new();
         topic.hash(&mut hasher);
-        self.0.entry(hasher.finish()).or_insert(()).is_fresh()
+        let mut is_new = false;
+        self.0.get_or_insert_with(hasher.finish(), || is_new = true);
+        is_new
     }
 }

@@ -12,6 +12,7 @@ pub mod files;
 pub mod future;
 pub mod http;
 pub mod log_throttle;
+pub mod lru;
 pub mod net;
 pub mod secret;
 pub mod single_flight;

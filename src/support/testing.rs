@@ -8,6 +8,8 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{Instant, timeout};
 
+use super::lru::LruCache;
+
 /// A proptest configuration that generates the same cases on every run, unless `PROPTEST_RNG_SEED`
 /// or `PROPTEST_CASES` asks for others.
 pub fn seeded(cases: u32) -> Config {
@@ -54,18 +56,13 @@ pub async fn connection_with(sent: &str) -> (TcpStream, TcpStream) {
 }
 
 /// How many entries `cache` keeps once it has been given `value` under each of `keys`.
-pub fn kept_of<K, V>(
-    cache: &moka::sync::Cache<K, V>,
+pub fn kept_of<K: Clone + Eq + Hash, V: Clone>(
+    cache: &LruCache<K, V>,
     keys: impl Iterator<Item = K>,
     value: &V,
-) -> u64
-where
-    K: Eq + Hash + Send + Sync + 'static,
-    V: Clone + Send + Sync + 'static,
-{
+) -> usize {
     for key in keys {
         cache.insert(key, value.clone());
     }
-    cache.run_pending_tasks();
-    cache.entry_count()
+    cache.keys().len()
 }

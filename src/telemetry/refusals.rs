@@ -4,8 +4,6 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use moka::policy::EvictionPolicy;
-use moka::sync::Cache;
 use parking_lot::Mutex;
 use serde::Serialize;
 
@@ -13,12 +11,13 @@ use super::RequestId;
 use super::record::RequestRecord;
 use crate::rules::refusal::Refusal;
 use crate::rules::secrets;
+use crate::support::lru::LruCache;
 
 const MAX_IN_ALL: usize = 100;
 /// How many are kept for one host or one client.
 pub(super) const MAX_FOR_ONE: usize = 20;
 /// The memory for all hosts' lists. Past it, those that were used longest ago go.
-const MAX_BYTES: u64 = 8 * 1024 * 1024;
+const MAX_BYTES: usize = 8 * 1024 * 1024;
 /// URLs and details are cut to this many bytes.
 const MAX_TEXT: usize = 1000;
 /// About what a refusal takes beside its texts, with its part of a list.
@@ -51,37 +50,28 @@ impl RefusalList {
         self.0.push_back(refusal.clone());
     }
 
-    fn memory_size(&self) -> u32 {
+    fn memory_size(&self) -> usize {
         let size = |refusal: &Arc<RecentRefusal>| {
             let texts = [&refusal.host, &refusal.url, &refusal.rule]
                 .into_iter()
                 .flatten();
             OVERHEAD + refusal.detail.len() + texts.map(String::len).sum::<usize>()
         };
-        self.0
-            .iter()
-            .map(size)
-            .sum::<usize>()
-            .try_into()
-            .unwrap_or(u32::MAX)
+        self.0.iter().map(size).sum()
     }
 }
 
 pub struct RecentRefusals {
     in_all: Mutex<RefusalList>,
     /// By the name of a host or of a group.
-    by_host: Cache<String, RefusalList>,
+    by_host: LruCache<String, RefusalList>,
 }
 
 impl Default for RecentRefusals {
     fn default() -> Self {
-        let by_host = Cache::builder()
-            .max_capacity(MAX_BYTES)
-            .eviction_policy(EvictionPolicy::lru())
-            .weigher(|_, list: &RefusalList| list.memory_size());
         Self {
             in_all: Mutex::default(),
-            by_host: by_host.build(),
+            by_host: LruCache::weighted(MAX_BYTES, RefusalList::memory_size),
         }
     }
 }
@@ -113,8 +103,8 @@ impl RecentRefusals {
         self.in_all.lock().push(&refused, MAX_IN_ALL);
         let group = record.host.as_ref().map(|host| host.pace_key().as_str());
         for name in host.into_iter().chain(group.filter(|_| group != host)) {
-            self.by_host.entry_by_ref(name).and_upsert_with(|entry| {
-                let mut list = entry.map(moka::Entry::into_value).unwrap_or_default();
+            self.by_host.update(name.to_owned(), |list| {
+                let mut list = list.unwrap_or_default();
                 list.push(&refused, MAX_FOR_ONE);
                 list
             });

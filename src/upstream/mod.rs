@@ -17,14 +17,12 @@ mod site_body;
 mod site_io;
 mod tls;
 
-use std::hash::Hash;
 use std::net::IpAddr;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use http::{Request, Response};
 use http_body_util::BodyExt;
-use moka::policy::EvictionPolicy;
 use tokio::time::timeout;
 use tracing::debug;
 
@@ -53,6 +51,7 @@ use crate::runtime::periodic::spawn_periodic;
 use crate::support::clock;
 use crate::support::duration::DAY;
 use crate::support::http::body::Body;
+use crate::support::lru::{Expiry, LruCache};
 use crate::support::net::open_files;
 use crate::support::text::printable;
 use crate::wire::connect;
@@ -64,10 +63,10 @@ const DEDICATED_READY_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long an inherited proxy gets to say what it is.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 /// How many origins with broken HTTP/2 are remembered.
-const MAX_HTTP1_ORIGINS: u64 = 100_000;
+const MAX_HTTP1_ORIGINS: usize = 100_000;
 
 /// How many hosts' addresses [`Upstream::address_of`] remembers.
-const MAX_REMEMBERED_ADDRESSES: u64 = 100_000;
+const MAX_REMEMBERED_ADDRESSES: usize = 100_000;
 /// How often expired and closed connections are removed from the pool.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -105,9 +104,9 @@ pub struct Upstream {
     dialler: Dialler,
     pool: Arc<Pool>,
     /// The address that [`Self::address_of`] has chosen for each host.
-    addresses: moka::sync::Cache<Host, IpAddr>,
+    addresses: LruCache<Host, IpAddr>,
     /// The origins whose HTTP/2 has failed, and which are offered only HTTP/1.1.
-    http1_origins: moka::sync::Cache<Origin, ()>,
+    http1_origins: LruCache<Origin, ()>,
 }
 
 impl Upstream {
@@ -121,8 +120,8 @@ impl Upstream {
         Ok(Self {
             dialler,
             pool,
-            addresses: remembered_for_a_day(MAX_REMEMBERED_ADDRESSES),
-            http1_origins: remembered_for_a_day(MAX_HTTP1_ORIGINS),
+            addresses: LruCache::new(MAX_REMEMBERED_ADDRESSES).expiring(Expiry::AfterUse(DAY)),
+            http1_origins: LruCache::new(MAX_HTTP1_ORIGINS).expiring(Expiry::AfterUse(DAY)),
         })
     }
 
@@ -147,7 +146,7 @@ impl Upstream {
         }
         let lowest = self.addresses_of(host).await.into_iter().min();
         let lowest = lowest.filter(|ip| !is_fake_ip(*ip))?;
-        Some(self.addresses.get_with_by_ref(host, || lowest))
+        Some(self.addresses.get_or_insert_with(host.clone(), || lowest))
     }
 
     /// The addresses of `host`. There are none if its lookup fails, which connecting to it reports.
@@ -237,7 +236,7 @@ impl Upstream {
         let dialled = match self.dial(route, &offered).await {
             // The site has no HTTP/1.1 to fall back to, so the next attempt offers HTTP/2 again.
             Err(Failure::Tls(error)) if has_fallen_back && error.is_no_common_protocol() => {
-                self.http1_origins.invalidate(origin);
+                self.http1_origins.remove(origin);
                 return Err(Failure::Connect(std::io::Error::other(error)));
             }
             result => result?,
@@ -310,22 +309,12 @@ async fn take_dedicated(
     (is_ready && connection.policy == *route.policy).then_some(connection)
 }
 
-/// A map that forgets an entry which has been unused for a day, or is the least recently used.
-fn remembered_for_a_day<K, V>(capacity: u64) -> moka::sync::Cache<K, V>
-where
-    K: Eq + Hash + Send + Sync + 'static,
-    V: Clone + Send + Sync + 'static,
-{
-    moka::sync::Cache::builder()
-        .max_capacity(capacity)
-        .eviction_policy(EvictionPolicy::lru())
-        .time_to_idle(DAY)
-        .build()
-}
-
 #[cfg(test)]
 mod tests {
+    use tokio::time::sleep;
+
     use super::*;
+    use crate::support::duration::HOUR;
 
     #[tokio::test]
     async fn no_host_is_grouped_under_a_fake_address() {
@@ -338,13 +327,18 @@ mod tests {
         }
     }
 
-    /// Filling them would take seconds, and the cache's clock can't be paused.
-    #[tokio::test]
-    async fn addresses_and_http1_origins_are_set_to_keep_100_000_until_unused_for_a_day() {
+    #[tokio::test(start_paused = true)]
+    async fn addresses_and_http1_origins_are_kept_until_unused_for_a_day() {
+        // The paused clock may start out behind the process's.
+        sleep(HOUR).await;
         let upstream = Upstream::new(UpstreamSettings::default(), OwnListeners::default()).unwrap();
-        for policy in [upstream.addresses.policy(), upstream.http1_origins.policy()] {
-            assert_eq!(policy.max_capacity(), Some(100_000));
-            assert_eq!(policy.time_to_idle(), Some(DAY));
+        let origin = Origin::of(&"https://shop.test/".parse().unwrap()).unwrap();
+        upstream.http1_origins.insert(origin.clone(), ());
+        (upstream.addresses).insert(origin.host.clone(), [127, 0, 0, 1].into());
+        for (hours, is_kept) in [(23, true), (23, true), (24, false)] {
+            sleep(hours * HOUR).await;
+            assert_eq!(upstream.addresses.get(&origin.host).is_some(), is_kept);
+            assert_eq!(upstream.http1_origins.get(&origin).is_some(), is_kept);
         }
     }
 }

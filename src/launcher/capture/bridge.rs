@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderValue, header};
-use moka::sync::Cache;
 use socket2::{SockRef, Socket, TcpKeepalive};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy, split};
 use tokio::net::TcpStream;
@@ -23,6 +22,7 @@ use super::{Capture, alpn_probe};
 use crate::launcher::gateway::GatewayLink;
 use crate::rules::target::{self, Host, Origin};
 use crate::support::log_throttle::LogThrottle;
+use crate::support::lru::LruCache;
 use crate::upstream::{Resolver, Stream};
 use crate::wire::connect::TunnelError;
 use crate::wire::http1::MAX_REQUEST_HEAD;
@@ -57,7 +57,7 @@ pub struct Bridge {
     pub scope: Arc<Scope>,
     pub direct: Arc<DirectConnections>,
     link: Arc<GatewayLink>,
-    captured_hosts: Cache<String, ()>,
+    captured_hosts: Arc<LruCache<String, ()>>,
     senders: TaskTracker,
     log_throttle: LogThrottle,
 }
@@ -429,7 +429,7 @@ mod tests {
         let bridge = Bridge {
             scope: Scope::default().strict(&[address.port()]).into(),
             direct: Arc::default(),
-            captured_hosts: Cache::new(1),
+            captured_hosts: LruCache::new(1).into(),
             senders: TaskTracker::new(),
             link: Gateway::new(url, origin, Vec::new()).unwrap().link,
             log_throttle: LogThrottle::default(),

@@ -5,8 +5,6 @@ use std::ffi::OsString;
 use std::sync::Arc;
 use std::time::Duration;
 
-use moka::policy::EvictionPolicy;
-use moka::sync::Cache;
 #[cfg(unix)]
 use rustix::process::{Pid, WaitStatus};
 use tokio::time::timeout;
@@ -20,9 +18,10 @@ use crate::config::Settings;
 use crate::launcher::LaunchError;
 use crate::launcher::gateway::{Gateway, GatewayLink};
 use crate::support::log_throttle::LogThrottle;
+use crate::support::lru::LruCache;
 use crate::telemetry::RunUpdate;
 
-const MAX_CAPTURED_HOSTS: u64 = 1000;
+const MAX_CAPTURED_HOSTS: usize = 1000;
 /// How long the end of a run waits for servers to take what the job has sent them.
 const FLUSH_TIMEOUT: Duration = Duration::from_mins(1);
 
@@ -34,7 +33,7 @@ pub struct Capture {
     pub(super) link: Arc<GatewayLink>,
     is_on: Cell<bool>,
     /// The hosts of the latest captured connections.
-    pub(super) captured_hosts: Cache<String, ()>,
+    pub(super) captured_hosts: Arc<LruCache<String, ()>>,
     /// The relayed connections that have not yet passed on all that the job has sent.
     pub(super) senders: TaskTracker,
     log_throttle: LogThrottle,
@@ -65,10 +64,7 @@ impl Capture {
             direct: Arc::default(),
             link: gateway.link.clone(),
             is_on: true.into(),
-            captured_hosts: Cache::builder()
-                .max_capacity(MAX_CAPTURED_HOSTS)
-                .eviction_policy(EvictionPolicy::lru())
-                .build(),
+            captured_hosts: LruCache::new(MAX_CAPTURED_HOSTS).into(),
             senders: TaskTracker::new(),
             log_throttle: LogThrottle::default(),
         }
@@ -131,7 +127,7 @@ impl Capture {
             .iter()
             .flat_map(|all| &all.first)
         {
-            if self.captured_hosts.contains_key(host) && self.log_throttle.allow(host) {
+            if self.captured_hosts.get(host).is_some() && self.log_throttle.allow(host) {
                 warn!(
                     "a captured client rejected our certificate for {host}, so it can't connect. If \
                      that is the job's own service, pass --passthrough {host}. With --no-capture, \

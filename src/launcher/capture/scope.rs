@@ -6,7 +6,6 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use ipnet::IpNet;
-use moka::sync::Cache;
 use socket2::{Domain, Socket, Type};
 use tokio::net::lookup_host;
 use tokio::time::timeout;
@@ -18,6 +17,7 @@ use crate::rules::no_proxy::NoProxyServices;
 use crate::rules::public_addresses::is_global;
 use crate::rules::sites::Sites;
 use crate::rules::target::Host;
+use crate::support::lru::LruCache;
 
 const WEB_PORTS: [u16; 4] = [80, 443, 8080, 8443];
 const DNS_PORT: u16 = 53;
@@ -28,7 +28,7 @@ pub const FTP_PORTS: [u16; 2] = [21, 990];
 const PROXY_PORTS: [u16; 9] = [1080, 3128, 7890, 7897, 8118, 9050, 9150, 10808, 10809];
 /// The ports that are usual for proxies and for other servers alike.
 const MAYBE_PROXY_PORTS: [u16; 3] = [8080, 8081, 8888];
-const MAX_LEARNED: u64 = 10_000;
+const MAX_LEARNED: usize = 10_000;
 /// The usual ports of other protocols. Relaying such a connection would hide its peer's address from
 /// the scraper, which FTP and Kerberos need, and would gain nothing.
 #[rustfmt::skip]
@@ -58,11 +58,11 @@ pub enum Destination {
 }
 
 /// What earlier connections have shown of addresses, so that later ones need no second look.
-pub struct Learned(Cache<SocketAddr, Destination>);
+pub struct Learned(LruCache<SocketAddr, Destination>);
 
 impl Default for Learned {
     fn default() -> Self {
-        Self(Cache::new(MAX_LEARNED))
+        Self(LruCache::new(MAX_LEARNED))
     }
 }
 
@@ -72,7 +72,7 @@ impl Learned {
     }
 
     pub fn remove(&self, address: SocketAddr) {
-        self.0.invalidate(&address);
+        self.0.remove(&address);
     }
 
     pub fn get(&self, address: SocketAddr) -> Option<Destination> {

@@ -14,7 +14,6 @@ use std::time::{Duration, SystemTime};
 
 use governor::clock::Clock;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
-use moka::policy::EvictionPolicy;
 use rcgen::{Issuer, KeyPair, PublicKeyData};
 use rustls::ServerConfig;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
@@ -28,12 +27,13 @@ use self::files::CaFiles;
 use crate::rules::target::Host;
 use crate::runtime::blocking::BlockingLimit;
 use crate::support::clock;
+use crate::support::lru::LruCache;
 use crate::support::net::pem::{self, PemError};
 use crate::support::net::tls;
 use crate::wire::sni;
 
 /// How many hosts' certificates are cached. An evicted one is minted again when it is next needed.
-const MAX_LEAVES: u64 = 4096;
+const MAX_LEAVES: usize = 4096;
 /// The rate limit on minting, so that a client that names a new host each time can't take all the
 /// CPU. Past this rate a handshake waits for its certificate, for [`MINT_TIMEOUT`] at most.
 const MINTS_A_SECOND: NonZeroU32 = NonZeroU32::new(2000).unwrap();
@@ -92,7 +92,7 @@ pub struct CertificateAuthority {
     leaf_signer: Arc<dyn SigningKey>,
     /// Encrypts TLS session tickets, for all hosts.
     ticketer: Arc<dyn ProducesTickets>,
-    leaves: moka::sync::Cache<Host, Leaf>,
+    leaves: LruCache<Host, Leaf>,
     /// Enforces [`MINTS_A_SECOND`].
     minting: DefaultDirectRateLimiter,
 }
@@ -157,10 +157,7 @@ impl CertificateAuthority {
             leaf_signer: aws_lc_rs::sign::any_ecdsa_type(&leaf_key_der.into())?,
             ticketer: aws_lc_rs::Ticketer::new()?,
             minting: RateLimiter::direct(Quota::per_second(MINTS_A_SECOND)),
-            leaves: moka::sync::Cache::builder()
-                .max_capacity(MAX_LEAVES)
-                .eviction_policy(EvictionPolicy::lru())
-                .build(),
+            leaves: LruCache::new(MAX_LEAVES),
         };
         // rcgen rewrites a subject that repeats an attribute, and then no client finds the issuer.
         // A trial certificate shows whether that happens with this CA.

@@ -14,7 +14,6 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 use std::{io, thread};
 
-use moka::policy::EvictionPolicy;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::timeout;
 
@@ -22,6 +21,7 @@ use super::Failure;
 use crate::rules::target::Host;
 use crate::support::clock;
 use crate::support::duration::MINUTE;
+use crate::support::lru::LruCache;
 use crate::support::net::open_files;
 use crate::support::single_flight::Flights;
 use crate::support::system;
@@ -45,7 +45,7 @@ const FAILURE_TTL: Duration = Duration::from_secs(5);
 /// How long a result may stand in for a lookup for which no thread is free.
 const MAX_RESULT_AGE: Duration = Duration::from_mins(5);
 /// How many results are remembered. One with many addresses counts as several.
-const MAX_RESULTS: u64 = 50_000;
+const MAX_RESULTS: usize = 50_000;
 const ADDRESSES_A_RESULT: usize = 16;
 
 /// The blocking call that looks a name up. Tests use their own in place of the system's.
@@ -76,7 +76,7 @@ pub struct Resolver {
     /// that dead names can't take all the threads again and again.
     retry_threads: Arc<Semaphore>,
     pending: Flights<Host, LookupResult>,
-    past: moka::sync::Cache<Host, PastLookup>,
+    past: LruCache<Host, PastLookup>,
 }
 
 impl Resolver {
@@ -93,20 +93,16 @@ impl Resolver {
     }
 
     pub fn new(threads: usize, look_up: LookUp) -> Arc<Self> {
-        let weigh = |_: &Host, past: &PastLookup| {
+        let weigh = |past: &PastLookup| {
             let count = past.result.as_ref().map_or(0, |addresses| addresses.len());
-            u32::try_from(1 + count / ADDRESSES_A_RESULT).unwrap_or(u32::MAX)
+            1 + count / ADDRESSES_A_RESULT
         };
         Arc::new(Self {
             look_up,
             threads: Semaphore::new(threads).into(),
             retry_threads: Semaphore::new(threads.div_ceil(4)).into(),
             pending: Flights::default(),
-            past: moka::sync::Cache::builder()
-                .max_capacity(MAX_RESULTS)
-                .weigher(weigh)
-                .eviction_policy(EvictionPolicy::lru())
-                .build(),
+            past: LruCache::weighted(MAX_RESULTS, weigh),
         })
     }
 

@@ -166,6 +166,5 @@ async fn the_results_that_are_remembered_are_bounded_by_their_addresses() {
             .unwrap()
             .unwrap();
     }
-    resolver.past.run_pending_tasks();
-    assert_eq!(resolver.past.entry_count(), MAX_RESULTS / 1000);
+    assert_eq!(resolver.past.keys().len(), MAX_RESULTS / 1000);
 }

@@ -15,8 +15,6 @@ use std::time::Duration;
 
 use http::response::Parts;
 use http::{HeaderMap, StatusCode};
-use moka::policy::EvictionPolicy;
-use moka::sync::Cache;
 use rustls::pki_types::CertificateDer;
 use tokio::time::timeout;
 use tracing::debug;
@@ -30,6 +28,7 @@ use crate::rules::target::{Host, Target};
 use crate::support::clock;
 use crate::support::duration::{DAY, Human, MINUTE};
 use crate::support::future::BoxFuture;
+use crate::support::lru::{Expiry, LruCache};
 use crate::support::single_flight::Flights;
 use crate::support::time::Moment;
 use crate::upstream::dial::Dialler;
@@ -41,7 +40,7 @@ const MAX_REDIRECTS: usize = 2;
 /// How long one URL gets. Once a chain has taken this long, no further URL is tried for it.
 const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
 /// How many URLs' results are kept, and for how long.
-const MAX_RESULTS: u64 = 256;
+const MAX_RESULTS: usize = 256;
 const SUCCESS_TTL: Duration = DAY;
 const FAILURE_TTL: Duration = MINUTE;
 /// How many requests the sites of one registered domain may cause in a minute.
@@ -49,7 +48,7 @@ const REQUESTS_FROM_A_DOMAIN: u32 = 8;
 /// How many requests one host may get in a minute. One domain alone can't use them up.
 const REQUESTS_TO_A_HOST: u32 = 16;
 /// How many domains, and how many hosts, have their requests counted at one time.
-const MAX_COUNTERS: u64 = 10_000;
+const MAX_COUNTERS: usize = 10_000;
 
 /// What the layers above know about how to behave toward the host of a `caIssuers` URL.
 pub trait IssuerEtiquette: Send + Sync {
@@ -67,7 +66,7 @@ pub trait IssuerEtiquette: Send + Sync {
 }
 
 pub struct Issuers {
-    results: Cache<Target, Fetched>,
+    results: LruCache<Target, Fetched>,
     fetches: Flights<Target, ()>,
     requests_from: RequestCounter,
     requests_to: RequestCounter,
@@ -81,10 +80,9 @@ struct Fetched {
 
 impl Default for Issuers {
     fn default() -> Self {
-        let results = Cache::builder().eviction_policy(EvictionPolicy::lru());
         Self {
             fetches: Flights::default(),
-            results: results.max_capacity(MAX_RESULTS).build(),
+            results: LruCache::new(MAX_RESULTS),
             requests_from: RequestCounter::new(REQUESTS_FROM_A_DOMAIN),
             requests_to: RequestCounter::new(REQUESTS_TO_A_HOST),
         }
@@ -214,23 +212,19 @@ impl Search<'_> {
 
 /// Counts each key's requests over the minute that starts with its first.
 struct RequestCounter {
-    counts: Cache<PaceKey, Arc<AtomicU32>>,
+    counts: LruCache<PaceKey, Arc<AtomicU32>>,
     limit: u32,
 }
 
 impl RequestCounter {
     fn new(limit: u32) -> Self {
-        let counts = Cache::builder()
-            .eviction_policy(EvictionPolicy::lru())
-            .max_capacity(MAX_COUNTERS)
-            .time_to_live(MINUTE)
-            .build();
+        let counts = LruCache::new(MAX_COUNTERS).expiring(Expiry::AfterWrite(MINUTE));
         Self { counts, limit }
     }
 
     /// Counts one request, and returns whether it is within the limit.
     fn count(&self, key: PaceKey) -> bool {
-        let count = self.counts.get_with(key, Arc::default);
+        let count = self.counts.get_or_insert_with(key, Arc::default);
         count.fetch_add(1, Ordering::Relaxed) < self.limit
     }
 }
