@@ -1,9 +1,10 @@
-//! A broad crawl in plain HTTP, in which a third of the hosts are dead.
+//! A broad crawl, in which a third of the hosts are dead. Its sites speak plain HTTP/1.1, or HTTP/2 in TLS.
 
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use http::uri::Scheme;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
@@ -24,18 +25,24 @@ const PROBE_INTERVAL: Duration = Duration::from_millis(20);
 
 pub async fn crawl() {
     let dead = Rc::new(DeadHosts::start().await);
-    for (hosts, gap) in [(20_000, 5), (4000, 1)] {
-        let mut crawl = Crawl::start(&dead, hosts, Duration::from_secs(gap), u32::MAX).await;
+    // One core can't make the TLS handshakes of 20,000 hosts every 5 s.
+    for (scheme, hosts, seconds) in [
+        (Scheme::HTTP, 20_000, 5),
+        (Scheme::HTTP, 4000, 1),
+        (Scheme::HTTPS, 20_000, 20),
+    ] {
+        let gap = Duration::from_secs(seconds);
+        let mut crawl = Crawl::start(&dead, scheme.clone(), hosts, gap, u32::MAX).await;
         crawl.measure(2 * RAMP).await;
         let figures = crawl.measure(Duration::from_secs(45)).await;
-        println!("| A broad crawl of {hosts} hosts at a {gap} s gap | {figures} | | | | |");
+        println!("| A broad crawl of {hosts} {scheme} hosts at {seconds} s | {figures} | | | | |");
     }
 }
 
 /// An hour in which each host is left for a new one after 20 pages.
 pub async fn soak() {
     let dead = Rc::new(DeadHosts::start().await);
-    let mut crawl = Crawl::start(&dead, 20_000, Duration::from_secs(15), 20).await;
+    let mut crawl = Crawl::start(&dead, Scheme::HTTP, 20_000, Duration::from_secs(15), 20).await;
     for minutes in (5..=60).step_by(5) {
         let figures = crawl.measure(Duration::from_mins(5)).await;
         println!("| The soak after {minutes} minutes | {figures} | | | | |");
@@ -52,6 +59,7 @@ struct Crawl {
 struct Crawler {
     courtesy: Contender,
     dead: Rc<DeadHosts>,
+    scheme: Scheme,
     hosts: u32,
     gap: Duration,
     pages_a_host: u32,
@@ -60,8 +68,15 @@ struct Crawler {
 }
 
 impl Crawl {
-    async fn start(dead: &Rc<DeadHosts>, hosts: u32, gap: Duration, pages_a_host: u32) -> Self {
+    async fn start(
+        dead: &Rc<DeadHosts>,
+        scheme: Scheme,
+        hosts: u32,
+        gap: Duration,
+        pages_a_host: u32,
+    ) -> Self {
         let origin = Origin::start(&robots_txt(MEDIAN_FILE, 3));
+        origin.offers_http2.set(true);
         let settings = format!(
             "server.max_hosts = {MAX_HOSTS}\npace.delay = {}\nsite = [{{ hosts = ['{}'], pace.delay = 0 }}]",
             gap.as_secs(),
@@ -70,6 +85,7 @@ impl Crawl {
         let crawler = Rc::new(Crawler {
             courtesy: Contender::courtesy(&origin, &settings).await,
             dead: dead.clone(),
+            scheme,
             hosts,
             gap,
             pages_a_host,
@@ -108,12 +124,13 @@ impl Crawl {
             times.sort();
             times[times.len() * 99 / 100].as_secs_f64() * 1e3
         });
+        let (pace, requests) = self.origin.take_pace(self.crawler.gap);
         format!(
-            "{:.0} MiB, {} open files, {}, a healthy host's p99 {proxied:.1} ms \
-             ({direct:.1} ms direct)",
+            "{:.0} MiB, {} open files, {:.0} connections to 100 requests, {pace}, \
+             a healthy host's p99 {proxied:.1} ms ({direct:.1} ms direct)",
             process.memory() / 1024.0,
             process.open_files(),
-            self.origin.take_pace(self.crawler.gap).0,
+            100.0 * f64::from(self.origin.connections.take()) / requests as f64,
         )
     }
 }
@@ -125,6 +142,7 @@ impl Crawler {
         for number in (first..).step_by(self.hosts as usize) {
             for _ in 0..self.pages_a_host {
                 let mut connection = self.connection().await;
+                connection.scheme = self.scheme.clone();
                 if first.is_multiple_of(3) {
                     connection.get_refusal(&self.dead.authority(number)).await;
                 } else {

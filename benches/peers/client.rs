@@ -7,6 +7,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use http::uri::Scheme;
 use rustls::client::Resumption;
 use rustls::crypto::aws_lc_rs::{default_provider, kx_group};
 use rustls::pki_types::CertificateDer;
@@ -102,6 +103,8 @@ pub struct Connection {
     site_port: u16,
     /// Whether a request names only its path, as it does unless a proxy has to route it.
     uses_origin_form: bool,
+    /// That of the URL in any other request.
+    pub scheme: Scheme,
     buffer: Vec<u8>,
 }
 
@@ -111,6 +114,7 @@ impl Connection {
             stream: Box::new(stream),
             site_port,
             uses_origin_form,
+            scheme: Scheme::HTTP,
             buffer: Vec::with_capacity(2048),
         }
     }
@@ -124,7 +128,7 @@ impl Connection {
         let start = if self.uses_origin_form {
             String::new()
         } else {
-            format!("http://{authority}")
+            format!("{}://{authority}", self.scheme)
         };
         let request = format!(
             "GET {start}{path} HTTP/1.1\r\nHost: {authority}\r\n\

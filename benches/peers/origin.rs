@@ -9,6 +9,7 @@ use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use flate2::Compression;
 use flate2::read::GzEncoder;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
@@ -121,10 +122,15 @@ pub struct Origin {
     pub port: u16,
     /// How many requests have come for `/stall`, which is never answered.
     pub stalled: Cell<u32>,
+    /// Whether the hosts other than host 0 offer HTTP/2 in TLS.
+    pub offers_http2: Cell<bool>,
+    /// How many connections it has accepted.
+    pub connections: Cell<u32>,
     /// The times at which each host was asked for `/timed`, which is answered at once.
     log: RefCell<HashMap<IpAddr, Vec<Instant>>>,
     /// The path and the whole response of each of [`PAGES`], and of robots.txt.
     responses: Vec<(&'static str, Vec<u8>)>,
+    robots_txt: Bytes,
     /// The TLS configuration of host 0, which is made once since most requests go there.
     first_host: Arc<ServerConfig>,
 }
@@ -143,6 +149,9 @@ impl Origin {
         let origin = Rc::new(Self {
             port: listener.local_addr().unwrap().port(),
             stalled: Cell::new(0),
+            offers_http2: Cell::new(false),
+            connections: Cell::new(0),
+            robots_txt: robots_txt.to_owned().into(),
             log: RefCell::default(),
             responses: (PAGES.into_iter().chain([(
                 "/robots.txt",
@@ -184,6 +193,7 @@ impl Origin {
     }
 
     async fn serve(self: Rc<Self>, tcp: TcpStream) -> io::Result<()> {
+        self.connections.update(|count| count + 1);
         tcp.set_nodelay(true)?;
         let own = tcp.local_addr()?.ip();
         let mut first = [0];
@@ -194,13 +204,45 @@ impl Origin {
         let config = if own == host(0) {
             self.first_host.clone()
         } else {
-            tls_config(own)
+            let mut config = Arc::unwrap_or_clone(tls_config(own));
+            (config.alpn_protocols).extend(self.offers_http2.get().then(|| b"h2".into()));
+            config.into()
         };
-        self.answer(
-            tokio_rustls::TlsAcceptor::from(config).accept(tcp).await?,
-            own,
-        )
-        .await
+        let tls = tokio_rustls::TlsAcceptor::from(config).accept(tcp).await?;
+        if tls.get_ref().1.alpn_protocol().is_some() {
+            self.answer_http2(tls, own).await.map_err(io::Error::other)
+        } else {
+            self.answer(tls, own).await
+        }
+    }
+
+    async fn answer_http2(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin,
+        own: IpAddr,
+    ) -> Result<(), h2::Error> {
+        let mut connection = h2::server::handshake(stream).await?;
+        while let Some((request, mut respond)) = connection.accept().await.transpose()? {
+            let path = request.uri().path();
+            self.note(path.as_bytes(), own);
+            let body = match path {
+                "/robots.txt" => self.robots_txt.clone(),
+                _ => body_of(path).into(),
+            };
+            let head = http::Response::builder()
+                .header("content-type", "text/plain")
+                .header("content-length", body.len());
+            let mut sending = respond.send_response(head.body(()).unwrap(), false)?;
+            sending.send_data(body, true)?;
+        }
+        Ok(())
+    }
+
+    fn note(&self, path: &[u8], own: IpAddr) {
+        if path == b"/timed" {
+            let mut log = self.log.borrow_mut();
+            log.entry(own).or_default().push(Instant::now());
+        }
     }
 
     async fn answer(
@@ -217,10 +259,8 @@ impl Origin {
             if path == b"/stall" {
                 self.stalled.update(|count| count + 1);
                 return stream.read_u8().await.map(drop);
-            } else if path == b"/timed" {
-                let mut log = self.log.borrow_mut();
-                log.entry(own).or_default().push(Instant::now());
             }
+            self.note(path, own);
             let found = self.responses.iter().find(|it| it.0.as_bytes() == path);
             let (_, response) = found.unwrap_or(&self.responses[0]);
             stream.write_all(response).await?;
