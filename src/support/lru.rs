@@ -22,7 +22,7 @@ pub struct LruCache<K, V> {
     expiry: Option<Expiry>,
 }
 
-/// When an entry is forgotten although there is room for it.
+/// When an entry stops being valid. Its memory is freed at its next lookup, or to make room.
 #[derive(Clone, Copy)]
 pub enum Expiry {
     AfterWrite(Duration),
@@ -140,6 +140,7 @@ impl<K: Eq + Hash, V: Clone> LruCache<K, V> {
             Some(Expiry::AfterWrite(life) | Expiry::AfterUse(life))
                 if now - entry.since >= life =>
             {
+                contents.weight -= contents.entries.pop_back()?.1.weight;
                 return None;
             }
             Some(Expiry::AfterUse(_)) => entry.since = now,

@@ -32,7 +32,7 @@ pub struct Capture {
     #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     pub(super) link: Arc<GatewayLink>,
     is_on: Cell<bool>,
-    /// The hosts of the latest captured connections.
+    /// The hosts that captured connections have lately gone to.
     pub(super) captured_hosts: Arc<LruCache<String, ()>>,
     /// The relayed connections that have not yet passed on all that the job has sent.
     pub(super) senders: TaskTracker,
