@@ -33,6 +33,13 @@ pub struct Lease {
     pub(super) restrictions_version: u64,
 }
 
+/// What a host's state says about the connection for an attempt.
+pub(super) struct Dialling {
+    needs_new_connection: bool,
+    /// How long the host has had no request.
+    idle_time: Duration,
+}
+
 impl Lease {
     /// Gets a connection for this turn's attempt. Every request to a crawled site comes through
     /// here. Returns None if nothing may be sent after all, because the host has become unavailable
@@ -54,25 +61,30 @@ impl Lease {
         if !directives.catch_up().await || !is_allowed() {
             return Ok(None);
         }
-        if self.mark_dialling().await
+        let dialling = self.mark_dialling().await;
+        if dialling.needs_new_connection
             && matches!(route.kind, ConnectionKind::Any | ConnectionKind::SurelyOpen)
         {
             route.kind = ConnectionKind::Fresh;
         }
         let mut connection = upstream.connect(route).await?;
-        connection.expect_gap(self.gap);
+        connection.expect_next_request(self.gap, dialling.idle_time);
         Ok((is_allowed() && self.confirm()).then_some(connection))
     }
 
     /// Marks the attempt as connecting. From here on the site may see the request, so if the host's
-    /// gap is long, this first waits until that is on disk. Returns whether it needs a new connection.
-    pub(super) async fn mark_dialling(&self) -> bool {
-        let needs_new_connection = self.scheduler.change(|inner, now| {
+    /// gap is long, this first waits until that is on disk.
+    pub(super) async fn mark_dialling(&self) -> Dialling {
+        let dialling = self.scheduler.change(|inner, now| {
             inner.state.mark_dialling(self.id);
-            (inner.state).needs_new_connection(now, self.id, self.policy.backoff.error_retries)
+            let retries = self.policy.backoff.error_retries;
+            Dialling {
+                needs_new_connection: inner.state.needs_new_connection(now, self.id, retries),
+                idle_time: inner.state.idle_time(now),
+            }
         });
         self.wait_until_persisted().await;
-        needs_new_connection
+        dialling
     }
 
     /// See [`HostScheduler::wait_until_persisted`].

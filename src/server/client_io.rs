@@ -128,8 +128,8 @@ impl ClientIo {
         }
     }
 
-    /// A connection is parked only between whole, ordinary requests. After a CONNECT, or a request
-    /// with both chunks and a length, hyper has state that a new hyper connection would lack.
+    /// A connection is parked only where its requests are known to be whole and ordinary. After one with
+    /// both chunks and a length, for example, hyper must close, which a new hyper connection wouldn't know.
     fn allow_parking(&self, is_only_waiting: bool) {
         let may_park = is_only_waiting && self.rewriter.rules.is_between_requests();
         self.state.may_park.store(may_park, Ordering::Relaxed);

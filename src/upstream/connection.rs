@@ -78,8 +78,10 @@ pub struct Connection {
     pub(super) keep_alive: Option<KeepAlive>,
     /// Whether it has been in the pool, where the site may have closed it unnoticed.
     pub(super) is_reused: bool,
-    /// How long the host's next request is expected to take to come.
+    /// The least time that the host's next request will take to come.
     pub(super) gap: Duration,
+    /// The likely time, which is longer where the scraper is slower than the gap.
+    pub(super) interval: Duration,
     sender: Sender,
     /// Set if the connection is to a parent proxy that forwards plain HTTP requests to the site.
     parent: Option<ParentProxy>,
@@ -112,6 +114,7 @@ impl Connection {
             keep_alive: None,
             is_reused: false,
             gap: Duration::ZERO,
+            interval: Duration::ZERO,
             sender,
             parent: dialled.parent,
             io,
@@ -119,9 +122,10 @@ impl Connection {
         }))
     }
 
-    /// Says that the host's next request will come no sooner than `gap` after this one.
-    pub fn expect_gap(&mut self, gap: Duration) {
-        self.gap = gap;
+    /// Says that the host's next request will come no sooner than `gap` after this one, which came
+    /// after `idle_time`.
+    pub fn expect_next_request(&mut self, gap: Duration, idle_time: Duration) {
+        (self.gap, self.interval) = (gap, idle_time.max(gap));
     }
 
     pub(super) fn is_closed(&mut self) -> bool {

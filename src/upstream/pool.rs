@@ -21,8 +21,8 @@ use crate::support::time::Moment;
 const MAX_IDLE: usize = 2048;
 /// How long a connection is kept. Many servers and load balancers close idle ones after a minute.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(50);
-/// Through a gap up to this long, any connection is worth its memory. See [`slots_for`].
-const SHORT_GAP: Duration = Duration::from_secs(2);
+/// Through a wait up to this long, any connection is worth its memory. See [`slots_for`].
+const SHORT_WAIT: Duration = Duration::from_secs(2);
 /// An idle HTTP/2 connection takes about as much memory as this many in HTTP/1, since the h2 crate
 /// can neither free its buffers nor give the stream back.
 const HTTP2_SLOTS: u32 = 3;
@@ -45,10 +45,13 @@ impl Idle {
             && (!connection.is_closed() || connection.was_told_to_slow_down())
     }
 
-    /// A guess at how long it will be until its next use. That is the rest of its host's gap. Once
-    /// the gap is over, the guess is as long again as the next request is late.
+    /// A guess at how long it will be until its next use. That is the rest of its host's interval.
+    /// Once that is over, the guess is as long again as the next request is late.
     fn expected_wait(&mut self, now: Moment) -> Duration {
-        self.connection.get_mut().gap.abs_diff(now - self.since)
+        self.connection
+            .get_mut()
+            .interval
+            .abs_diff(now - self.since)
     }
 }
 
@@ -142,19 +145,16 @@ impl Pool {
     }
 }
 
-/// How much of the pool a connection takes up, or None if it is not worth keeping. The longer its
-/// host's gap, the fewer handshakes it saves for its memory.
+/// How much of the pool a connection takes up, or None if it is not worth keeping. The longer it will
+/// wait, the fewer handshakes it saves for its memory.
 fn slots_for(connection: &Connection) -> Option<u32> {
-    if connection.gap <= SHORT_GAP {
-        Some(1)
-    } else if connection.gap > IDLE_TIMEOUT || connection.origin.scheme == Scheme::Http {
-        // It would expire unused, or else a new one costs both sides next to nothing.
-        None
-    } else if connection.is_http2() {
-        Some(HTTP2_SLOTS)
-    } else {
-        Some(1)
-    }
+    let max_gap = match connection.origin.scheme {
+        // Without TLS, a new connection costs both sides next to nothing.
+        Scheme::Http => SHORT_WAIT,
+        Scheme::Https => IDLE_TIMEOUT,
+    };
+    let is_costly = connection.is_http2() && connection.interval > SHORT_WAIT;
+    (connection.gap <= max_gap).then_some(if is_costly { HTTP2_SLOTS } else { 1 })
 }
 
 #[cfg(test)]
@@ -198,7 +198,7 @@ mod tests {
         };
         let connection = Connection::open(origin, UpstreamPolicy::default(), None, dialled).await;
         let mut connection = connection.unwrap();
-        connection.expect_gap(gap);
+        connection.expect_next_request(gap, Duration::ZERO);
         pool.put(connection);
         sites
     }

@@ -105,6 +105,14 @@ impl HostState {
         self.history.pause.until
     }
 
+    /// How long ago the last page's attempt ended, or zero if there has been none.
+    pub fn idle_time(&self, now: Moment) -> Duration {
+        match self.history.last_end {
+            Moment::EPOCH => Duration::ZERO,
+            last_end => now - last_end,
+        }
+    }
+
     pub fn breaker(&self) -> &Breaker {
         &self.history.failures.breaker
     }

@@ -1,5 +1,6 @@
 //! Past a limit there is a quick, clear refusal, and the proxy goes on.
 
+use std::collections::HashSet;
 use std::io::Read;
 
 use crate::support::*;
@@ -20,6 +21,23 @@ fn connections_past_the_open_files_are_refused_until_some_close() {
     eventually("room", || {
         proxy.get(&site.url_at("http://shop.test", "/")).status == 200
     });
+}
+
+#[test]
+fn a_crawl_of_more_hosts_than_the_pool_holds_still_uses_connections_again() {
+    let site = Site::plain();
+    let hosts = (0..100).map(|number| format!("h{number}.test"));
+    let resolve = |host| format!("upstream.resolve.'{host}' = '127.0.0.1'");
+    let settings: Vec<_> = hosts.clone().map(resolve).collect();
+    // That leaves the pool room for 64.
+    let proxy = Setup::new(&settings.join("\n")).serve_under("-n 256");
+    for host in hosts.cycle().take(800) {
+        let url = site.url_at(&format!("http://{host}"), "/");
+        proxy.get(&url).assert_forwarded(200, 1);
+    }
+    // A pool that dropped its oldest connections would need a new one for each page.
+    let connections: HashSet<_> = site.pages().iter().map(|hit| hit.connection).collect();
+    assert!(connections.len() < 750, "{}", connections.len());
 }
 
 #[test]
