@@ -311,10 +311,13 @@ async fn take_dedicated(
 
 #[cfg(test)]
 mod tests {
+    use std::net::Ipv4Addr;
+
     use tokio::time::sleep;
 
     use super::*;
     use crate::support::duration::HOUR;
+    use crate::support::testing::kept_of;
 
     #[tokio::test]
     async fn no_host_is_grouped_under_a_fake_address() {
@@ -325,6 +328,20 @@ mod tests {
             let upstream = Upstream::new(settings, OwnListeners::default()).unwrap();
             assert_eq!(upstream.address_of(&host).await.is_some(), is_grouped);
         }
+    }
+
+    #[tokio::test]
+    async fn at_most_100_000_addresses_and_http1_origins_are_kept() {
+        let upstream = Upstream::new(UpstreamSettings::default(), OwnListeners::default()).unwrap();
+        let hosts = (0..100_001).map(|bits| Host::from(IpAddr::V4(Ipv4Addr::from_bits(bits))));
+        let origins = hosts.clone().map(|host| Origin {
+            scheme: Scheme::Https,
+            host,
+            port: 443,
+        });
+        let address = Ipv4Addr::LOCALHOST.into();
+        assert_eq!(kept_of(&upstream.addresses, hosts, &address), 100_000);
+        assert_eq!(kept_of(&upstream.http1_origins, origins, &()), 100_000);
     }
 
     #[tokio::test(start_paused = true)]
