@@ -128,8 +128,8 @@ impl ClientIo {
         }
     }
 
-    /// A connection is parked only where its requests are known to be whole and ordinary. After one with
-    /// both chunks and a length, for example, hyper must close, which a new hyper connection wouldn't know.
+    /// Allows parking only between complete requests of unambiguous framing. For example, hyper closes the
+    /// connection after a request with both Transfer-Encoding and Content-Length, and parking would lose that.
     fn allow_parking(&self, is_only_waiting: bool) {
         let may_park = is_only_waiting && self.rewriter.rules.is_between_requests();
         self.state.may_park.store(may_park, Ordering::Relaxed);

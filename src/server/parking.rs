@@ -309,22 +309,18 @@ fn copy_out_of_buffer<B>(request: &mut Request<B>) {
 #[cfg(test)]
 mod tests {
     use http_body_util::BodyExt;
-    use tokio::io::AsyncWriteExt;
-    use tokio::net::{TcpListener, TcpStream};
     use tokio::sync::mpsc;
     use tokio::time::Instant;
 
     use super::*;
     use crate::server::client_io::Phase;
     use crate::server::socket::Socket;
+    use crate::support::testing::connection_with;
 
     /// Whether a connection is parked once `request` has been read whole, and is held.
     async fn is_parked_for(request: &str) -> bool {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let client = TcpStream::connect(listener.local_addr().unwrap());
-        let mut client = client.await.unwrap();
-        client.write_all(request.as_bytes()).await.unwrap();
-        let socket = Socket::new(listener.accept().await.unwrap().0);
+        let (_client, accepted) = connection_with(request).await;
+        let socket = Socket::new(accepted);
 
         let (is_held, mut held) = mpsc::channel(1);
         let state = Arc::<ConnectionState>::default();

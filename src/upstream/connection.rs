@@ -80,7 +80,7 @@ pub struct Connection {
     pub(super) is_reused: bool,
     /// The least time that the host's next request will take to come.
     pub(super) gap: Duration,
-    /// The likely time, which is longer where the scraper is slower than the gap.
+    /// The expected time until that request. It exceeds `gap` if the scraper asks less often than it may.
     pub(super) interval: Duration,
     sender: Sender,
     /// Set if the connection is to a parent proxy that forwards plain HTTP requests to the site.

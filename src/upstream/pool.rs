@@ -21,7 +21,7 @@ use crate::support::time::Moment;
 const MAX_IDLE: usize = 2048;
 /// How long a connection is kept. Many servers and load balancers close idle ones after a minute.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(50);
-/// Through a wait up to this long, any connection is worth its memory. See [`slots_for`].
+/// Any connection is kept, and takes one slot, if its next use is at most this far off. See [`slots_for`].
 const SHORT_WAIT: Duration = Duration::from_secs(2);
 /// An idle HTTP/2 connection takes about as much memory as this many in HTTP/1, since the h2 crate
 /// can neither free its buffers nor give the stream back.
@@ -45,8 +45,8 @@ impl Idle {
             && (!connection.is_closed() || connection.was_told_to_slow_down())
     }
 
-    /// A guess at how long it will be until its next use. That is the rest of its host's interval.
-    /// Once that is over, the guess is as long again as the next request is late.
+    /// An estimate of the time until its next use: what is left of its host's interval. If the next
+    /// request is overdue, the estimate is the time by which it is overdue.
     fn expected_wait(&mut self, now: Moment) -> Duration {
         self.connection
             .get_mut()
@@ -120,7 +120,7 @@ impl Pool {
         self.retain(|idle| idle.is_usable(now));
     }
 
-    /// Drops the thirty-second of the connections whose next use is furthest off (Bélády's rule). That
+    /// Drops the 1/32 of the connections whose next use is furthest off (Bélády's rule). That
     /// is enough to make this scan rare, and few enough that closing them doesn't hold up other requests.
     ///
     /// Dropping the oldest would not do. In a crawl of more hosts than the pool holds, those are the
